@@ -1,0 +1,5 @@
+"""Learn a discrete belief net when data costs money."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

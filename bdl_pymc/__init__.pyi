@@ -1,0 +1,16 @@
+from .acquisition.expected_kl import expected_kl as expected_kl
+from .acquisition.plan import plan_probes as plan_probes
+from .acquisition.rank import rank_probes as rank_probes
+from .backend.fit import fit as fit
+from .backend.model import build_model as build_model
+from .errors import BDLError as BDLError
+from .errors import BDLWarning as BDLWarning
+from .io.cases import read_cases as read_cases
+from .io.examples import load_example as load_example
+from .io.networks import read_network as read_network
+from .io.networks import write_network as write_network
+from .io.traces import read_trace as read_trace
+from .io.traces import write_trace as write_trace
+from .network.beliefnet import BeliefNet as BeliefNet
+from .posterior.summary import summary as summary
+from .posterior.trace import cpt as cpt

@@ -1,0 +1,1 @@
+"""What the posterior leaves unknown, and which cells to buy."""

@@ -1,0 +1,51 @@
+"""Refusals and warnings."""
+
+import difflib
+import numbers
+import sys
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class BDLError(Exception):
+    """Input that cannot be used. The message names the cause."""
+
+
+class TooLargeError(BDLError):
+    """Input past a stated limit, refused before the memory or time is spent."""
+
+
+class BDLWarning(UserWarning):
+    """A result that needs a second look."""
+
+
+def warn(message: str) -> None:
+    """Warn at the caller's own line, however deep in the package the cause lies."""
+    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, BDLWarning, stacklevel=level)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join the first few items for a message."""
+    shown = [str(item) for item in items]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def suggest(given: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, and lists them all."""
+    choices = list(choices)
+    folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(given).casefold(), folded, n=1)
+    hint = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
+    return f"{hint}The choices are {listing(map(repr, choices), 12)}."
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    """Check an argument that counts something."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise BDLError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)

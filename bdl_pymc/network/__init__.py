@@ -1,0 +1,1 @@
+"""The belief net, its priors and its cases, by name."""

@@ -1,0 +1,1 @@
+"""Draws of the CPTs: making them, storing them and questioning them."""

@@ -1,0 +1,1 @@
+"""Exact inference inside cases, on flat arrays that carry no names."""

@@ -1,0 +1,1 @@
+"""Work that repeats fits: studies, simulations and checks of the samplers."""
