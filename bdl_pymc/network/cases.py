@@ -5,8 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.errors import listing, suggest, warn
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.labels import distinct, folded, is_missing, label, matching_states
+from bdl_pymc.network.table import Roster, Table, roster
 from bdl_pymc.propagation.layout import MISSING
+
+_COUNT_NAMES = {"count", "counts", "n", "freq", "frequency", "weight", "weights"}
+_ID_NAMES = {"id", "case", "case_id", "patient", "subject", "row.names"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,13 +21,85 @@ class Cases:
     ids: pd.Index  # (N,) unique, named "case"; all int64 or all text
 
 
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """Cases, and an account of how a table became them."""
+
+    cases: Cases
+    rows: int
+    markers: dict[str, int]  # cells that were read as missing, by their text
+    doubts: list[str]  # whatever was skipped, ignored or absent
+
+
 def encode_cases(net: BeliefNet, frame: pd.DataFrame | None) -> Cases:
     """Encode a raw frame, or None for no cases. Its index gives the case ids."""
-    frame = pd.DataFrame() if frame is None else frame
-    codes = np.full((len(frame), len(net.variables)), MISSING, dtype=np.int16)
-    for column, variable in enumerate(net.variables):
-        if variable in frame:
-            found, values = pd.factorize(frame[variable])
-            positions = [net.state_index(variable, value) for value in values]
-            codes[:, column] = np.array([*positions, MISSING])[found]
-    return Cases(codes, frame.index.rename("case"))
+    reading = encode_table(net, Table.of(pd.DataFrame() if frame is None else frame))
+    for doubt in reading.doubts:
+        warn(doubt)
+    return reading.cases
+
+
+def encode_table(
+    net: BeliefNet, table: Table, id_column: str | None = None, count_column: str | None = None
+) -> Reading:
+    cases = roster(table, id_column, count_column, len(net.variables))
+    columns = table.find(net.variables)
+    if not columns and table.frame.shape != (0, 0):
+        raise table.error(
+            f"No column is a variable of the net. The columns are {listing(map(repr, table.names))}"
+            f", and the variables are {listing(map(repr, net.variables))}."
+        )
+    codes = np.full((len(table.frame), len(net.variables)), MISSING, dtype=np.int16)
+    markers: dict[str, int] = {}
+    for variable, column in columns.items():
+        if column in (cases.id_column, cases.count_column):
+            message = "This is a variable of the net, so it cannot also hold the ids or counts."
+            raise table.error(message, column=column)
+        codes[:, net.index(variable)] = _encode_column(net, variable, table, column, markers)
+    doubts = [*table.notes, *_unmatched(net, table, columns, cases)]
+    return Reading(Cases(cases.expand(codes), cases.ids), len(table.frame), markers, doubts)
+
+
+def unknown_state(net: BeliefNet, variable: str, value: object) -> str:
+    """Why a value is not accepted as a state."""
+    states = net.states[variable]
+    if rivals := [repr(states[position]) for position in matching_states(value, states)]:
+        return f"{label(value)!r} could be any of {listing(rivals)}. Spell it as the net does."
+    shown = label(value)[:80]
+    return f"{variable} has no state {shown!r}. {suggest(shown, states)}"
+
+
+def _encode_column(
+    net: BeliefNet, variable: str, table: Table, column: int, markers: dict[str, int]
+) -> np.ndarray:
+    codes, values = distinct(table.column(column))
+    positions = np.full(len(values), MISSING, dtype=np.int16)
+    for code in pd.unique(codes):  # in order of appearance, so the first fault is the one named
+        value = values[code]
+        found = matching_states(value, net.states[variable])
+        if len(found) == 1:
+            positions[code] = found[0]
+        elif found or not is_missing(value):
+            row = int(np.argmax(codes == code))
+            raise table.error(unknown_state(net, variable, value), row, column)
+        elif text := label(value):
+            markers[text] = markers.get(text, 0) + int((codes == code).sum())
+    return positions[codes]
+
+
+def _unmatched(net: BeliefNet, table: Table, columns: dict[str, int], cases: Roster) -> list[str]:
+    used = {*columns.values(), cases.id_column, cases.count_column}
+    ignored = [name for position, name in enumerate(table.names) if position not in used]
+    absent = [variable for variable in net.variables if variable not in columns]
+    doubts = []
+    if ignored:
+        doubt = f"Ignored columns that are not in the net: {listing(map(repr, ignored), 20)}."
+        for name in ignored:
+            if cases.count_column is None and folded(name) in _COUNT_NAMES:
+                doubt += f" Each row was read as one case: is {name!r} the count column?"
+            if cases.id_column is None and folded(name) in _ID_NAMES:
+                doubt += f" Is {name!r} the id column?"
+        doubts.append(doubt)
+    if absent and columns:
+        doubts.append(f"No column for {listing(map(repr, absent), 20)}: missing in every case.")
+    return doubts

@@ -1,16 +1,232 @@
 """Matching what people type to declared states, and taking states from data."""
 
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from decimal import Decimal
+from functools import lru_cache
 
+import numpy as np
 import pandas as pd
+
+from bdl_pymc.errors import BDLError, listing, suggest, warn
+
+# "-" and "none" are absent on purpose: both are common results.
+MISSING_MARKERS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", ".", "*"})
+MAX_FOUND_STATES = 100
+MAX_MEASURED_STATES = 20
+
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2212", "''\"\"--")
+# A comma before exactly three digits may group thousands, so it is not read as a decimal mark.
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
+_WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+
+
+def label(value: object) -> str:
+    """A cell as text, without outer spaces; "" if it is empty."""
+    if isinstance(value, str):
+        text = value.strip() if value.isascii() else value.translate(_INVISIBLE).strip()
+        # An apostrophe is how a spreadsheet is told that what follows is no formula.
+        return text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text
+    if value is None or value is pd.NA or value is pd.NaT:
+        return ""
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else str(value).removesuffix(".0")
+    return str(value)
+
+
+def is_missing(value: object) -> bool:
+    """Whether a value that is no declared state stands for an empty cell."""
+    text = label(value)
+    return text == "None" or text.casefold() in MISSING_MARKERS
+
+
+def folded(text: str) -> str:
+    """Text without its letter case, spacing and typographic quotes and dashes."""
+    plain = unicodedata.normalize("NFC", label(text)).translate(_TYPOGRAPHY)
+    return " ".join(plain.casefold().split())
+
+
+def number(text: str) -> Decimal | None:
+    """The number that a label spells, if it spells one."""
+    text = folded(text)
+    return Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+
+def _spaced(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", label(text)).split())
+
+
+def column_key(text: str) -> str:
+    """A heading as R and pandas users respell it: spaces, dots and underscores are alike."""
+    return re.sub(r"[\s_.]+", " ", folded(text))
+
+
+_KEYS: tuple[Callable[[str], Hashable], ...] = (str, _spaced, folded, number)
+
+
+@lru_cache(maxsize=1024)
+def _positions(states: tuple[str, ...], level: int) -> dict[Hashable, list[int]]:
+    found = defaultdict(list)
+    for position, state in enumerate(states):
+        found[_KEYS[level](state)].append(position)
+    return {key: positions for key, positions in found.items() if key is not None}
+
+
+def matching_states(value: object, states: Sequence[str]) -> list[int]:
+    """The states that a value could name, at the strictest level at which it names any."""
+    text = value if isinstance(value, str) else label(value)
+    for level, key in enumerate(_KEYS):
+        if found := _positions(tuple(states), level).get(key(text)):
+            return found
+    return []
 
 
 def find_state(value: object, states: Sequence[str]) -> int | None:
-    """The position of the state that a value names, or None."""
-    text = str(value).strip()
-    return states.index(text) if text in states else None
+    """The position of the one state that a value names, or None. Never matches by position."""
+    found = matching_states(value, states)
+    return found[0] if len(found) == 1 else None
+
+
+def find_columns(names: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
+    """The position among `names` of each wanted column that is there."""
+    found: dict[str, int] = {}
+    wanted = list(dict.fromkeys(wanted))
+    for key in (str, _spaced, folded, column_key):
+        free, claims, taken = defaultdict(list), defaultdict(list), set(found.values())
+        for position, name in enumerate(names):
+            if position not in taken:
+                free[key(name)].append(position)
+        for name in wanted:
+            if name not in found:
+                claims[key(name)].append(name)
+        for shared in [shared for shared in claims if shared in free]:
+            columns, claimants = free[shared], claims[shared]
+            if len(columns) > 1:
+                raise BDLError(
+                    f"More than one column is headed {claimants[0]!r}: columns "
+                    f"{listing(position + 1 for position in columns)}. Rename or remove one."
+                )
+            if len(claimants) > 1:
+                raise BDLError(
+                    f"The column {names[columns[0]]!r} could be any of "
+                    f"{listing(map(repr, claimants))}. Spell it as the net does."
+                )
+            found[claimants[0]] = columns[0]
+    return found
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, list[object]]:
+    """Each cell's position among the column's values, and those. The last, at -1, is None."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.array.codes, [*column.cat.categories.tolist(), None]
+    if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+        # True and 1 are equal to Python, and are different labels.
+        column = pd.Series([label(value) for value in column], dtype=object)
+    codes, values = pd.factorize(column)
+    return codes, [*np.asarray(values, dtype=None if values.dtype.kind == "f" else object), None]
 
 
 def states_from_frame(frame: pd.DataFrame, variables: Sequence[str] | None) -> dict[str, list[str]]:
-    """The states that occur in each variable's column; every column if `variables` is None."""
-    return {v: sorted(map(str, frame[v].dropna().unique())) for v in variables or frame.columns}
+    """The states that occur in each variable's column; every column if `variables` is None.
+
+    A categorical column declares its states and their order.
+    """
+    if not isinstance(frame, pd.DataFrame):
+        raise BDLError(f"States are taken from a pandas DataFrame, not {type(frame).__name__}.")
+    names = [label(name) for name in frame.columns]
+    variables = names if variables is None else variables
+    columns, states = find_columns(names, variables), {}
+    for variable in variables:
+        if variable not in columns:
+            raise BDLError(
+                f"There is no column {variable!r} to take its states from. "
+                + suggest(variable, names)
+            )
+        column = frame.iloc[:, columns[variable]]
+        if isinstance(column.dtype, pd.CategoricalDtype) and len(column.cat.categories):
+            states[variable] = [text for text in map(label, column.cat.categories) if text]
+        else:
+            states[variable] = states_from_column(variable, column)
+    return states
+
+
+def states_from_column(
+    variable: str, column: pd.Series, counts: np.ndarray | None = None
+) -> list[str]:
+    """The values in a column, in natural order. Each row stands for `counts` cases, or one."""
+    codes, values = distinct(column)
+    positions = codes.astype(np.int64) % len(values)
+    rows = np.bincount(positions, minlength=len(values))
+    cases = np.bincount(positions, counts, minlength=len(values))
+    found: dict[str, float] = defaultdict(float)
+    for position in np.flatnonzero(rows):
+        text = label(values[position])
+        if text == "None" or not is_missing(text):
+            whole = _WHOLE_FLOAT.fullmatch(text)
+            found[whole[1] if whole else text] += cases[position]
+    _refuse_unless_discrete(variable, list(found), sum(found.values()))
+    states = sorted(found, key=_natural_order)
+    for doubt in _doubts(states):
+        warn(f"The states of {variable} come from the data, and {doubt}")
+    return states
+
+
+def _natural_order(state: str) -> tuple[object, ...]:
+    value = number(state)
+    parts = re.split(r"(\d{1,18})", folded(state))
+    words = [int(part) if position % 2 else part for position, part in enumerate(parts)]
+    return (value is None, value or 0, words, state)
+
+
+def _refuse_unless_discrete(variable: str, states: list[str], cases: float) -> None:
+    if not states:
+        raise BDLError(
+            f"The column {variable!r} is empty, so its states cannot come from the data. "
+            "Declare them in a network file."
+        )
+    values = [number(state) for state in states[:1000]]
+    fractional = any(value and value != value.to_integral_value() for value in values)
+    unique = len(states) == cases and cases >= 10
+    crowded = len(states) > MAX_MEASURED_STATES and (fractional or 2 * len(states) > cases)
+    if unique or crowded or len(states) > MAX_FOUND_STATES:
+        kind = "continuous" if fractional else "an id, or continuous"
+        raise BDLError(
+            f"The column {variable!r} has {len(states):,} different values in {cases:,.0f} cases "
+            f"({listing(states[:3])}, ...), so it looks {'' if fractional else 'like '}{kind}. "
+            "Name it as the id column, leave it out, cut it into bins, or declare its states."
+        )
+
+
+def _doubts(states: list[str]) -> Iterable[str]:
+    alike = defaultdict(list)
+    for state in states:
+        value = number(state)
+        letters = re.sub(r"(?<=\w)[\s_.-]+(?=[^\W\d])|\.$|\s", "", folded(state))
+        alike[letters if value is None else value].append(state)
+    groups = [group for group in alike.values() if len(group) > 1]
+    words = [key for key in alike if isinstance(key, str) and key.isalpha() and len(key) >= 4]
+    groups += [
+        [alike[first][0], alike[second][0]]
+        for position, first in enumerate(words)
+        for second in words[:position]
+        if _one_slip_apart(first, second)
+    ]
+    for group in groups:
+        yield f"{listing(map(repr, group))} look alike. They are kept as different states."
+    if len(states) > 2 and "-" in states and "+" not in states:
+        yield "'-' is taken as a state. Empty those cells if they are missing."
+    if "None" in states:
+        yield "'None' is taken as a state. Empty those cells if they are missing."
+
+
+def _one_slip_apart(first: str, second: str) -> bool:
+    """A letter added, dropped, changed or swapped, short of the last (type A and type B)."""
+    same = next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), None)
+    if same is None:
+        return abs(len(first) - len(second)) == 1 and not max(first, second).endswith(("i", "v"))
+    a, b = first[same:], second[same:]
+    swapped = a[:2] == b[1::-1] and a[2:] == b[2:]
+    return a[1:] == b or a == b[1:] or swapped or (len(a) > 1 and a[1:] == b[1:])

@@ -1,0 +1,90 @@
+"""Tables of cases."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from bdl_pymc.errors import BDLError, warn
+from bdl_pymc.io.files import DEFAULT_ENCODING
+from bdl_pymc.io.tables import TableSource, read_table
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import encode_table
+from bdl_pymc.network.labels import label, states_from_column, states_from_frame
+from bdl_pymc.network.table import Table, roster
+
+
+def read_cases(
+    path_or_frame: TableSource,
+    net: BeliefNet,
+    id_column: str | None = None,
+    count_column: str | None = None,
+    *,
+    encoding: str = DEFAULT_ENCODING,
+    sheet: str | None = None,
+) -> pd.DataFrame:
+    """Read a table of cases, and match its columns and values to a net by name.
+
+    Parameters
+    ----------
+    path_or_frame
+        A CSV, TSV or xlsx file, or a DataFrame.
+    net
+        The net whose variables head the columns. Other columns are ignored, with a warning.
+    id_column
+        The column of case ids. The default is a frame's index, or the position of a file's
+        data row, counted from 0.
+    count_column
+        The column that says how many cases each row stands for.
+    encoding
+        The text encoding of a CSV or TSV file.
+    sheet
+        The sheet of a workbook, if more than one could be meant.
+
+    Returns
+    -------
+    DataFrame
+        One categorical column a variable and one row a case, indexed by case id.
+    """
+    if not isinstance(net, BeliefNet):
+        raise BDLError(f"read_cases takes a table and then a BeliefNet, not {type(net).__name__}.")
+    wanted = headings(net.variables, id_column, count_column)
+    table = read_table(path_or_frame, wanted, encoding, sheet)
+    reading = encode_table(net, table, id_column, count_column)
+    for doubt in reading.doubts:
+        warn(doubt)
+    return net.decode(reading.cases.codes, reading.cases.ids)
+
+
+def headings(variables: Sequence[str], *others: str | None) -> list[str]:
+    """The names by which a header row is recognised."""
+    return [*variables, *(label(name) for name in others if name is not None)]
+
+
+def states_from_table(
+    table: Table,
+    variables: Sequence[str] | None,
+    id_column: str | None = None,
+    count_column: str | None = None,
+) -> dict[str, list[str]]:
+    """The states that occur in each variable's column; with None, in all but ids and counts."""
+    cases = roster(table, id_column, count_column, len(variables or table.names))
+    if variables is None:
+        skipped = (cases.id_column, cases.count_column)
+        variables = [
+            label(name)
+            for position, name in enumerate(table.names)
+            if position not in skipped and name not in table.unnamed
+        ]
+    found, states = table.find(variables), {}
+    for variable in variables:
+        if variable not in found:
+            table.require(variable, "to take that variable's states from")
+        column = table.column(found[variable])
+        try:
+            if not table.source and isinstance(column.dtype, pd.CategoricalDtype):
+                states |= states_from_frame(column.to_frame(variable), [variable])
+            else:
+                states[variable] = states_from_column(variable, column, cases.counts)
+        except BDLError as error:
+            raise table.error(str(error)) from None
+    return states

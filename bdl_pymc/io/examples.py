@@ -1,0 +1,46 @@
+"""The example nets and studies that ship with the package."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from bdl_pymc.errors import BDLError, suggest
+from bdl_pymc.io.cases import read_cases
+from bdl_pymc.io.networks import read_network
+from bdl_pymc.network.beliefnet import BeliefNet
+
+EXAMPLES = (
+    "sprinkler",
+    "cancer",
+    "family_out",
+    "figure3",
+    "proposition6",
+    "figure5a",
+    "figure5b",
+    "independent_pair",
+    "wilms",
+    "wilms_complete",
+    "crime",
+)
+
+
+def models_folder() -> Path:
+    """Inside the package when installed; beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "models" if (package / "models").is_dir() else package.parent / "models"
+
+
+def load_example(name: str) -> tuple[BeliefNet, pd.DataFrame]:
+    """An example net and its cases, of which there may be none.
+
+    The studies are "wilms", "wilms_complete" (the same cases with nothing hidden) and "crime".
+    The nets without cases are "sprinkler", "cancer", "family_out", "figure3", "proposition6",
+    "figure5a", "figure5b" and "independent_pair".
+    """
+    if not isinstance(name, str) or name not in EXAMPLES:
+        raise BDLError(f"There is no example {name!r}. {suggest(name, EXAMPLES)}")
+    net = read_network(models_folder() / f"{name.removesuffix('_complete')}.toml")
+    counts = models_folder() / f"{name}.csv"
+    if counts.exists():
+        return net, read_cases(counts, net, count_column="count")
+    return net, read_cases(pd.DataFrame(), net)

@@ -1,0 +1,90 @@
+"""Reading a file whole, within a limit, and replacing one without ever leaving half of it."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from bdl_pymc.errors import BDLError, TooLargeError
+
+type PathLike = str | os.PathLike[str]
+
+DEFAULT_ENCODING = "utf-8"
+
+
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise BDLError(f"Expected the path of a file, not {type(path).__name__} {path!r:.60}.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on an unknown ~name)
+
+
+def error_at(path: Path, line: int | None, message: object) -> BDLError:
+    kind = type(message) if isinstance(message, BDLError) else BDLError
+    return kind(f"{path}, line {line}: {message}" if line else f"{path}: {message}")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            # A pipe has no size to check beforehand.
+            content = b"" if (size := path.stat().st_size) > limit else file.read(limit + 1)
+    except OSError as error:
+        raise BDLError(f"Cannot read {path}: {error.strerror}.") from None
+    if max(size, len(content)) > limit:
+        raise TooLargeError(f"{path} is larger than the limit of {limit // 10**6:,} MB.")
+    return content
+
+
+def decode(content: bytes, encoding: str, path: Path) -> str:
+    """The text, with its byte-order mark if it has one."""
+    cure = "Save it as UTF-8, or give its encoding (--encoding), such as cp1252 or utf-16."
+    try:
+        text = content.decode(encoding)
+    except LookupError:
+        raise BDLError(f"There is no text encoding called {encoding!r}.") from None
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise error_at(path, line, f"This is not {encoding} text. {cure}") from None
+    if "\0" in text:
+        raise error_at(path, None, f"This is not {encoding} text. {cure}")
+    return text
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path, which takes the place of `path` if the block succeeds.
+
+    It has the same extension. A link is followed, and an existing file's permissions are kept.
+    """
+    target = Path(os.path.realpath(as_path(path)))
+    temporary = target.parent / f".{uuid.uuid4().hex[:12]}.tmp{as_path(path).suffix}"
+    try:
+        if target.exists() and not target.is_file():
+            raise BDLError(f"Cannot write {path}: it is not an ordinary file.")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise BDLError(f"Cannot write {path}: it is read-only.")
+        temporary.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, temporary)
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise BDLError(f"Cannot write {path}: {error.strerror or error}.") from None
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def write_text(path: PathLike, text: str, encoding: str = DEFAULT_ENCODING) -> None:
+    try:
+        content = text.encode(encoding)
+    except UnicodeEncodeError as error:
+        raise BDLError(
+            f"Cannot write {path}: {encoding} has no {text[error.start]!r}. Use UTF-8."
+        ) from None
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)

@@ -1,0 +1,103 @@
+"""Network files, told apart by their extension."""
+
+import importlib
+from pathlib import Path
+from types import ModuleType
+
+from bdl_pymc.errors import BDLError
+from bdl_pymc.io.cases import headings, states_from_table
+from bdl_pymc.io.files import (
+    DEFAULT_ENCODING,
+    PathLike,
+    as_path,
+    decode,
+    error_at,
+    read_bytes,
+    write_text,
+)
+from bdl_pymc.io.tables import TableSource, read_table
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.table import Table
+
+MAX_BYTES = 200_000_000
+_FORMATS = {
+    ".toml": "native",
+    ".bif": "bif",
+    ".xmlbif": "xmlbif",
+    ".bifxml": "xmlbif",
+    ".xml": "xmlbif",
+    ".net": "hugin",
+    ".xdsl": "xdsl",
+    ".dag": "dag",
+}
+
+
+def read_network(
+    path: PathLike,
+    cases: TableSource | None = None,
+    encoding: str = DEFAULT_ENCODING,
+    *,
+    id_column: str | None = None,
+    count_column: str | None = None,
+    sheet: str | None = None,
+) -> BeliefNet:
+    """Read a net from a .toml, .bif, .xmlbif, .net, .xdsl or .dag file.
+
+    A file's probabilities become `tables`. They are no prior until `with_prior` gives them a
+    strength, unless a Hugin file gives them one in its experience tables.
+
+    Parameters
+    ----------
+    path
+        The file. Its extension names its format.
+    cases
+        For a .dag file, the table (a path or a frame) from which the states are taken.
+    encoding
+        The text encoding of both files.
+    id_column, count_column, sheet
+        How to read `cases`, as in `read_cases`.
+    """
+    path = as_path(path)
+    if not is_arc_list(path):
+        return _format(path).read(_text(path, encoding), path)
+    parents = read_arcs(path, encoding)
+    if cases is None:
+        raise error_at(
+            path, None, "An arc list takes its states from the data: give the cases too."
+        )
+    table = read_table(cases, headings(list(parents), id_column, count_column), encoding, sheet)
+    return net_from_arcs(parents, table, id_column, count_column)
+
+
+def write_network(net: BeliefNet, path: PathLike) -> None:
+    """Write a net in the format that the extension names, with a warning for what that drops."""
+    if not isinstance(net, BeliefNet):
+        raise BDLError(
+            f"write_network takes a BeliefNet and then a path, not {type(net).__name__}."
+        )
+    write_text(path, _format(as_path(path)).write(net))
+
+
+def is_arc_list(path: Path) -> bool:
+    return path.suffix.lower() == ".dag"
+
+
+def read_arcs(path: Path, encoding: str) -> dict[str, list[str]]:
+    return _format(path).read_parents(_text(path, encoding), path)
+
+
+def net_from_arcs(
+    parents: dict[str, list[str]], table: Table, id_column: str | None, count_column: str | None
+) -> BeliefNet:
+    return BeliefNet(states_from_table(table, list(parents), id_column, count_column), parents)
+
+
+def _format(path: Path) -> ModuleType:
+    if path.suffix.lower() not in _FORMATS:
+        raise error_at(path, None, f"A network file's name ends in one of {', '.join(_FORMATS)}.")
+    return importlib.import_module(f"bdl_pymc.io.{_FORMATS[path.suffix.lower()]}")
+
+
+def _text(path: Path, encoding: str) -> str:
+    text = decode(read_bytes(path, MAX_BYTES), encoding, path)
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,161 @@
+"""A user's table as it was typed, and the cases that its rows stand for."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.errors import BDLError, TooLargeError, suggest
+from bdl_pymc.network.labels import distinct, find_columns, label, number
+
+MAX_CASES = 20_000_000
+MAX_CELLS = 500_000_000
+# `record` adds this column to a table that has no ids, so it needs no option to be found.
+OWN_ID_COLUMN = "bdl_case"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    frame: pd.DataFrame  # its index holds the default ids
+    source: str = ""  # the file's name; "" for a frame
+    place: Callable[[int], str] | None = None  # from a default id to "line 7"
+    notes: list[str] = field(default_factory=list)  # what was skipped on the way in
+    unnamed: frozenset[str] = frozenset()  # stand-in names of columns that have no heading
+
+    @classmethod
+    def of(cls, frame: object) -> "Table":
+        if not isinstance(frame, pd.DataFrame):
+            raise BDLError(
+                f"Cases must be a pandas DataFrame, not {type(frame).__name__}. "
+                "`read_cases` makes one from a file."
+            )
+        return cls(frame)
+
+    @property
+    def names(self) -> list[str]:
+        return [name if isinstance(name, str) else label(name) for name in self.frame.columns]
+
+    def column(self, position: int) -> pd.Series:
+        return self.frame.iloc[:, position]
+
+    def where(self, row: int) -> str:
+        key = self.frame.index[row : row + 1].tolist()[0]
+        return f"row {key!r}" if self.place is None else self.place(key)
+
+    def error(self, message: str, row: int | None = None, column: int | None = None) -> BDLError:
+        parts = [self.source or "The table"]
+        parts += [] if row is None else [self.where(row)]
+        parts += [] if column is None else [f"column {self.names[column]!r}"]
+        return BDLError(f"{', '.join(parts)}: {message}")
+
+    def find(self, wanted: Iterable[str]) -> dict[str, int]:
+        try:
+            return find_columns(self.names, wanted)
+        except BDLError as error:
+            raise self.error(str(error)) from None
+
+    def require(self, name: str, purpose: str) -> int:
+        name = label(name)
+        found = self.find([name])
+        if not found:
+            raise self.error(f"There is no column {name!r} {purpose}. {suggest(name, self.names)}")
+        return found[name]
+
+
+@dataclass(frozen=True, eq=False)
+class Roster:
+    """Which cases a table holds."""
+
+    ids: pd.Index  # one a case
+    counts: np.ndarray | None  # cases in each row; None for one each
+    id_column: int | None
+    count_column: int | None
+
+    def expand(self, by_row: np.ndarray) -> np.ndarray:
+        return by_row if self.counts is None else np.repeat(by_row, self.counts, axis=0)
+
+
+def roster(table: Table, id_column: str | None, count_column: str | None, width: int) -> Roster:
+    """Read a table's ids and counts. `width` is the number of cells that each case will take."""
+    if id_column is None:
+        id_at = table.find([OWN_ID_COLUMN]).get(OWN_ID_COLUMN)
+    else:
+        id_at = table.require(id_column, "for the case ids")
+    count_at = None if count_column is None else table.require(count_column, "for the counts")
+    if id_at is not None and id_at == count_at:
+        raise table.error("One column cannot hold both the ids and the counts.", column=id_at)
+    counts = None if count_at is None else _counts(table, count_at)
+    total = len(table.frame) if counts is None else int(counts.sum())
+    if total > MAX_CASES or total * width > MAX_CELLS:
+        raise TooLargeError(
+            f"{table.source or 'The table'} holds {total:,} cases of {width:,} variables. "
+            f"The limits are {MAX_CASES:,} cases and {MAX_CELLS:,} cells."
+        )
+    if counts is not None and id_at is None and table.frame.index.dtype.kind in "iu":
+        return Roster(pd.RangeIndex(total, name="case"), counts, id_at, count_at)
+    rows = np.arange(len(table.frame)) if counts is None else np.flatnonzero(counts)
+    ids = _ids(table, id_at, rows)
+    if counts is not None and (counts > 1).any():
+        members = [
+            str(name) if count == 1 else f"{name}#{member + 1}"
+            for name, count in zip(ids, counts[rows].tolist(), strict=True)
+            for member in range(count)
+        ]
+        ids, rows = pd.Index(members, dtype=str), np.repeat(rows, counts[rows])
+    if not ids.is_unique:
+        second = int(np.argmax(ids.duplicated()))
+        first = int(np.argmax(ids == ids[second]))
+        cure = "" if id_at is not None else " The index gives the ids: try reset_index(drop=True)."
+        other = f" (the other is {table.where(rows[first])})" if id_at is not None else ""
+        raise table.error(
+            f"The case id {str(ids[second])!r} is a duplicate{other}; ids must be unique.{cure}",
+            rows[second],
+            id_at,
+        )
+    return Roster(ids.rename("case"), counts, id_at, count_at)
+
+
+def _counts(table: Table, position: int) -> np.ndarray:
+    codes, values = distinct(table.column(position))
+    counts = np.full(len(values), -1, dtype=np.int64)
+    for index, text in enumerate(map(label, values)):
+        count = number(text)
+        # 1.000 is one to some people and a thousand to others.
+        grouped = text[-4:-3] == "." and text[:1] != "0" and len(text) <= 7
+        if count is not None and count >= 0 and count == int(count) and not grouped:
+            counts[index] = min(int(count), 10**11)
+    if (bad := counts[codes] < 0).any():
+        row = int(np.argmax(bad))
+        text = label(values[codes[row]])
+        raise table.error(
+            "A count must be a whole number that is not negative, with no thousands separator, "
+            f"but this is {repr(text) if text else 'empty'}.",
+            row,
+            position,
+        )
+    return counts[codes]
+
+
+def _ids(table: Table, position: int | None, rows: np.ndarray) -> pd.Index:
+    given = table.frame.index if position is None else pd.Index(table.column(position).array)
+    if isinstance(given, pd.MultiIndex):
+        raise table.error("A MultiIndex cannot give the case ids. Try reset_index().")
+    given = given if len(rows) == len(given) else given[rows]
+    if not len(given) or (given.dtype.kind == "i" and not given.hasnans):
+        return given.astype(np.int64)
+    texts = list(map(label, given.tolist()))
+    if "" in texts:
+        raise table.error("This row has no case id.", rows[texts.index("")], position)
+    if "new" in texts:
+        message = "The id 'new' is kept for a case that does not exist yet. Give it another."
+        raise table.error(message, rows[texts.index("new")], position)
+    if table.source or given.inferred_type not in ("string", "categorical"):
+        try:
+            numbers = np.array(texts, dtype=object).astype(np.int64)
+        except (ValueError, OverflowError):
+            pass
+        else:
+            if list(map(str, numbers.tolist())) == texts:
+                return pd.Index(numbers)
+    return pd.Index(texts, dtype=str)
