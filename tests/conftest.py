@@ -1,0 +1,19 @@
+from pathlib import Path
+
+import pytest
+
+import bdl_pymc as bdl
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public networks and data beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("the folder of public networks and data is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def wilms_trace():
+    return bdl.fit(*bdl.load_example("wilms"), random_seed=1, progressbar=False)
