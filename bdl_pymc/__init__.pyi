@@ -1,3 +1,4 @@
+from .acquisition.allocation import allocate as allocate
 from .acquisition.expected_kl import expected_kl as expected_kl
 from .acquisition.plan import plan_probes as plan_probes
 from .acquisition.rank import rank_probes as rank_probes
@@ -11,6 +12,15 @@ from .io.networks import read_network as read_network
 from .io.networks import write_network as write_network
 from .io.traces import read_trace as read_trace
 from .io.traces import write_trace as write_trace
+from .io.worklists import record as record
+from .io.worklists import write_worklist as write_worklist
 from .network.beliefnet import BeliefNet as BeliefNet
+from .posterior.queries import query as query
+from .posterior.queries import query_summary as query_summary
 from .posterior.summary import summary as summary
+from .posterior.trace import attach as attach
 from .posterior.trace import cpt as cpt
+from .posterior.trace import posterior_mean as posterior_mean
+from .structure.learn import learn_structure as learn_structure
+from .study.loop import run_study as run_study
+from .study.simulate import simulate as simulate

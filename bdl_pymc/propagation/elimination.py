@@ -228,6 +228,15 @@ def _add_steps(
 
 
 @kernel
+def _as_table(rows: Any, width: int) -> np.ndarray:
+    table = np.empty((len(rows), width), np.int64)  # np.array refuses an empty list of tuples
+    for row in range(len(rows)):
+        for column in range(width):
+            table[row, column] = rows[row][column]
+    return table
+
+
+@kernel
 def build(layout: Any, codes: np.ndarray, group_limit: int, total_limit: int) -> Any:
     """Plan every case of `codes` (N, V). Returns the arrays that `compile_cases` names."""
     count = codes.shape[1]
@@ -270,8 +279,8 @@ def build(layout: Any, codes: np.ndarray, group_limit: int, total_limit: int) ->
         used_start.append(len(used))
         seen_start.append(len(seen))
     return (
-        np.array(steps).reshape(-1, 6),
-        np.array(operands).reshape(-1, 3),
+        _as_table(steps, 6),
+        _as_table(operands, 3),
         np.array(maps),
         (np.array(group_start), np.array(group_steps)),
         (np.array(used_start), np.array(used)),

@@ -37,6 +37,17 @@ def impute(
     return filled
 
 
+def sample_group(
+    program: Program, group: int, theta: np.ndarray, size: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Joint draws of one group's cells, as (the group's variables, size)."""
+    codes = np.zeros((size, len(program.layout.cards)), dtype=np.int16)
+    sweeps.impute(
+        program.steps, np.arange(size + 1), np.full(size, group), theta.copy(), rng, codes
+    )
+    return codes[:, program.group_variables(group)].T
+
+
 def case_log_likelihoods(program: Program, draws: np.ndarray) -> np.ndarray:
     """log p(observed cells | theta) for each case and draw, (N, S)."""
     groups = np.arange(len(program.steps.weight))

@@ -236,6 +236,18 @@ def expected_counts(steps: Any, theta: np.ndarray) -> Any:
 
 
 @kernel
+def marginal_likelihood(steps: Any, observed: np.ndarray, theta: np.ndarray) -> Any:
+    """The log-likelihood of all cases, and its gradient (F,): each expected count over its entry."""
+    log_likelihood, gradient = expected_counts(steps, theta)
+    for entry in range(len(theta)):
+        if observed[entry] > 0:
+            log_likelihood += observed[entry] * np.log(theta[entry])
+        if theta[entry] > 0:
+            gradient[entry] = (gradient[entry] + observed[entry]) / theta[entry]
+    return log_likelihood, gradient
+
+
+@kernel
 def impute(
     steps: Any,
     case_start: np.ndarray,

@@ -1,0 +1,4 @@
+from bdl_pymc.cli.app import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

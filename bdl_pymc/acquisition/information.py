@@ -1,0 +1,110 @@
+"""The Fisher information, at the posterior mean, of buying some cells of one case.
+
+Cells of one case are not independent observations. What a bundle adds to the cells already bought
+is the variance of the score given those cells, averaged over their outcomes.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from bdl_pymc.propagation.inference import family_probabilities, outcome_counts, sample_group
+from bdl_pymc.propagation.layout import Layout
+from bdl_pymc.propagation.program import WANTED, Program, compile_cases
+
+Bundle = tuple[int, ...]  # variables, in ascending order
+MOST_OUTCOMES = 512  # a bundle with more is averaged over a sample of them
+
+
+class Information(NamedTuple):
+    """The matrix `rows.T @ rows`, over some CPT entries. One-dimensional rows are a diagonal."""
+
+    entries: np.ndarray  # (E,)
+    rows: np.ndarray  # (R, E)
+    starts: np.ndarray  # where the rows of each alternative bundle start
+
+    def only(self, bundle: int) -> "Information":
+        if len(self.starts) == 1:
+            return self
+        rows = np.split(self.rows, self.starts[1:])[bundle]
+        return Information(self.entries, rows, self.starts[:1])
+
+
+class Informer:
+    def __init__(self, layout: Layout, theta: np.ndarray, rng: np.random.Generator) -> None:
+        self.layout, self.theta, self.rng = layout, theta, rng
+        self._cards: list[int] = layout.cards.tolist()
+        self._inverse = 1 / np.where(theta > 0, theta, np.inf)
+
+    def enumerable(self, cells: Sequence[int]) -> bool:
+        return len(cells) == 1 or math.prod(self._cards[v] for v in cells) <= MOST_OUTCOMES
+
+    def of_group(
+        self, program: Program, group: int, bought: Bundle, bundles: Sequence[Bundle]
+    ) -> Information:
+        """Alternative bundles in one group of a program, exactly, by enumerating their outcomes."""
+        step_of = {v: step for step, v in enumerate(program.group_variables(group).tolist())}
+        outcomes = [_outcomes(tuple(self._cards[v] for v in bought + b)) for b in ((), *bundles)]
+        edges = np.cumsum([0] + [each.shape[1] for each in outcomes])
+        evidence, earlier = np.full((len(step_of), edges[-1]), -1), np.empty(edges[-1], dtype=int)
+        for bundle, each, start in zip(((), *bundles), outcomes, edges, strict=False):
+            lanes = slice(start, start + each.shape[1])
+            evidence[[step_of[v] for v in bought + bundle], lanes] = each
+            earlier[lanes] = np.arange(each.shape[1]) // (each.shape[1] // edges[1])
+        entries, log_likelihood, counts = outcome_counts(program, group, self.theta, evidence)
+        chance = np.exp(log_likelihood - log_likelihood[: edges[1]].max())
+        root = np.sqrt(chance[edges[1] :] / chance[: edges[1]].sum())
+        moves = counts[:, edges[1] :] - counts[:, earlier[edges[1] :]]
+        return Information(
+            entries, (moves * self._inverse[entries, None] * root).T, edges[1:-1] - edges[1]
+        )
+
+    def of_case(
+        self, case: np.ndarray, bought: Bundle, bundle: Bundle, samples: int
+    ) -> Information:
+        """One bundle of any size, in a case (V,) whose `bought` cells are still empty."""
+        if len(bundle) == len(case):
+            mass = family_probabilities(self.layout, self.theta[None])[0]
+            return Information(
+                np.arange(len(mass)), np.sqrt(mass) * self._inverse, np.zeros(1, int)
+            )
+        codes = case.copy()
+        codes[list(bought + bundle)] = WANTED
+        program, parts = compile_cases(self.layout, codes[None]), []
+        for group in range(len(program.steps.weight)):
+            members = set(program.group_variables(group).tolist())
+            before, added = (tuple(v for v in cells if v in members) for cells in (bought, bundle))
+            if added and self.enumerable(before + added):
+                parts.append(self.of_group(program, group, before, [added]))
+            elif added:
+                parts.append(self._sampled(program, group, before, added, samples))
+        return _side_by_side(parts)
+
+    def _sampled(
+        self, program: Program, group: int, bought: Bundle, bundle: Bundle, samples: int
+    ) -> Information:
+        variables = program.group_variables(group)
+        states = sample_group(program, group, self.theta, samples, self.rng)
+        known = [np.isin(variables, cells)[:, None] for cells in (bought + bundle, bought)]
+        after, before = (np.where(mask, states, -1) for mask in known)
+        evidence = np.hstack([after, before if bought else before[:, :1]])
+        entries, _, counts = outcome_counts(program, group, self.theta, evidence)
+        moves = (counts[:, :samples] - counts[:, samples:]) * self._inverse[entries, None]
+        return Information(entries, moves.T / np.sqrt(samples), np.zeros(1, int))
+
+
+@lru_cache(maxsize=4096)
+def _outcomes(cards: tuple[int, ...]) -> np.ndarray:
+    return np.indices(cards).reshape(len(cards), math.prod(cards))
+
+
+def _side_by_side(parts: list[Information]) -> Information:
+    """Groups of one case are independent and share no CPT, so their information adds."""
+    if len(parts) == 1:
+        return parts[0]
+    entries = np.concatenate([part.entries for part in parts])
+    return Information(entries, block_diag(*(part.rows for part in parts)), np.zeros(1, int))

@@ -1,0 +1,129 @@
+"""The bundles of cells that a plan chooses among.
+
+A case's empty cells fall into independent groups. Cases that share a group, and have had the same
+cells of it planned, are interchangeable: they are one *lot*, whose offers are scored once.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from bdl_pymc.acquisition.information import Bundle, Information, Informer
+from bdl_pymc.acquisition.market import Market
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.propagation.layout import MISSING
+from bdl_pymc.propagation.program import compile_cases, wanting
+
+NEW_CASE = -1  # in place of a group: all the cells of a case that does not exist yet
+_SAMPLES = 256
+_SAMPLES_FOR_ENROLMENT = 2_048  # such an offer may be taken many times
+
+
+@dataclass(eq=False)
+class Lot:
+    group: int
+    open: Bundle
+    bought: Bundle
+    example: np.ndarray  # (V,) one of its cases
+    cases: deque[int] = field(default_factory=deque)
+
+    @property
+    def enrols(self) -> bool:
+        return self.group == NEW_CASE and not self.bought
+
+
+@dataclass(eq=False)
+class Menu:
+    """Alternative bundles in one lot that are scored together."""
+
+    lot: Lot
+    bundles: list[Bundle]
+    costs: np.ndarray
+    exact: bool
+
+
+class Offers:
+    def __init__(self, posterior: Posterior, market: Market) -> None:
+        layout, self.market, self.codes = posterior.net.layout, market, posterior.cases.codes
+        self.program = compile_cases(layout, wanting(self.codes, market.open), posterior.cases.ids)
+        self.informer = Informer(layout, posterior.mean, np.random.default_rng(0))
+        self.information = lru_cache(maxsize=4_096)(self.fresh_information)
+        self._prices: list[float] = market.costs.tolist()
+        self._families: list[list[frozenset[int]]] = [[] for _ in layout.cards]
+        for variable in range(len(layout.cards)):
+            family = frozenset(layout.family(variable).tolist())
+            for member in family:
+                self._families[member].append(family)
+        self._lots: dict[tuple[int, Bundle, Bundle], Lot] = {}
+
+    def first_lots(self) -> list[Lot]:
+        by_group = self.program.case_groups.tocsc()
+        for group in range(by_group.shape[1]):
+            variables = np.sort(self.program.group_variables(group))
+            cases = by_group.indices[by_group.indptr[group] : by_group.indptr[group + 1]]
+            for_sale = self.market.open[cases[:, None], variables]
+            while len(cases):  # more than once only where some cells are unavailable
+                alike = (for_sale == for_sale[0]).all(axis=1)
+                cells = tuple(variables[for_sale[0]].tolist())
+                self._lot(group, cells, (), self.codes[cases[0]]).cases.extend(
+                    cases[alike].tolist()
+                )
+                cases, for_sale = cases[~alike], for_sale[~alike]
+        if self.market.new_cases:
+            empty = np.full(self.codes.shape[1], MISSING, dtype=np.int16)
+            self._lot(NEW_CASE, tuple(self.market.variables.tolist()), (), empty)
+        return list(self._lots.values())
+
+    def after(self, lot: Lot, bundle: Bundle) -> Lot:
+        """The lot that a case joins once the bundle is planned."""
+        left = tuple(v for v in lot.open if v not in bundle)
+        return self._lot(lot.group, left, tuple(sorted(lot.bought + bundle)), lot.example)
+
+    def menus(self, lot: Lot) -> list[Menu]:
+        bundles = self._bundles(lot)
+        exact = [b for b in bundles if self.informer.enumerable(lot.bought + b)]
+        # A new case's group is the whole net, so each of its bundles is planned on its own.
+        if lot.group == NEW_CASE:
+            lists = [[bundle] for bundle in exact]
+        else:
+            lists = [[b for b in exact if len(b) == 1], [b for b in exact if len(b) > 1]]
+        menus = [self._menu(lot, some, True) for some in lists if some]
+        return menus + [self._menu(lot, [b], False) for b in bundles if b not in exact]
+
+    def fresh_information(self, menu: Menu) -> Information:
+        lot = menu.lot
+        if menu.exact and lot.group != NEW_CASE:
+            return self.informer.of_group(self.program, lot.group, lot.bought, menu.bundles)
+        samples = _SAMPLES_FOR_ENROLMENT if lot.enrols else _SAMPLES
+        return self.informer.of_case(lot.example, lot.bought, menu.bundles[0], samples)
+
+    def _bundles(self, lot: Lot) -> list[Bundle]:
+        """Single cells, each family's open cells, and all the open cells up to each price."""
+        free = tuple(v for v in lot.open if self._prices[v] == 0)
+        if free and not lot.enrols:
+            return [free]
+        cells, scarce = set(lot.open), np.isfinite(self.market.new_cases)
+        singles = [{v} for v in lot.open]
+        families = [cells & family for v in lot.open for family in self._families[v]]
+        tiers = [
+            {v for v in lot.open if self._prices[v] <= price}
+            for price in sorted({self._prices[v] for v in lot.open}, reverse=True)
+        ]
+        # Sampled bundles are slow to score. Single cells stay, so that no cell is out of reach,
+        # unless the same cell can be had on another new case.
+        endless = lot.group == NEW_CASE and not scarce and self.market.enrolment_cost == 0
+        kept = tiers[:: 1 + len(tiers) // 6] + (singles if lot.enrols or not endless else [])
+        kept += [b for b in singles + families if self.informer.enumerable((*lot.bought, *b))]
+        bundles = dict.fromkeys(tuple(sorted({*bundle, *free})) for bundle in kept)
+        if lot.enrols and endless:
+            bundles.pop(free, None)  # it could be taken for ever, at no cost
+        return sorted(bundles, key=len)
+
+    def _menu(self, lot: Lot, bundles: list[Bundle], exact: bool) -> Menu:
+        costs = np.array([sum(self._prices[v] for v in bundle) for bundle in bundles])
+        return Menu(lot, bundles, costs + self.market.enrolment_cost * lot.enrols, exact)
+
+    def _lot(self, group: int, cells: Bundle, bought: Bundle, example: np.ndarray) -> Lot:
+        return self._lots.setdefault((group, cells, bought), Lot(group, cells, bought, example))

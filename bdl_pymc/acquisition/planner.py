@@ -1,0 +1,113 @@
+"""Greedy planning: take the bundle with the best gain per cost, update the forecast, repeat."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bdl_pymc.acquisition.forecast import Forecast
+from bdl_pymc.acquisition.information import Bundle
+from bdl_pymc.acquisition.market import Market, affordable
+from bdl_pymc.acquisition.offers import Lot, Menu, Offers
+from bdl_pymc.errors import TooLargeError
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.propagation.program import TooWideError
+
+MAX_PURCHASES = 1_000_000
+_WORTHLESS = 1e-12  # as a share of the starting loss
+_CLOSE_ENOUGH = 0.995  # a rescored bundle this near the best stale score is taken
+
+
+class Pick(NamedTuple):
+    case: int  # a row of the table; new cases follow its last
+    bundle: Bundle
+    cost: float
+    enrols: bool
+
+
+class Planner:
+    """Gains mostly fall as a plan grows, so a menu is rescored only when its last score leads."""
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        market: Market,
+        forecast: Forecast,
+        budget: float,
+        bundles: bool = True,
+    ) -> None:
+        prices = market.costs[market.variables]
+        paid = prices[prices > 0].min(initial=np.inf)
+        supply = market.open.sum() + (market.new_cases * len(prices) if len(prices) else 0)
+        if min(supply, budget / paid if np.isfinite(budget) else budget) > MAX_PURCHASES:
+            raise TooLargeError(
+                f"A budget of {budget:g} could buy more than the {MAX_PURCHASES:,} cells that one "
+                "plan may hold. Plan a smaller round, or cap new_cases."
+            )
+        self.market, self.forecast, self.budget, self.bundles = market, forecast, budget, bundles
+        self.offers = Offers(posterior, market)
+        self.spent, self.enrolled = 0.0, 0
+        self._heap: list[tuple[float, int, Menu]] = []
+        self._menus: dict[Lot, list[Menu]] = {}
+        self._queued: set[Menu] = set()
+        self._ticket = itertools.count()
+
+    def picks(self) -> Iterator[Pick]:
+        """Each purchase in order. The forecast has taken it in by the time it is yielded."""
+        for lot in self.offers.first_lots():
+            self._open(lot)
+        while self._heap:
+            menu = heapq.heappop(self._heap)[2]
+            self._queued.remove(menu)
+            rate, choice = self._best(menu)
+            if rate > 0 and (not self._heap or rate >= -self._heap[0][0] * _CLOSE_ENOUGH):
+                yield self._take(menu, choice)
+            self._queue(menu, rate)
+
+    def _take(self, menu: Menu, choice: int) -> Pick:
+        lot, bundle, cost = menu.lot, menu.bundles[choice], float(menu.costs[choice])
+        # A sampled score that led may have been lucky, so the forecast gets a new sample.
+        source = self.offers.information if menu.exact else self.offers.fresh_information
+        self.forecast.observe(source(menu).only(choice))
+        case = len(self.market.open) + self.enrolled if lot.enrols else lot.cases.popleft()
+        self.spent, self.enrolled = self.spent + cost, self.enrolled + lot.enrols
+        following = self.offers.after(lot, bundle)
+        following.cases.append(case)
+        self._open(following)
+        return Pick(case, bundle, cost, lot.enrols)
+
+    def _open(self, lot: Lot) -> None:
+        if lot not in self._menus:
+            menus = self.offers.menus(lot)
+            self._menus[lot] = [
+                menu for menu in menus if self.bundles or _paid_cells(menu, self.market) <= 1
+            ]
+        for menu in self._menus[lot]:
+            if menu not in self._queued:
+                self._queue(menu, self._best(menu)[0])
+
+    def _queue(self, menu: Menu, rate: float) -> None:
+        if rate > 0:
+            self._queued.add(menu)
+            heapq.heappush(self._heap, (-rate, next(self._ticket), menu))
+
+    def _best(self, menu: Menu) -> tuple[float, int]:
+        """The best gain per cost among a menu's affordable bundles; zero if it has nothing left."""
+        in_stock = self.enrolled < self.market.new_cases if menu.lot.enrols else menu.lot.cases
+        fits = affordable(menu.costs, self.spent, self.budget)
+        if not in_stock or not fits.any():
+            return 0.0, 0
+        if menu.costs[0] == 0:
+            return np.inf, 0
+        try:
+            gains = self.forecast.gains(self.offers.information(menu))
+        except TooWideError:  # smaller bundles remain on offer
+            return 0.0, 0
+        rates = (fits & (gains > _WORTHLESS * self.forecast.start)) * gains / menu.costs
+        return float(rates.max()), int(rates.argmax())
+
+
+def _paid_cells(menu: Menu, market: Market) -> int:
+    return int(np.count_nonzero(market.costs[list(menu.bundles[0])]))

@@ -1,0 +1,142 @@
+"""The three samplers that run through `pm.sample`. Each returns (chain, draw, F) and statistics."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bdl_pymc.backend.model import add_cells, add_likelihood, add_tables, dirichlet_entries
+from bdl_pymc.backend.step import ConjugateGibbs, Interrupted, PointRecorder, running
+from bdl_pymc.errors import BDLError, warn
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import Cases
+from bdl_pymc.posterior.gibbs import Gibbs
+from bdl_pymc.posterior.names import names_of
+from bdl_pymc.posterior.trace import flat_draws
+from bdl_pymc.progress import progress
+from bdl_pymc.propagation.inference import impute
+from bdl_pymc.propagation.program import compile_cases, wanting
+
+SLOW_STOCK_WORK = 5e8  # cell updates times cells read: about a minute of PyMC's stock steps
+
+
+@dataclass(frozen=True)
+class Run:
+    draws: int
+    tune: int
+    chains: int
+    cores: int
+    rng: np.random.Generator
+    progressbar: bool
+
+    def sample(self, model: pm.Model, **options: Any) -> xr.DataTree:
+        settings = {"cores": self.cores, "progressbar": self.progressbar}
+        idata = pm.sample(
+            self.draws,
+            tune=self.tune,
+            chains=self.chains,
+            random_seed=self.rng,
+            model=model,
+            compute_convergence_checks=False,
+            **settings | {"quiet": not self.progressbar} | options,
+        )
+        sizes = idata["posterior"].sizes
+        if (sizes["chain"], sizes["draw"]) != (self.chains, self.draws):
+            raise KeyboardInterrupt
+        return idata
+
+
+def sample_gibbs(
+    net: BeliefNet, cases: Cases, run: Run, thin: int | None
+) -> tuple[np.ndarray, xr.Dataset]:
+    gibbs, length = Gibbs(net, cases.codes), run.tune + run.draws
+    thin = thin or gibbs.automatic_thin
+    entries = {k: held for parts in dirichlet_entries(net).values() for k, held in parts.items()}
+    chains = [
+        gibbs.blocks(gibbs.start(rng), length, rng, thin) for rng in run.rng.spawn(run.chains)
+    ]
+    with (
+        progress("Sampling", run.chains * length, run.progressbar) as advance,
+        running(chains, run.cores, advance) as chains,
+    ):
+        with pm.Model(model=None) as model:
+            add_likelihood(add_tables(net, {}, {}, default_transform=None), gibbs.program)
+        mean = net.layout.normalize(gibbs.counts)
+        step = ConjugateGibbs(
+            model.value_vars, model=model, entries=entries, chains=chains, thin=thin
+        )
+        try:
+            idata = run.sample(
+                model,
+                step=step,
+                trace=PointRecorder.of(model, entries),
+                initvals={name: mean[held] for name, held in entries.items()},
+                cores=1,
+                blas_cores=None,
+                quiet=True,
+                idata_kwargs={"include_transformed": True},
+            )
+        except (Interrupted, ValueError):
+            if step.steps_left:
+                raise KeyboardInterrupt from None
+            raise
+    theta = np.tile((net.flat_prior > 0).astype(float), (run.chains, run.draws, 1))
+    for name, held in entries.items():
+        theta[..., held] = idata["posterior"][name].to_numpy()
+    return theta, idata["sample_stats"].to_dataset()
+
+
+def sample_nuts(
+    net: BeliefNet, cases: Cases, run: Run, nuts_sampler: str | None
+) -> tuple[np.ndarray, xr.Dataset]:
+    smallest = net.flat_prior[net.flat_prior > 0].min()
+    if smallest < 0.05:
+        warn(
+            f"The prior has counts as small as {smallest:.2g}. NUTS can mix badly there without "
+            "reporting any divergence; the Gibbs sampler is not affected in this way."
+        )
+    with pm.Model(model=None) as model:
+        add_likelihood(add_tables(net, {}, {}), compile_cases(net.layout, cases.codes, cases.ids))
+    try:
+        idata = run.sample(model, nuts_sampler=nuts_sampler)
+    except ImportError as error:
+        raise BDLError(f"nuts_sampler={nuts_sampler!r} is not installed: {error}") from error
+    stats = idata["sample_stats"].to_dataset()
+    if divergences := int(stats["diverging"].sum()):
+        warn(f"NUTS diverged in {divergences} draws, so its estimates may be biased.")
+    return flat_draws(idata, net), stats
+
+
+def stock_work(cases: Cases, sweeps: int) -> float:
+    """PyMC's stock steps read the whole table again for each missing cell that they update."""
+    return float(sweeps * (cases.codes < 0).sum() * (cases.codes.size + 500))
+
+
+def sample_stock(net: BeliefNet, cases: Cases, run: Run) -> tuple[np.ndarray, xr.Dataset]:
+    work = stock_work(cases, run.chains * (run.tune + run.draws))
+    if work > SLOW_STOCK_WORK:
+        warn(
+            f'method="pymc" updates {(cases.codes < 0).sum():,} missing cells one at a time, and '
+            f"may take {work / SLOW_STOCK_WORK:,.0f} minutes or more. It is meant for small studies."
+        )
+    with pm.Model(model=None) as model:
+        add_cells(net, add_tables(net, {}, {}), cases)
+    tables = [names.table for names in names_of(net).values()]
+    start = {} if (net.flat_prior > 0).all() else _possible_cells(net, cases, run.rng)
+    idata = run.sample(model, initvals=start, var_names=tables)
+    return flat_draws(idata, net), idata["sample_stats"].to_dataset()
+
+
+def _possible_cells(net: BeliefNet, cases: Cases, rng: np.random.Generator) -> dict[str, Any]:
+    """A start for the missing cells, since PyMC's own can break a structural zero."""
+    program = compile_cases(net.layout, wanting(cases.codes), cases.ids)
+    filled = impute(program, cases.codes, net.layout.normalize(net.flat_prior), rng)
+    return {
+        names.cells + ("" if missing.all() else "_unobserved"): column[missing].astype(np.int64)
+        for names, missing, column in zip(
+            names_of(net).values(), cases.codes.T < 0, filled.T, strict=True
+        )
+        if missing.any()
+    }

@@ -1,0 +1,64 @@
+"""The `bdl` command. Each subcommand imports what it needs only when it runs."""
+
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cyclopts import App, Parameter
+
+from bdl_pymc.cli.output import say
+from bdl_pymc.errors import BDLError, BDLWarning
+
+COMMANDS = (
+    "demo",
+    "fit",
+    "next",
+    "record",
+    "budget",
+    "query",
+    "report",
+    "crosscheck",
+    "allocate",
+    "simulate",
+    "learn",
+    "convert",
+)
+
+
+def build_app() -> App:
+    app = App(
+        name="bdl",
+        help="Learn a belief net when data costs money.",
+        version=lambda: version("bdl-pymc"),
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for position, name in enumerate(COMMANDS):
+        try:
+            module = importlib.import_module(f"bdl_pymc.cli.{name}")
+        except ImportError:  # TEMPORARY
+            continue
+        app.command(getattr(module, name), name=name, sort_key=position)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", BDLWarning)
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        try:
+            status = build_app()(arguments)
+            sys.stdout.flush()
+        except BDLError as error:
+            say(f"Error: {error}")
+            return 1
+        except KeyboardInterrupt:
+            say("Interrupted.")
+            return 130
+        except BrokenPipeError:  # as with `bdl ... | head`; Python would complain again on exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+    return status or 0

@@ -1,0 +1,54 @@
+"""The flags that say what is for sale and what is to be learnt."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from bdl_pymc.cli.inputs import parse_costs
+from bdl_pymc.errors import BDLError
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class BuyingOptions:
+    """What may be bought, and what for.
+
+    Parameters
+    ----------
+    cost
+        The price of one cell, as NAME=PRICE; inf means not for sale. Repeat for each variable.
+    new_cases
+        Whether new cases may be enrolled.
+    max_new_cases
+        Enrol at most this many.
+    enrolment_cost
+        The price of enrolling one new case, on top of its cells.
+    unavailable
+        A table, with the columns case and variable, of cells that can no longer be bought.
+    target
+        Learn this variable's table, or a query such as "P(B=high | A)", in place of the whole
+        net. May be repeated.
+    """
+
+    cost: list[str] | None = None
+    new_cases: Annotated[bool, Parameter(negative="--no-new-cases")] = True
+    max_new_cases: int | None = None
+    enrolment_cost: float = 0.0
+    unavailable: Path | None = None
+    target: list[str] | None = None
+
+    def arguments(self) -> dict[str, Any]:
+        """The same, as keyword arguments of `plan_probes` and its kin."""
+        from bdl_pymc.io.worklists import read_cells
+
+        if not self.new_cases and self.max_new_cases:
+            raise BDLError("--no-new-cases and --max-new-cases contradict each other.")
+        return {
+            "costs": parse_costs(self.cost),
+            "new_cases": self.new_cases if self.max_new_cases is None else self.max_new_cases,
+            "enrolment_cost": self.enrolment_cost,
+            "unavailable": None if self.unavailable is None else read_cells(self.unavailable),
+            "target": self.target,
+        }

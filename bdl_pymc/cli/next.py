@@ -1,0 +1,103 @@
+"""`bdl next`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+import bdl_pymc as bdl
+from bdl_pymc.cli.buying import BuyingOptions
+from bdl_pymc.cli.output import check_output, print_json, print_table, say, show
+from bdl_pymc.errors import BDLError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+MOST_KINDS_SHOWN = 25
+
+
+def next(
+    trace: Path,
+    /,
+    *,
+    budget: float | None = None,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    top: int = 10,
+    json: bool = False,
+    buying: BuyingOptions | None = None,
+) -> None:
+    """List the cells to buy with a budget.
+
+    Parameters
+    ----------
+    trace
+        A trace from `bdl fit`.
+    budget
+        The money to spend. Without it, the best single cells are ranked instead.
+    output
+        Also write a worklist (.csv or .xlsx) with an empty result column, for `bdl record`.
+    top
+        How many cells to rank when there is no budget.
+    json
+        Print every purchase as JSON.
+    """
+    from bdl_pymc.io.worklists import write_worklist
+
+    buying = buying or BuyingOptions()
+    if output is not None:
+        if budget is None:
+            raise BDLError("A worklist needs a --budget.")
+        check_output(output, trace, buying.unavailable)
+    idata, arguments = bdl.read_trace(trace), buying.arguments()
+    say(f"Prior: {idata['study'].attrs['prior']}.")
+    if budget is None:
+        ranking = bdl.rank_probes(idata, top=top, **arguments)
+        if json:
+            print_json({"ranking": ranking})
+        else:
+            print_table(ranking, {"case": "", "cost": "g", "mcse": ".2g"}, index=False)
+        say("Each gain is for that cell alone, and gains do not add up. For a plan, give --budget.")
+        return
+
+    plan, kl = (
+        bdl.plan_probes(idata, budget, **arguments),
+        bdl.expected_kl(idata, target=buying.target),
+    )
+    if output is not None:
+        write_worklist(plan, output)
+        say(f"Wrote {len(plan):,} cells to {output}.")
+    if json:
+        print_json(
+            {
+                "budget": budget,
+                "spent": plan["cost"].sum(),
+                "expected_kl": kl.mean,
+                "mcse": kl.mcse,
+                "predicted_kl": plan["predicted_kl"].iloc[-1] if len(plan) else kl.mean,
+                "refit_after": plan.attrs["refit_after"],
+                "plan": plan,
+            }
+        )
+    else:
+        print_plan(idata, plan, budget, kl.mean)
+
+
+def print_plan(idata: xr.DataTree, plan: pd.DataFrame, budget: float, before: float) -> None:
+    from bdl_pymc.acquisition.shopping import shopping_list
+    from bdl_pymc.posterior.trace import from_trace
+
+    if plan.empty:
+        show(f"Nothing to buy: no cell that would teach anything is for sale within {budget:g}.")
+        return
+    kinds, last = shopping_list(plan, from_trace(idata)), plan.iloc[-1]
+    print_table(kinds.head(MOST_KINDS_SHOWN), {"cost": ",.10g"}, index=False)
+    if len(kinds) > MOST_KINDS_SHOWN:
+        show(f"... and {len(kinds) - MOST_KINDS_SHOWN:,} more kinds. -o or --json lists them all.")
+    show(
+        f"\n{len(plan):,} cells in {plan['case'].nunique():,} cases cost {plan['cost'].sum():,.10g} "
+        f"of {budget:,.10g}. J should fall from {before:.4g} to {last['predicted_kl']:.4g} nats "
+        f"(MCSE {last['mcse']:.2g})."
+    )

@@ -1,0 +1,80 @@
+"""How every command prints: results on stdout, and notes on stderr."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bdl_pymc.errors import BDLError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def show(text: str = "") -> None:
+    print(printable(text))
+
+
+def printable(text: str) -> str:
+    """Users' names may hold control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
+
+
+def print_table(
+    frame: pd.DataFrame, formats: Mapping[str, str] | None = None, *, index: bool = True
+) -> None:
+    """Print aligned columns. `formats` gives a format such as ".3f" by column; the default is .4g."""
+    from rich.cells import cell_len
+
+    table = frame.reset_index(names=[name or "" for name in frame.index.names]) if index else frame
+    columns = []
+    for name, values in table.items():
+        numeric = values.dtype.kind in "iuf"
+        default = {"f": ".4g", "i": ",d"}.get(values.dtype.kind, "")
+        spec = (formats or {}).get(str(name), default)
+        cells = [str(name), *(printable(format(value, spec)) for value in values)]
+        width = max(map(cell_len, cells))
+        gaps = [" " * (width - cell_len(cell)) for cell in cells]
+        columns.append([g + c if numeric else c + g for g, c in zip(gaps, cells, strict=True)])
+    for row in zip(*columns, strict=True):
+        print("  ".join(row).rstrip())
+
+
+def print_json(result: Any) -> None:
+    """Print strict JSON: a frame becomes a list of rows, and a number that is not finite null."""
+    print(json.dumps(_plain(result), indent=2, allow_nan=False))
+
+
+def check_output(output: Path, *inputs: Path | None) -> None:
+    """Refuse a bad destination before the work starts, not after it."""
+    if output.is_dir() or not output.resolve().parent.is_dir():
+        fault = "it is a folder" if output.is_dir() else f"there is no folder {output.parent}"
+        raise BDLError(f"Cannot write {output}: {fault}.")
+    if any(path and path.exists() and output.exists() and output.samefile(path) for path in inputs):
+        raise BDLError(f"{output} is also an input. Choose another name, so that it is not lost.")
+
+
+def _plain(value: Any) -> Any:
+    import numpy as np
+    import pandas as pd
+
+    if isinstance(value, pd.DataFrame):
+        named = value if value.index.names == [None] else value.reset_index()
+        return _plain(named.to_dict("records"))
+    if isinstance(value, Mapping | pd.Series):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.generic):
+        return _plain(value.item())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value

@@ -1,0 +1,44 @@
+"""`bdl query`."""
+
+from pathlib import Path
+
+import bdl_pymc as bdl
+from bdl_pymc.cli.fit import print_estimates
+from bdl_pymc.cli.output import print_json, say
+from bdl_pymc.errors import BDLError
+
+
+def query(
+    trace: Path,
+    /,
+    *queries: str,
+    given: list[str] | None = None,
+    ci_prob: float = 0.95,
+    json: bool = False,
+) -> None:
+    """Estimate any conditional probability, with its credible interval.
+
+    Parameters
+    ----------
+    trace
+        A trace from `bdl fit`.
+    queries
+        Such as "P(relapse=yes | central=unfavourable)", or just relapse=yes. A variable without a
+        state stands for each of its states. With no query, every CPT entry is listed.
+    given
+        A condition, as NAME=STATE, for queries that are written without one. May be repeated.
+    ci_prob
+        The probability that the interval holds.
+    json
+        Print the result as JSON.
+    """
+    if given and (not queries or any(text.lstrip().startswith("P(") for text in queries)):
+        raise BDLError("--given goes with a bare query, as in: relapse=yes --given stage=IV")
+    idata = bdl.read_trace(trace)
+    say(f"Prior: {idata['study'].attrs['prior']}.")
+    texts = [f"P({text} | {', '.join(given)})" if given else text for text in queries]
+    estimates = bdl.query_summary(idata, texts, ci_prob) if texts else bdl.summary(idata, ci_prob)
+    if json:
+        print_json({"ci_prob": ci_prob, "queries": estimates.rename_axis("query")})
+    else:
+        print_estimates(estimates, ci_prob)

@@ -1,0 +1,113 @@
+"""Labelled estimates of the CPT entries, and whether the chains can be trusted."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bdl_pymc.errors import BDLError, listing, warn
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.trace import Posterior, from_trace
+
+MOST_R_HAT = 1.02  # above the usual 1.01, since the worst of many entries is judged
+LEAST_ESS_A_CHAIN = 100
+_SUSPECTS = 24
+
+
+def summary(idata: xr.DataTree, ci_prob: float = 0.95) -> pd.DataFrame:
+    """One row for each CPT entry, such as "P(B=high | A=no)".
+
+    `lower` and `upper` bound the equal-tailed credible interval. Entries that structural zeros
+    fix at 0 or 1 are left out.
+    """
+    posterior = from_trace(idata)
+    free = free_entries(posterior.net)
+    labels = np.array(posterior.net.entry_labels())[free]
+    return describe(posterior.theta[..., free], list(labels), ci_prob)
+
+
+def describe(draws: np.ndarray, labels: list[str], ci_prob: float = 0.95) -> pd.DataFrame:
+    """Estimates and diagnostics for each quantity of `draws` (chain, draw, X)."""
+    if not 0 < ci_prob < 1:
+        raise BDLError(f"ci_prob must lie between 0 and 1, such as 0.95, but is {ci_prob!r}.")
+    lower, upper = np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=(0, 1))
+    columns = {
+        "mean": draws.mean(axis=(0, 1)),
+        "sd": draws.std(axis=(0, 1), ddof=1),
+        "lower": lower,
+        "upper": upper,
+        "mcse_mean": diagnostic("mcse", draws, method="mean"),
+        "ess_bulk": diagnostic("ess", draws, method="bulk"),
+        "r_hat": r_hat(draws),
+    }
+    return pd.DataFrame(columns, index=pd.Index(labels, dtype=str))
+
+
+def free_entries(net: BeliefNet) -> np.ndarray:
+    """A mask (F,) of the entries that are not fixed at 0 or 1."""
+    allowed = net.flat_prior > 0
+    return allowed & (net.layout.row_totals(allowed.astype(int)) > 1)
+
+
+def diagnostic(name: str, draws: np.ndarray, **options: object) -> np.ndarray:
+    """One of ArviZ's `ess`, `mcse` or `rhat`, for each quantity of (chain, draw, X)."""
+    from arviz_stats.base import array_stats  # slow to import, and scoring never needs it
+
+    if draws.shape[-1] == 0:
+        return np.empty(0)
+    by_quantity = np.ascontiguousarray(np.moveaxis(draws, -1, 0))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.asarray(getattr(array_stats, name)(by_quantity, **options))
+
+
+def r_hat(draws: np.ndarray) -> np.ndarray:
+    if len(draws) == 1:  # compare the halves of a lone chain
+        half = draws.shape[1] // 2
+        draws = draws[0, : 2 * half].reshape(2, half, draws.shape[-1])
+    return diagnostic("rhat", draws)
+
+
+def convergence_problem(posterior: Posterior) -> str | None:
+    """A message that names the CPT rows whose R-hat or ESS is poor, if there are any."""
+    net, (chains, length, size) = posterior.net, posterior.theta.shape
+    if length < 8:
+        return f"With {length} draws a chain, convergence cannot be checked. Take more draws."
+    # ArviZ is slow on thousands of entries, so batch means pick those that mix worst.
+    batch = length // min(12, length // 2)
+    roots = np.sqrt(posterior.theta[:, : length - length % batch]).reshape(-1, batch, size)
+    between = roots.mean(axis=1).var(axis=0) / (roots.var(axis=(0, 1)) + 1e-300)
+    free = np.flatnonzero(free_entries(net))
+    suspects = free[np.argsort(-between[free])[:_SUSPECTS]]
+    draws = posterior.theta[..., suspects]
+    ess, mixing = diagnostic("ess", draws, method="bulk"), r_hat(draws)
+    poor = np.flatnonzero((mixing > MOST_R_HAT) | (ess < LEAST_ESS_A_CHAIN * chains))
+    if not len(poor):
+        return None
+    labels, rows = net.row_labels(), net.layout.entry_row[suspects]
+    worst: dict[int, str] = {}
+    for i in poor[np.argsort(ess[poor])]:
+        worst.setdefault(rows[i], f"{labels[rows[i]]} (R-hat {mixing[i]:.3f}, ESS {ess[i]:.0f})")
+    return (
+        f"The chains have not mixed well enough. The worst CPT rows are "
+        f"{listing(list(worst.values())[:3])}. R-hat should be at most {MOST_R_HAT}, and ESS at "
+        f"least {LEAST_ESS_A_CHAIN * chains}. Take more draws, or raise thin."
+    )
+
+
+def warn_about_convergence(posterior: Posterior) -> None:
+    if problem := convergence_problem(posterior):
+        warn(problem)
+
+
+def warn_about_label_switching(net: BeliefNet, codes: np.ndarray) -> None:
+    seen = (codes >= 0).any(axis=0)
+    informed = seen.copy()
+    for variable in net.layout.order[::-1]:
+        informed[net.layout.family(variable)] |= informed[variable]
+    hidden = informed & ~seen & (net.layout.cards > 1)
+    if hidden.any():
+        warn(
+            f"No case has a value for {listing(np.array(net.variables)[hidden])}. Unless the prior "
+            "tells the states of such a variable apart, they can swap names between draws (label "
+            "switching). Its CPT, its children's CPTs and J then mix those namings; queries about "
+            "observed variables are unaffected."
+        )
