@@ -31,7 +31,7 @@ class TableOptions:
     count_column
         The column that says how many cases each row stands for.
     encoding
-        The encoding of text files, such as cp1252 or utf-16.
+        The table's text encoding, such as cp1252 or utf-16.
     sheet
         The sheet of an xlsx workbook.
     """
@@ -55,11 +55,14 @@ class NetOptions:
         Centre that prior on the uniform distribution (BDeu, the default) or the tables (BDe).
     cost
         The price of one cell, as NAME=PRICE; inf means not for sale. Repeat for each variable.
+    net_encoding
+        The network file's text encoding, if it is not UTF-8.
     """
 
     strength: float | None = None
     center: Literal["uniform", "tables"] | None = None
     cost: Annotated[list[str] | None, Parameter(negative=())] = None
+    net_encoding: str | None = None
 
 
 def parse_costs(items: list[str] | None) -> dict[str, float]:
@@ -93,12 +96,14 @@ def load_study(
     from bdl_pymc.io.networks import is_arc_list, net_from_arcs, read_arcs, read_network
 
     options, table = table_options or TableOptions(), None
+    encoding = (net_options or NetOptions()).net_encoding
+    encoding = encoding or (options.encoding if cases is None else "utf-8")
     if cases is not None and is_arc_list(network):
-        parents = read_arcs(network, options.encoding)
+        parents = read_arcs(network, encoding)
         table = _read_table(cases, list(parents), options)
         net = net_from_arcs(parents, table, options.id_column, options.count_column)
     else:
-        net = read_network(network, encoding=options.encoding)
+        net = read_network(network, encoding=encoding)
         table = None if cases is None else _read_table(cases, list(net.variables), options)
     net = apply_options(net, net_options)
     frame = read_cases(pd.DataFrame(), net) if table is None else _encode(net, table, options)

@@ -137,6 +137,7 @@ def _row(draft: Draft, variable: str, labels: Any) -> int:
     names, row = _names(labels[1:-1], len(parents)), 0
     if len(names) != len(parents):
         message = f"{variable} has {len(parents)} parents, but this row names {len(names)} states."
+        message += " Is a semicolon missing?" * ("\n" in labels)
         raise error_at(draft.path, labels.line, message)
     for parent, name in zip(parents, names, strict=True):
         states = draft.states[parent]

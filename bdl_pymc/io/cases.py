@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from bdl_pymc.errors import BDLError, warn
@@ -9,8 +10,8 @@ from bdl_pymc.io.files import DEFAULT_ENCODING
 from bdl_pymc.io.tables import TableSource, read_table
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_table
-from bdl_pymc.network.labels import label, states_from_column, states_from_frame
-from bdl_pymc.network.table import Table, roster
+from bdl_pymc.network.labels import distinct, label, states_from_column, states_from_frame
+from bdl_pymc.network.table import TOTALS, Table, roster
 
 
 def read_cases(
@@ -75,7 +76,10 @@ def states_from_table(
             for position, name in enumerate(table.names)
             if position not in skipped and name not in table.unnamed
         ]
-    found, states = table.find(variables), {}
+    found = table.find(variables)
+    _refuse_heading_as_value(table, list(found.values()))
+    _check_last_row(table, sorted(found.values()))
+    states: dict[str, list[str]] = {}
     for variable in variables:
         if variable not in found:
             table.require(variable, "to take that variable's states from")
@@ -88,3 +92,32 @@ def states_from_table(
         except BDLError as error:
             raise table.error(str(error)) from None
     return states
+
+
+def _refuse_heading_as_value(table: Table, columns: list[int]) -> None:
+    """With no declared states, nothing else would stop a heading from becoming one."""
+    same = np.full(len(table.frame), bool(table.source) and len(columns) > 1)
+    for column in columns:
+        if same.any():
+            codes, values = distinct(table.column(column))
+            same &= np.array([label(v) == label(table.names[column]) for v in values])[codes]
+    if same.any():
+        message = "This row repeats the header. Delete it, or add a header if the table has none."
+        raise table.error(message, int(same.argmax()))
+
+
+def _check_last_row(table: Table, columns: list[int]) -> None:
+    """Nor would anything stop a footer, which is a last row whose first value is its own."""
+    last = len(table.frame) - 1
+    if not table.source or len(columns) < 2 or last < 1:
+        return
+    first = table.column(columns[0])
+    text, *others = (label(table.frame.iat[last, column]) for column in columns)
+    if not text or (first == first.iat[last]).sum() > 1:
+        return
+    if text.casefold() in TOTALS:
+        raise table.error("This is a row of totals, not a case. Delete it.", last)
+    if not any(others) and last >= 10:
+        warn(
+            f"{table.source}, {table.where(last)}: {text!r} is taken as a state. Is it a footnote?"
+        )

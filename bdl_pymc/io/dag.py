@@ -3,12 +3,13 @@
 import re
 from pathlib import Path
 
-from bdl_pymc.errors import BDLError, warn
-from bdl_pymc.graphs import topological_order
+from bdl_pymc.errors import TooLargeError, warn
+from bdl_pymc.io.draft import refuse_cycle
 from bdl_pymc.io.exporting import check_names, quoted, unquoted
 from bdl_pymc.io.files import error_at
 from bdl_pymc.io.grammars import STRING
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.validation import MAX_PARENTS
 
 _TOKEN = re.compile(rf'\s*({STRING}|#.*|--?>|\u2192|<-|[,;"]|(?:(?!--?>|<-)[^,;"#\u2192])+)')
 _ARROWS = ("->", "-->", "\u2192", "<-")
@@ -17,6 +18,7 @@ _ARROWS = ("->", "-->", "\u2192", "<-")
 def read_parents(text: str, path: Path) -> dict[str, list[str]]:
     """Each variable's parents, in order of first mention."""
     parents: dict[str, list[str]] = {}
+    lines: dict[tuple[str, str], int] = {}
     for line, content in enumerate(text.split("\n"), 1):
         tokens = [token.strip() for token in _TOKEN.findall(content.strip()) if token[0] != "#"]
         while tokens[-1:] in ([";"], [","]):
@@ -42,12 +44,13 @@ def read_parents(text: str, path: Path) -> dict[str, list[str]]:
             sources, targets = (right, left) if arrow == "<-" else (left, right)
             for child in targets * (arrow != ";"):
                 parents[child] = list(dict.fromkeys([*parents[child], *sources]))
+                if len(parents[child]) > MAX_PARENTS:
+                    excess = TooLargeError(f"{child} has more than {MAX_PARENTS} parents.")
+                    raise error_at(path, line, excess)
+                lines |= {(parent, child): line for parent in sources}
     if not parents:
         raise error_at(path, None, "This file lists no arc.")
-    try:
-        topological_order(parents)
-    except BDLError as error:
-        raise error_at(path, None, error) from None
+    refuse_cycle(path, parents, lambda parent, child: lines[parent, child])
     return parents
 
 

@@ -3,18 +3,23 @@
 import csv
 import io
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from bdl_pymc.errors import BDLError
+from bdl_pymc.errors import BDLError, TooLargeError, listing
 from bdl_pymc.io.files import decode, error_at, read_bytes
 from bdl_pymc.io.headers import HEAD_ROWS, filled, find_header
 from bdl_pymc.network.labels import label
+from bdl_pymc.network.table import MAX_CELLS
 
 MAX_BYTES = 1_000_000_000
+MAX_COLUMNS = 20_000
 DELIMITERS = (",", ";", "\t", "|", " ")
 
 
@@ -82,7 +87,7 @@ class Delimited:
         sample = [record.cells for record in head[at + 1 :] if filled(record.cells)]
         return cls(path, delimiter, mark, head[:at], head[at], text[start:], sample)
 
-    @property
+    @cached_property
     def has_row_names(self) -> bool:
         """R's write.table starts each row with a name that has no heading."""
         rows, width = self.sample, len(self.header.cells)
@@ -116,38 +121,91 @@ class Delimited:
         lines = (line for line, record in self.rows() if not record.blank)
         return f"line {next(itertools.islice(lines, position, None), '?')}"
 
+    @cached_property
+    def width(self) -> int:
+        return max(len(self.headings), *map(len, self.sample), 0)
+
+    @cached_property
+    def content(self) -> bytes:
+        """The body for pandas, under a row of full width so that it takes no column as an index."""
+        body = (
+            self.body.replace("\r\n", "\n").replace("\r", "\n") if "\r" in self.body else self.body
+        )
+        return (self.delimiter.join(["_"] * self.width) + "\n" + body).encode(errors="replace")
+
     def frame(self) -> pd.DataFrame:
         """Every cell as text, under column numbers, with rows numbered as pandas would."""
-        width = max(len(self.headings), *map(len, self.sample), 0)
+        if self.width > MAX_COLUMNS or self.width * self.content.count(b"\n") > MAX_CELLS:
+            raise TooLargeError(
+                f"{self.path} has more than {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells."
+            )
         kinds: dict[int, object] = {}
-        for column in range(width):
+        for column in range(self.width):
             values = {row[column] for row in self.sample if column < len(row)}
             # Categories are the fastest way in, unless nearly every value differs.
             kinds[column] = object if 2 * len(values) > HEAD_ROWS else "category"
-        # A first row of full width keeps pandas from taking a longer one's first cell as an index.
-        padding = self.delimiter.join(['""'] * width) + "\n"
-        body = self.body.replace("\r\n", "\n").replace("\r", "\n")
         try:
             frame = pd.read_csv(
-                io.BytesIO((padding + body).encode(errors="replace")),
+                io.BytesIO(self.content),
                 sep=self.delimiter,
                 header=None,
                 dtype=kinds,
                 na_filter=False,
                 skipinitialspace=True,
-            )
+            ).iloc[1:]
         except pd.errors.ParserError:
-            raise self._fault(width) from None
-        return frame.iloc[1:].reset_index(drop=True)
+            raise self._fault() from None
+        beyond = frame.iloc[:, len(self.headings) :]
+        if any(filled(beyond[column].unique()) for column in beyond):
+            raise self._fault()
+        return frame.reset_index(drop=True)
 
-    def _fault(self, width: int) -> BDLError:
-        line = self.header.line
+    def _fault(self) -> BDLError:
+        line, width = self.header.line, len(self.headings)
         for line, record in self.rows():
-            if len(record.cells) > width:
+            if len(record.cells) > self.width or filled(record.cells[width:]):
                 return error_at(
                     self.path,
                     line,
-                    f"This row has {len(record.cells)} cells, but the header has "
-                    f"{len(self.header.cells)}. Quote a value that holds {self.delimiter!r}.",
+                    f"This row has {len(record.cells)} cells, but the header has {width}. "
+                    f"Head every column, and quote a value that holds {self.delimiter!r}.",
                 )
         return error_at(self.path, line, "A quotation mark opens here and never closes.")
+
+    def irregularities(self) -> list[str]:
+        """Notes on rows that are short, or that a stray quotation mark may have joined."""
+        if self._is_regular():
+            return []
+        short, joined, width = [], [], len(self.headings)
+        first_cells: Counter[str] = Counter()
+        last = self.header
+        for line, record in self.rows():
+            if filled(record.cells):
+                last = record
+                first_cells[record.cells[0]] += 1
+                short += [line] * (len(record.cells) < width)
+            inner = [part for cell in record.cells for part in cell.splitlines()[1:]]
+            if any(part.count(self.delimiter) >= max(width - 1, 1) for part in inner):
+                joined.append(line)
+        if len(last.cells) == 1 < width and first_cells[last.cells[0]] == 1:
+            message = (
+                f"{last.cells[0][:40]!r} looks like a footnote. Delete it, or complete its row."
+            )
+            raise error_at(self.path, short[-1], message)
+        notes = {
+            "Rows with fewer cells than the header were read as ending in empty ones": short,
+            "A quoted cell seems to hold whole rows. Look for a stray quotation mark": joined,
+        }
+        return [f"{note}: line {listing(lines, 5)}." for note, lines in notes.items() if lines]
+
+    def _is_regular(self) -> bool:
+        """A quick test that each line has as many cells as the header."""
+        text = np.frombuffer(self.content.rstrip(b"\n"), dtype=np.uint8)
+        breaks, gaps = text == ord("\n"), text == ord(self.delimiter)
+        if b'"' in self.content:
+            in_quotes = np.logical_xor.accumulate(text == ord('"'))
+            if (breaks & in_quotes).any():
+                return False
+            gaps &= ~in_quotes
+        lines = np.count_nonzero(breaks) + 1 - np.count_nonzero(breaks[1:] & breaks[:-1])
+        return np.count_nonzero(gaps) == lines * (self.width - 1)

@@ -1,8 +1,7 @@
 """A net as a file states it, piece by piece, so that each fault is refused with its line."""
 
-import graphlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,23 @@ from typing import Any
 import numpy as np
 
 from bdl_pymc.errors import BDLError, TooLargeError, listing, suggest, warn
+from bdl_pymc.graphs import topological_order
 from bdl_pymc.io.files import error_at
 from bdl_pymc.network import validation
 from bdl_pymc.network.beliefnet import BeliefNet
 
 MAX_NESTING = 64
+
+
+def refuse_cycle(
+    path: Path, parents: Mapping[str, Sequence[str]], line_of: Callable[[str, str], int | None]
+) -> None:
+    """Refuse a cycle at the line of one of its arcs."""
+    try:
+        topological_order(parents)
+    except BDLError as error:
+        cycle = getattr(error.__context__, "args", ((), ()))[1]  # as graphlib found it
+        raise error_at(path, line_of(*cycle[-2:]) if cycle else None, error) from None
 
 
 class Draft:
@@ -123,17 +134,12 @@ class Draft:
     def net(self, *, needs_tables: bool = True, **extras: Any) -> BeliefNet:
         if not self.states:
             raise error_at(self.path, None, "This file declares no variable.")
-        try:
-            graphlib.TopologicalSorter(self.parents).prepare()
-        except graphlib.CycleError as error:
-            line = self._lines[error.args[1][0]]  # BeliefNet words the refusal
-        else:
-            line = None
+        refuse_cycle(self.path, self.parents, lambda _, child: self._lines[child])
         for variable in self.states:
             if variable not in self.tables and (needs_tables or self.tables):
                 message = f"{variable} has no table. Tables must cover every variable."
                 raise error_at(self.path, self._lines[variable], message)
-        with self.at(line):
+        with self.at(None):
             net = BeliefNet(self.states, self.parents, tables=self.tables or None, **extras)
         if self._rescaled:
             warn(f"{self.path}: rescaled the weights of {listing(self._rescaled)} to sum to 1.")

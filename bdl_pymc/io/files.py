@@ -37,9 +37,9 @@ def read_bytes(path: Path, limit: int) -> bytes:
     return content
 
 
-def decode(content: bytes, encoding: str, path: Path) -> str:
+def decode(content: bytes, encoding: str, path: Path, option: str = "--encoding") -> str:
     """The text, with its byte-order mark if it has one."""
-    cure = "Save it as UTF-8, or give its encoding (--encoding), such as cp1252 or utf-16."
+    cure = f"Save it as UTF-8, or give its encoding ({option}), such as cp1252 or utf-16."
     try:
         text = content.decode(encoding)
     except LookupError:

@@ -71,6 +71,8 @@ def _load(text: str, path: Path) -> dict[str, Any]:
         hint = f" The line reads: {shown}" if shown else ""
         if re.search("[\u2018\u2019\u201c\u201d]", shown):
             hint += " (TOML needs straight quotes, not curly ones.)"
+        if "\xa0" in shown:
+            hint += " (It holds a no-break space. Type an ordinary one.)"
         raise error_at(path, line, f"This is not valid TOML: {error}.{hint}") from None
 
 
@@ -82,7 +84,8 @@ def _heading_lines(text: str) -> dict[str, int]:
 def _check_format(document: dict[str, Any]) -> None:
     version = document.get("format")
     if type(version) is not int or version < 1:
-        raise BDLError(f"A network file must start with the line `format = {FORMAT}`.")
+        found = "" if version is None else f" Here the format is {version!r:.20}."
+        raise BDLError(f"A network file must start with the line `format = {FORMAT}`.{found}")
     if version > FORMAT:
         raise BDLError(
             f"This file has format {version}, and this version of bdl-pymc reads up to {FORMAT}. "

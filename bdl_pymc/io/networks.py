@@ -40,6 +40,7 @@ def read_network(
     id_column: str | None = None,
     count_column: str | None = None,
     sheet: str | None = None,
+    cases_encoding: str | None = None,
 ) -> BeliefNet:
     """Read a net from a .toml, .bif, .xmlbif, .net, .xdsl or .dag file.
 
@@ -53,11 +54,13 @@ def read_network(
     cases
         For a .dag file, the table (a path or a frame) from which the states are taken.
     encoding
-        The text encoding of both files.
-    id_column, count_column, sheet
-        How to read `cases`, as in `read_cases`.
+        The file's text encoding.
+    id_column, count_column, sheet, cases_encoding
+        How to read `cases`, as in `read_cases`. Their encoding defaults to `encoding`.
     """
     path = as_path(path)
+    if _FORMATS.get(path.suffix.lower()) in ("xmlbif", "xdsl") and encoding == DEFAULT_ENCODING:
+        return _format(path).read(read_bytes(path, MAX_BYTES), path)  # XML declares its encoding
     if not is_arc_list(path):
         return _format(path).read(_text(path, encoding), path)
     parents = read_arcs(path, encoding)
@@ -65,7 +68,8 @@ def read_network(
         raise error_at(
             path, None, "An arc list takes its states from the data: give the cases too."
         )
-    table = read_table(cases, headings(list(parents), id_column, count_column), encoding, sheet)
+    wanted = headings(list(parents), id_column, count_column)
+    table = read_table(cases, wanted, cases_encoding or encoding, sheet)
     return net_from_arcs(parents, table, id_column, count_column)
 
 
@@ -99,5 +103,5 @@ def _format(path: Path) -> ModuleType:
 
 
 def _text(path: Path, encoding: str) -> str:
-    text = decode(read_bytes(path, MAX_BYTES), encoding, path)
+    text = decode(read_bytes(path, MAX_BYTES), encoding, path, "--net-encoding")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -59,9 +59,9 @@ def read_table(
     return tidy(open_table(as_path(source), wanted, encoding, sheet))
 
 
-def tidy(file: "Delimited | Sheet") -> Table:
+def tidy(file: "Delimited | Sheet", *, every_column: bool = False) -> Table:
     """Name the columns, and leave out the rows and unnamed columns that hold nothing."""
-    frame, headings, notes = file.frame(), file.headings, []
+    frame, headings, notes = file.frame(), file.headings, file.irregularities()
     if title := [" ".join(row).strip()[:60] for row in file.title if filled(row)]:
         notes.append(f"Skipped the title above the header: {listing(map(repr, title), 3)}.")
     empty_rows = np.arange(len(frame))
@@ -70,7 +70,9 @@ def tidy(file: "Delimited | Sheet") -> Table:
     keep = [
         position
         for position in range(frame.shape[1])
-        if filled(headings[position : position + 1]) or not _is_blank(frame[position]).all()
+        if every_column
+        or filled(headings[position : position + 1])
+        or not _is_blank(frame[position]).all()
     ]
     frame = frame.set_axis(column_names(headings, frame.shape[1]), axis=1).iloc[:, keep]
     if len(empty_rows):

@@ -63,6 +63,9 @@ class Sheet:
     def place(self, position: int) -> str:
         return f"sheet {self.name!r}, row {self.header_row + 1 + position}"
 
+    def irregularities(self) -> list[str]:
+        return []  # a sheet's rows cannot be ragged
+
     def frame(self) -> pd.DataFrame:
         width = max(len(self.headings), *map(len, self.body), 0)
         _check_size(self.path, width * len(self.body))

@@ -125,7 +125,7 @@ class BeliefNet:
 
     @cached_property
     def flat_prior(self) -> np.ndarray:
-        return self.flatten(self.prior)
+        return validation.frozen(self.flatten(self.prior))
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -11,7 +11,7 @@ from bdl_pymc.network.labels import distinct, folded, is_missing, label, matchin
 from bdl_pymc.network.table import Roster, Table, roster
 from bdl_pymc.propagation.layout import MISSING
 
-_COUNT_NAMES = {"count", "counts", "n", "freq", "frequency", "weight", "weights"}
+COUNT_NAMES = {"count", "counts", "n", "freq", "frequency"}
 _ID_NAMES = {"id", "case", "case_id", "patient", "subject", "row.names"}
 
 
@@ -60,9 +60,8 @@ def encode_table(
     return Reading(Cases(cases.expand(codes), cases.ids), len(table.frame), markers, doubts)
 
 
-def unknown_state(net: BeliefNet, variable: str, value: object) -> str:
+def unknown_state(variable: str, value: object, states: tuple[str, ...]) -> str:
     """Why a value is not accepted as a state."""
-    states = net.states[variable]
     if rivals := [repr(states[position]) for position in matching_states(value, states)]:
         return f"{label(value)!r} could be any of {listing(rivals)}. Spell it as the net does."
     shown = label(value)[:80]
@@ -81,7 +80,7 @@ def _encode_column(
             positions[code] = found[0]
         elif found or not is_missing(value):
             row = int(np.argmax(codes == code))
-            raise table.error(unknown_state(net, variable, value), row, column)
+            raise table.error(unknown_state(variable, value, net.states[variable]), row, column)
         elif text := label(value):
             markers[text] = markers.get(text, 0) + int((codes == code).sum())
     return positions[codes]
@@ -95,7 +94,7 @@ def _unmatched(net: BeliefNet, table: Table, columns: dict[str, int], cases: Ros
     if ignored:
         doubt = f"Ignored columns that are not in the net: {listing(map(repr, ignored), 20)}."
         for name in ignored:
-            if cases.count_column is None and folded(name) in _COUNT_NAMES:
+            if cases.count_column is None and folded(name) in COUNT_NAMES:
                 doubt += f" Each row was read as one case: is {name!r} the count column?"
             if cases.id_column is None and folded(name) in _ID_NAMES:
                 doubt += f" Is {name!r} the id column?"

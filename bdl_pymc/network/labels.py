@@ -19,9 +19,11 @@ MAX_MEASURED_STATES = 20
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2212", "''\"\"--")
+_TYPOGRAPHY |= {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width ASCII
 # A comma before exactly three digits may group thousands, so it is not read as a decimal mark.
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
-_WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+_FLOAT = re.compile(r"-?(0|[1-9]\d{0,14})([.,]0+|(\.\d+)?e[-+]\d\d?|\.\d+e\d\d?)")
+_SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
 
 
 def label(value: object) -> str:
@@ -164,14 +166,21 @@ def states_from_column(
     found: dict[str, float] = defaultdict(float)
     for position in np.flatnonzero(rows):
         text = label(values[position])
+        if _SPREADSHEET_ERROR.fullmatch(text):
+            raise BDLError(f"The column {variable!r} holds the spreadsheet error {text}.")
         if text == "None" or not is_missing(text):
-            whole = _WHOLE_FLOAT.fullmatch(text)
-            found[whole[1] if whole else text] += cases[position]
+            found[_state_name(text)] += cases[position]
     _refuse_unless_discrete(variable, list(found), sum(found.values()))
     states = sorted(found, key=_natural_order)
     for doubt in _doubts(states):
         warn(f"The states of {variable} come from the data, and {doubt}")
     return states
+
+
+def _state_name(text: str) -> str:
+    """One spelling for what differs only unseen, and for a whole number saved as a float."""
+    value = number(text) if _FLOAT.fullmatch(folded(text)) else None
+    return str(int(value)) if value is not None and value == int(value) else _spaced(text)
 
 
 def _natural_order(state: str) -> tuple[object, ...]:
@@ -216,10 +225,11 @@ def _doubts(states: list[str]) -> Iterable[str]:
     ]
     for group in groups:
         yield f"{listing(map(repr, group))} look alike. They are kept as different states."
-    if len(states) > 2 and "-" in states and "+" not in states:
-        yield "'-' is taken as a state. Empty those cells if they are missing."
-    if "None" in states:
-        yield "'None' is taken as a state. Empty those cells if they are missing."
+    texts = [state for state in states if number(state) is None]
+    lone = texts if len(texts) == 1 < len(states) - 1 and texts[0][0] not in "<>" else []
+    odd = [s for s in states if s == "None" or (s == "-" and "+" not in states)]
+    for state in dict.fromkeys([*odd, *(text for text in lone if not text.endswith("+"))]):
+        yield f"{state!r} is taken as a state. Empty those cells if they are missing."
 
 
 def _one_slip_apart(first: str, second: str) -> bool:

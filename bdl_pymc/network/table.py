@@ -13,6 +13,7 @@ MAX_CASES = 20_000_000
 MAX_CELLS = 500_000_000
 # `record` adds this column to a table that has no ids, so it needs no option to be found.
 OWN_ID_COLUMN = "bdl_case"
+TOTALS = ("total", "totals", "total:", "grand total", "sum")
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +151,8 @@ def _ids(table: Table, position: int | None, rows: np.ndarray) -> pd.Index:
     if "new" in texts:
         message = "The id 'new' is kept for a case that does not exist yet. Give it another."
         raise table.error(message, rows[texts.index("new")], position)
+    if texts[-1].casefold() in TOTALS:
+        raise table.error("This is a row of totals, not a case. Delete it.", rows[-1], position)
     if table.source or given.inferred_type not in ("string", "categorical"):
         try:
             numbers = np.array(texts, dtype=object).astype(np.int64)

@@ -85,7 +85,7 @@ def checked_prior(net: BeliefNet, prior: Any) -> dict[str, np.ndarray]:
     for variable, given in _by_variable(net, "prior", prior, 1.0).items():
         counts = _table(net, variable, given, "prior")
         _refuse_rows(net, variable, counts.sum(axis=-1) == 0, "prior", "has no positive count")
-        checked[variable] = _frozen(counts)
+        checked[variable] = frozen(counts)
     return checked
 
 
@@ -103,7 +103,7 @@ def checked_tables(net: BeliefNet, tables: Any) -> dict[str, np.ndarray]:
         if wrong.any():
             _refuse_rows(net, variable, wrong, "table", f"sums to {totals[wrong][0]:.6g}, not 1")
         # Rows that already sum to 1 stay as they are, so that saving and loading changes no bit.
-        checked[variable] = _frozen(np.where(np.abs(totals - 1) < 1e-12, table, table / totals))
+        checked[variable] = frozen(np.where(np.abs(totals - 1) < 1e-12, table, table / totals))
     return checked
 
 
@@ -157,7 +157,8 @@ def _table(net: BeliefNet, variable: str, given: Any, what: str) -> np.ndarray:
     if values.shape not in (shape, shape[-1:], ()):
         axes = ", ".join((*net.parents[variable], variable))
         raise BDLError(
-            f"The {what} of {variable} has shape {values.shape}, but its axes ({axes}) need {shape}."
+            f"The {what} of {variable} has shape {values.shape}, "
+            f"but its axes ({axes}) need {shape}."
         )
     values = np.broadcast_to(values, shape).copy()
     _refuse_rows(net, variable, (values < 0).any(axis=-1), what, "has a negative number")
@@ -171,6 +172,6 @@ def _refuse_rows(net: BeliefNet, variable: str, bad: np.ndarray, what: str, faul
         raise BDLError(f"In the {what} of {variable}, the row P({variable}{given}) {fault}.")
 
 
-def _frozen(values: np.ndarray) -> np.ndarray:
+def frozen(values: np.ndarray) -> np.ndarray:
     values.flags.writeable = False
     return values

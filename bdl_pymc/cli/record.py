@@ -1,0 +1,94 @@
+"""`bdl record`"""
+
+import json as jsonlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from bdl_pymc.cli.inputs import TableOptions
+
+
+def record(
+    cases: Path,
+    worklist: Path,
+    /,
+    *,
+    output: Annotated[Path, Parameter(alias="-o")],
+    net: Path | None = None,
+    table: TableOptions | None = None,
+    by_position: Annotated[bool, Parameter(negative=())] = False,
+    worklist_encoding: str = "utf-8",
+    net_encoding: str = "utf-8",
+    json: Annotated[bool, Parameter(negative=())] = False,
+) -> None:
+    """Merge the results in a worklist into your table of cases.
+
+    A half-finished list is fine, and so is recording the same list again. Give the same
+    --id-column and --count-column as you gave to `bdl fit`.
+
+    Parameters
+    ----------
+    cases
+        The table that was fitted: CSV, TSV or xlsx.
+    worklist
+        The list from `bdl next -o`, with some or all of its results filled in.
+    output
+        The new table. It may be the same file as the old one.
+    net
+        A network file. Every result must then be one of its states.
+    by_position
+        Confirm that cases are row numbers, in a table that seems to have ids or counts.
+    worklist_encoding
+        The worklist's text encoding.
+    net_encoding
+        The network file's text encoding.
+    json
+        Print the counts as JSON.
+    """
+    from bdl_pymc.io.networks import read_network
+    from bdl_pymc.io.worklists import read_results, record_results
+    from bdl_pymc.network.table import OWN_ID_COLUMN
+
+    table = table or TableOptions()
+    ids, counts, encoding, sheet = table.id_column, table.count_column, table.encoding, table.sheet
+    known = (
+        None
+        if net is None
+        else read_network(
+            net,
+            cases,
+            net_encoding,
+            id_column=ids,
+            count_column=counts,
+            sheet=sheet,
+            cases_encoding=encoding,
+        )
+    )
+    results = read_results(worklist, worklist_encoding)
+    old, change = record_results(
+        cases, results, output, known, ids, counts, by_position, encoding, sheet
+    )
+    if len(change.sources) > len(old.frame):
+        print("The counts are now one row a case, each with a count of 1.", file=sys.stderr)
+    if OWN_ID_COLUMN in change.new_columns:
+        print(
+            f"Added the column {OWN_ID_COLUMN}, which holds the case ids. Keep it.", file=sys.stderr
+        )
+    if json:
+        summary = {
+            "output": str(output),
+            "recorded": change.recorded,
+            "already_recorded": change.repeated,
+            "pending": change.pending,
+            "new_cases": change.new_cases,
+            "new_columns": change.new_columns,
+        }
+        print(jsonlib.dumps(summary, indent=2))
+    else:
+        print(
+            f"Wrote {output}. Results recorded: {change.recorded:,}; already there: "
+            f"{change.repeated:,}; still empty: {change.pending:,}. "
+            f"New cases: {len(change.new_cases):,}."
+        )

@@ -1,0 +1,160 @@
+"""Nets to and from the objects of pgmpy, pyAgrum and networkx.
+
+pgmpy and pyAgrum are imported only by the functions that build their objects.
+"""
+
+import importlib
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.errors import BDLError, listing
+from bdl_pymc.io.exporting import exported_tables
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.labels import states_from_frame
+
+__all__ = ["from_networkx", "from_pgmpy", "from_pyagrum", "to_networkx", "to_pgmpy", "to_pyagrum"]
+
+
+def to_pgmpy(net: BeliefNet) -> Any:
+    """A `DiscreteBayesianNetwork` with the net's tables, such as those of `posterior_mean`."""
+    _require_net(net)
+    model = _peer("pgmpy.models").DiscreteBayesianNetwork()
+    model.add_nodes_from(net.variables)
+    model.add_edges_from(net.arcs)
+    for variable, table in exported_tables(net, "A pgmpy model").items():
+        parents = list(net.parents[variable])
+        cpd = _peer("pgmpy.factors.discrete").TabularCPD(
+            variable,
+            table.shape[-1],
+            table.reshape(-1, table.shape[-1]).T.copy(),
+            evidence=parents or None,
+            evidence_card=list(table.shape[:-1]) or None,
+            state_names={name: list(net.states[name]) for name in (variable, *parents)},
+        )
+        model.add_cpds(cpd)
+    return model
+
+
+def from_pgmpy(model: Any) -> BeliefNet:
+    """The net of a `DiscreteBayesianNetwork`, with its CPDs as `tables`."""
+    _require(hasattr(model, "get_cpds"), "a pgmpy DiscreteBayesianNetwork", model)
+    cpds = {cpd.variable: cpd for cpd in model.get_cpds() if hasattr(cpd, "state_names")}
+    if absent := [node for node in model.nodes if node not in cpds]:
+        raise BDLError(f"The model has no tabular CPD for {listing(absent)}.")
+    names = _names(model.nodes)
+    states = {node: list(cpds[node].state_names[node]) for node in names}
+    parents, tables = {}, {}
+    for node, name in names.items():
+        cpd = cpds[node]
+        given = list(cpd.variables[1:])
+        if set(given) != set(model.predecessors(node)):
+            raise BDLError(f"The CPD of {name} does not have the parents that the graph gives it.")
+        table = np.moveaxis(np.asarray(cpd.values, dtype=float), 0, -1)
+        for axis, parent in enumerate(given):  # each CPD has its own order of a parent's states
+            own = list(cpd.state_names[parent])
+            if set(own) != set(states[parent]):
+                raise BDLError(f"The CPDs of {name} and {parent} disagree on {parent}'s states.")
+            table = table.take([own.index(state) for state in states[parent]], axis=axis)
+        parents[name], tables[name] = [names[parent] for parent in given], table
+    return BeliefNet({names[node]: states[node] for node in names}, parents, tables=tables)
+
+
+def to_pyagrum(net: BeliefNet) -> Any:
+    """A `pyagrum.BayesNet` with the net's tables, such as those of `posterior_mean`."""
+    _require_net(net)
+    gum = _peer("pyagrum")
+    model = gum.BayesNet()
+    for variable, states in net.states.items():
+        model.add(gum.LabelizedVariable(variable, variable, list(states)))
+    for variable, table in exported_tables(net, "A pyAgrum model").items():
+        for parent in reversed(net.parents[variable]):  # the first added varies fastest
+            model.addArc(parent, variable)
+        model.cpt(variable).fillWith(table.ravel().tolist())
+    return model
+
+
+def from_pyagrum(model: Any) -> BeliefNet:
+    """The net of a `pyagrum.BayesNet`, with its CPTs as `tables`."""
+    _require(hasattr(model, "cpt") and not hasattr(model, "utility"), "a pyAgrum BayesNet", model)
+    states, parents, tables = {}, {}, {}
+    for node in sorted(model.nodes()):
+        variable, cpt = model.variable(node), model.cpt(node)
+        name = variable.name()
+        states[name], parents[name] = variable.labels(), cpt.names[:0:-1]
+        tables[name] = cpt.toarray()
+    return BeliefNet(states, parents, tables=tables)
+
+
+def to_networkx(net: BeliefNet) -> nx.DiGraph:
+    """A graph whose nodes carry `states`, `parents`, `prior`, `cost` and any known `table`."""
+    _require_net(net)
+    graph: nx.DiGraph = nx.DiGraph()
+    for v in net.variables:
+        known = {} if net.tables is None else {"table": net.tables[v]}
+        parts = {"states": net.states[v], "parents": net.parents[v], "prior": net.prior[v]}
+        graph.add_node(v, **parts, cost=net.costs[v], **known)
+    graph.add_edges_from(net.arcs)
+    return graph
+
+
+def from_networkx(graph: nx.DiGraph, cases: pd.DataFrame | None = None) -> BeliefNet:
+    """The net of a directed graph, with the node attributes that `to_networkx` sets.
+
+    A node without `states` takes them from its column in `cases`.
+    """
+    _require(isinstance(graph, nx.DiGraph), "a networkx DiGraph", graph)
+    names = _names(graph.nodes)
+    nodes = {name: graph.nodes[node] for node, name in names.items()}
+    found = {}
+    if bare := [name for name, node in nodes.items() if "states" not in node]:
+        if cases is None:
+            raise BDLError(f"Give `cases`, or a `states` attribute for {listing(bare)}.")
+        found = states_from_frame(cases, bare)
+    parents = {}
+    for node, name in names.items():
+        arcs = [names[parent] for parent in graph.predecessors(node)]
+        ordered = [str(parent) for parent in nodes[name].get("parents", arcs)]
+        changed = set(ordered) != set(arcs)
+        flat = "table" not in nodes[name] and np.all(np.equal(nodes[name].get("prior", 1), 1))
+        if changed and not flat:
+            raise BDLError(
+                f"The arcs into {name} no longer match its `parents`, so its `prior` and `table` "
+                "do not apply. Delete those attributes."
+            )
+        parents[name] = arcs if changed else ordered
+        if changed:
+            nodes[name] = {**nodes[name], "prior": 1}
+
+    def attribute(key: str) -> dict[str, Any]:
+        return {name: node[key] for name, node in nodes.items() if key in node}
+
+    states = {name: node.get("states", found.get(name)) for name, node in nodes.items()}
+    return BeliefNet(
+        states, parents, attribute("prior"), attribute("cost"), attribute("table") or None
+    )
+
+
+def _names(nodes: Any) -> dict[Any, str]:
+    names = {node: str(node) for node in nodes}
+    if len(set(names.values())) < len(names):
+        raise BDLError("Two nodes have the same name as text. Rename one.")
+    return names
+
+
+def _require(holds: bool, expected: str, given: object) -> None:
+    if not holds:
+        raise BDLError(f"Expected {expected}, not {type(given).__name__}.")
+
+
+def _require_net(net: object) -> None:
+    _require(isinstance(net, BeliefNet), "a BeliefNet (for a trace, its `posterior_mean`)", net)
+
+
+def _peer(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise BDLError(f"This conversion needs `pip install {module.split('.')[0]}`.") from None

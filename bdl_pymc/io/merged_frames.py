@@ -1,0 +1,47 @@
+"""A merge as a new DataFrame, whose columns keep their types where they can."""
+
+from collections import defaultdict
+
+import pandas as pd
+
+from bdl_pymc.io.merging import Merge
+from bdl_pymc.network.labels import distinct, label
+from bdl_pymc.network.table import Table
+
+
+def merged_frame(table: Table, change: Merge) -> pd.DataFrame:
+    old = table.frame.iloc[change.sources]
+    frame = old.reset_index(drop=True).reindex(range(len(old) + len(change.new_cases)))
+    for name in change.new_columns:
+        frame[name] = pd.Series(None, index=frame.index, dtype=object)
+    by_column: dict[int, dict[int, str]] = defaultdict(dict)
+    for row, cells in change.cells.items():
+        for position, text in cells.items():
+            by_column[position][row] = text
+    for position in range(frame.shape[1]):
+        if position in by_column:
+            frame.isetitem(position, _updated(frame.iloc[:, position], by_column[position]))
+        elif (
+            change.new_cases
+            and position < old.shape[1]
+            and old.dtypes.iloc[position] in ("int64", "bool")
+        ):
+            # A gap turns whole numbers into floats, which cannot hold a long one.
+            whole = old.iloc[:, position].reset_index(drop=True).convert_dtypes()
+            frame.isetitem(position, whole.reindex(frame.index))
+    if old.index.is_unique and not (table.source and change.new_cases):
+        new = pd.Index(change.new_cases, name=old.index.name)
+        frame.index = old.index.append(new) if len(new) else old.index
+    return frame
+
+
+def _updated(column: pd.Series, texts: dict[int, str]) -> pd.Series:
+    """The column with these cells set, in its own type where it has such a value already."""
+    values = [value for value in distinct(column)[1] if label(value)]
+    known = dict(zip(map(label, values), values, strict=True))
+    cells = column.astype(object).to_numpy(copy=True)
+    cells[list(texts)] = [known.get(text, text) for text in texts.values()]
+    novel = [text for text in dict.fromkeys(texts.values()) if text not in known]
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return pd.Series(cells, dtype=column.cat.add_categories(novel).dtype)
+    return pd.Series(cells).infer_objects() if novel else pd.Series(cells, dtype=column.dtype)

@@ -1,0 +1,232 @@
+"""Which cells of a table a filled-in worklist changes. Nothing here touches a file."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bdl_pymc.errors import BDLError, listing, warn
+from bdl_pymc.io.headers import ROW_NAMES
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import COUNT_NAMES, unknown_state
+from bdl_pymc.network.labels import distinct, find_state, folded, is_missing, label
+from bdl_pymc.network.table import OWN_ID_COLUMN, Roster, Table
+
+_NEW_CASE = re.compile(r"new-[1-9]\d{0,8}")
+
+
+class Result(NamedTuple):
+    row: int  # of the worklist
+    spellings: tuple[str, ...]  # of the case's id, the likeliest first
+    variable: str
+    value: str
+
+
+@dataclass(frozen=True, eq=False)
+class Merge:
+    """The new table: each old row one or more times, then the new cases."""
+
+    sources: np.ndarray  # for each row of the new table but the new cases, the old row it copies
+    new_cases: list[str]
+    new_columns: list[str]
+    cells: dict[int, dict[int, str]]  # the text to put in, by new row and column
+    recorded: int
+    repeated: int  # results that the table already held
+    pending: int
+
+
+class _Column:
+    """One variable's cells, and what counts as the same value there."""
+
+    def __init__(self, table: Table, position: int, states: tuple[str, ...] | None) -> None:
+        self.position, self.declared = position, states is not None
+        exists = position < len(table.names)
+        blank: tuple[np.ndarray, list[object]] = np.full(len(table.frame), -1), [None]
+        self.codes, values = distinct(table.column(position)) if exists else blank
+        self.texts = list(map(label, values))
+        self.states = states or tuple(dict.fromkeys(filter(self._is_value, self.texts)))
+
+    def _is_value(self, text: str) -> bool:
+        return not is_missing(text) or (text == "None" and not self.declared)
+
+    def is_open(self, text: str) -> bool:
+        return not self._is_value(text) and find_state(text, self.states) is None
+
+    def agree(self, first: str, second: str) -> bool:
+        positions = {find_state(first, self.states), find_state(second, self.states)}
+        if positions == {None}:
+            return find_state(first, [second]) is not None
+        return len(positions) == 1
+
+    def accepts(self, row: int, value: str) -> bool:
+        held = self.texts[self.codes[row]]
+        return self.is_open(held) or self.is_open(value) or self.agree(held, value)
+
+
+def merge(
+    table: Table,
+    cases: Roster,
+    worklist: Table,
+    results: list[Result],
+    net: BeliefNet | None,
+    by_position: bool,
+) -> Merge:
+    counts = np.ones(len(table.frame), dtype=int) if cases.counts is None else cases.counts
+    sources = np.repeat(np.arange(len(counts)), np.maximum(counts, 1))  # a count of 0 stays
+    case_rows = np.flatnonzero(counts[sources])
+    rows = dict(zip(map(str, cases.ids), case_rows.tolist(), strict=True))
+    given = [result for result in results if result.value]
+    columns = _columns(table, cases, worklist, given, net)
+    if not by_position:
+        _refuse_forgotten_option(table, cases, given, columns, net)
+    filled = [r for r in given if not columns[r.variable].is_open(r.value)]
+    if marked := {r.value for r in given if columns[r.variable].is_open(r.value)}:
+        warn(f"Results that read {listing(map(repr, sorted(marked)))} count as not yet known.")
+    ids = {r.row: _case_id(r, rows, worklist, cases) for r in filled}
+    new_cases = sorted({*ids.values()} - rows.keys(), key=lambda name: int(name[4:]))
+    rows |= {name: len(sources) + position for position, name in enumerate(new_cases)}
+    cells: dict[int, dict[int, str]] = defaultdict(dict)
+    recorded = 0
+    for result in filled:
+        column, row = columns[result.variable], rows[ids[result.row]]
+        value = _checked(result, column, worklist, net)
+        held = column.texts[column.codes[sources[row]]] if row < len(sources) else ""
+        holder = f"{table.source or 'the table'} already has"
+        if column.position in cells.get(row, {}):
+            held, holder = cells[row][column.position], "an earlier line gives"
+        if column.is_open(held):
+            cells[row][column.position] = value
+            recorded += 1
+        elif not column.agree(held, value):
+            raise worklist.error(
+                f"The result for case {ids[result.row]}, variable {result.variable} is {value!r}, "
+                f"but {holder} {held!r}. Nothing was recorded: correct one of the two.",
+                result.row,
+            )
+    new_columns = {c.position: v for v, c in columns.items() if c.position >= len(table.names)}
+    added = list(new_columns.values())
+    _identify(table, cases, sources, rows, added, cells)
+    repeated, pending = len(filled) - recorded, len(results) - len(filled)
+    return Merge(sources, new_cases, added, dict(cells), recorded, repeated, pending)
+
+
+def _columns(
+    table: Table, cases: Roster, worklist: Table, results: list[Result], net: BeliefNet | None
+) -> dict[str, _Column]:
+    columns: dict[str, _Column] = {}
+    added: list[str] = []
+    in_table = table.find(net.variables) if net else {}
+    for result in results:
+        if result.variable in columns:
+            continue
+        name = result.variable
+        if net is not None:
+            known = find_state(name, net.variables)
+            try:
+                name = net.variables[net.index(name) if known is None else known]
+            except BDLError as error:
+                raise worklist.error(str(error), result.row) from None
+        position = (in_table if net else table.find([name])).get(name)
+        if position is None:
+            if find_state(name, added) is None:
+                warn(f"{table.source or 'The table'} has no column {name!r}, so one is added.")
+                added.append(name)
+            position = len(table.names) + (find_state(name, added) or 0)
+        elif position in (cases.id_column, cases.count_column):
+            raise worklist.error(f"{name!r} is the column of ids or counts.", result.row)
+        columns[result.variable] = _Column(table, position, net.states[name] if net else None)
+    return columns
+
+
+def _refuse_forgotten_option(
+    table: Table,
+    cases: Roster,
+    results: list[Result],
+    columns: dict[str, _Column],
+    net: BeliefNet | None,
+) -> None:
+    """Row numbers look like ids, and would put every result in the wrong row without a word."""
+    old = [r for r in results if not _NEW_CASE.fullmatch(folded(r.spellings[0]))]
+    variables = {c.position for c in columns.values()} | {
+        *table.find(net.variables if net else ()).values()
+    }
+    for position, name in enumerate(table.names if old and cases.id_column is None else []):
+        if position in variables or position == cases.count_column or name in table.unnamed:
+            continue
+        codes, values = distinct(table.column(position))
+        texts = [label(values[code]) for code in codes]
+        rows = dict(zip(texts, range(len(texts)), strict=True))
+        cure = "Give the option that you fitted with, or --by-position if there was none."
+        counted = all(map(str.isdigit, rows)) and set(rows) - {"1"}
+        if cases.count_column is None and folded(name) in COUNT_NAMES and counted:
+            raise table.error(
+                f"This looks like a count column (--count-column). {cure}", None, position
+            )
+        if len(rows) < len(texts) or texts == list(map(str, cases.ids)):
+            continue
+        if all(
+            r.spellings[0] in rows and columns[r.variable].accepts(rows[r.spellings[0]], r.value)
+            for r in old
+        ):
+            message = f"The worklist's cases could be the ids here (--id-column). {cure}"
+            raise table.error(message, None, position)
+
+
+def _case_id(result: Result, rows: dict[str, int], worklist: Table, cases: Roster) -> str:
+    typed = result.spellings[0]
+    for spelling in (*result.spellings, typed.removesuffix(".0")):
+        if spelling in rows:
+            return spelling
+    if _NEW_CASE.fullmatch(folded(typed)):
+        return folded(typed)
+    hint = "Give the id and count columns that you fitted with."
+    if cases.id_column is not None:
+        alike = [name for name in rows if folded(name).lstrip("0") == folded(typed).lstrip("0")]
+        hint = f"Did a spreadsheet change {alike[0]!r}?" if alike else hint
+    raise worklist.error(f"The table has no case {typed!r}. {hint}", result.row)
+
+
+def _checked(result: Result, column: _Column, worklist: Table, net: BeliefNet | None) -> str:
+    """The text to record: the net's spelling if there is a net, and otherwise as typed."""
+    position = find_state(result.value, column.states)
+    if net is None:
+        if column.states and result.value not in column.states:
+            warn(
+                f"The result {result.value!r} is new to {result.variable}, which so far holds "
+                f"{listing(map(repr, column.states))}. Give the net (--net) to check results."
+            )
+            column.states += (result.value,)
+        return result.value
+    if position is None:
+        message = unknown_state(result.variable, result.value, column.states)
+        raise worklist.error(f"For case {result.spellings[0]}, {message}", result.row)
+    return column.states[position]
+
+
+def _identify(
+    table: Table,
+    cases: Roster,
+    sources: np.ndarray,
+    rows: dict[str, int],
+    new_columns: list[str],
+    cells: dict[int, dict[int, str]],
+) -> None:
+    """Give each row its id and count, so that the next round knows every case by the same id."""
+    id_column, grows = cases.id_column, max(rows.values(), default=-1) >= len(sources)
+    # A frame's index holds ids of any kind, but a file's row numbers cannot say new-1.
+    needs_ids = id_column is None and (grows if table.source else cases.counts is not None)
+    if needs_ids:
+        id_column = len(table.names) + len(new_columns)
+        new_columns.append(OWN_ID_COLUMN)
+    has_row_names = ROW_NAMES in table.unnamed and id_column != 0
+    for name, row in rows.items():
+        is_new = row >= len(sources)
+        is_split = not is_new and cases.counts is not None and cases.counts[sources[row]] > 1
+        if id_column is not None and (needs_ids or is_new or is_split):
+            cells[row][id_column] = name
+        if cases.count_column is not None and (is_new or is_split):
+            cells[row][cases.count_column] = "1"
+        if has_row_names and (is_new or is_split):
+            cells[row][0] = name if is_new else f"case-{name}"

@@ -1,0 +1,127 @@
+"""GeNIe's XDSL, with chance and deterministic nodes. In a table the child varies fastest."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from bdl_pymc.errors import BDLError, suggest
+from bdl_pymc.io import exporting
+from bdl_pymc.io.draft import Draft
+from bdl_pymc.io.files import error_at
+from bdl_pymc.io.markup import Element, add, document, parse
+from bdl_pymc.network.beliefnet import BeliefNet
+
+# User properties, which GeNIe keeps: what its identifiers and its order of nodes cannot say.
+_PROPERTY = "bdl_pymc"
+
+
+def read(content: str | bytes, path: Path) -> BeliefNet:
+    root, draft = parse(content, path, "smile"), Draft(path)
+    with draft.at(root.line):
+        nodes = root.one("nodes", "The file").children
+    for dynamic in root.all("dynamic"):
+        raise error_at(path, dynamic.line, "This is a dynamic net. Unroll it in GeNIe first.")
+    extras = {}
+    for node in nodes:
+        name = node.attributes.get("id", "")
+        with draft.at(node.line):
+            if node.tag not in ("cpt", "deterministic"):
+                raise BDLError(
+                    f"{name} is a {node.tag} node; only chance (cpt) and deterministic nodes are "
+                    "supported."
+                )
+            if name in extras:
+                raise BDLError(f"The variable {name} is declared twice.")
+            extras[name] = _extras(node, name)
+    names = {name: extra["name"] for name, extra in extras.items()}
+    for node in sorted(nodes, key=lambda node: extras[node.attributes.get("id", "")]["position"]):
+        extra = extras[node.attributes.get("id", "")]
+        states = [extra["states"].get(state, state) for state in _state_ids(node)]
+        draft.declare(extra["name"], states, node.line)
+    for node in nodes:
+        with draft.at(node.line):
+            _fill(draft, node, names)
+    return draft.net()
+
+
+def _extras(node: Element, name: str) -> dict[str, Any]:
+    extras = {"name": name, "states": {}, "position": math.inf}
+    for found in node.all("property"):
+        if found.attributes.get("id") == _PROPERTY:
+            try:
+                given = json.loads(found.text)
+                extras = {
+                    "name": str(given.get("name", name)),
+                    "states": dict(given.get("states", {})),
+                    "position": float(given.get("position", math.inf)),
+                }
+            except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+                raise BDLError(f"The property {_PROPERTY} of {name} is damaged.") from None
+    return extras
+
+
+def _state_ids(node: Element) -> list[str]:
+    return [state.attributes.get("id", "") for state in node.all("state")]
+
+
+def _fill(draft: Draft, node: Element, names: dict[str, str]) -> None:
+    variable = names[node.attributes.get("id", "")]
+    parents = [name for element in node.all("parents") for name in element.text.split()]
+    shape = draft.link(variable, [names.get(parent, parent) for parent in parents], node.line)
+    if node.tag == "cpt":
+        table, what = node.one("probabilities", variable), f"The table of {variable}"
+        values = draft.numbers(table.text.split(), math.prod(shape), what, table.line)
+        draft.fill(variable, values, table.line)
+        return
+    results = node.one("resultingstates", variable).text.split()
+    states = {state: position for position, state in enumerate(_state_ids(node))}
+    rows = np.zeros((math.prod(shape[:-1]), shape[-1]))
+    if len(results) != len(rows):
+        raise BDLError(f"{variable} needs {len(rows)} resulting states, not {len(results)}.")
+    for row, result in enumerate(results):
+        if result not in states:
+            raise BDLError(f"{variable} has no state {result!r}. {suggest(result, states)}")
+        rows[row, states[result]] = 1
+    draft.fill(variable, rows, node.line)
+
+
+def write(net: BeliefNet) -> str:
+    exporting.check_names(net, "XDSL")
+    tables, placed = exporting.exported_tables(net, "XDSL"), exporting.positions(net)
+    ids = exporting.identifiers(net.variables)
+    state_ids = {v: exporting.identifiers(net.states[v]) for v in net.variables}
+    exporting.say_renamed("XDSL", [p for of in (ids, *state_ids.values()) for p in of.items()])
+    # GeNIe needs each node's parents to come before it.
+    in_order = all(net.index(parent) < net.index(child) for parent, child in net.arcs)
+    order = net.variables if in_order else [net.variables[index] for index in net.layout.order]
+    root = ElementTree.Element("smile", version="1.0", id="unknown", numsamples="10000")
+    nodes = add(root, "nodes")
+    genie = add(add(root, "extensions"), "genie", version="1.0", app="bdl-pymc", name="unknown")
+    for v in order:
+        node = add(nodes, "cpt", id=ids[v])
+        for state in state_ids[v].values():
+            add(node, "state", id=state)
+        if net.parents[v]:
+            add(node, "parents", " ".join(ids[parent] for parent in net.parents[v]))
+        add(node, "probabilities", exporting.spelled(tables[v]))
+        extras: dict[str, Any] = {} if in_order else {"position": net.index(v)}
+        if ids[v] != v:
+            extras["name"] = v
+        if renamed := {new: state for state, new in state_ids[v].items() if new != state}:
+            extras["states"] = renamed
+        if extras:
+            add(node, "property", json.dumps(extras), id=_PROPERTY)
+        _draw(add(genie, "node", id=ids[v]), v, *placed[v])
+    return document(root)
+
+
+def _draw(node: ElementTree.Element, name: str, x: int, y: int) -> None:
+    add(node, "name", name)
+    add(node, "interior", color="e5f6f7")
+    add(node, "outline", color="000080")
+    add(node, "font", color="000000", name="Arial", size="8")
+    add(node, "position", f"{x} {y} {x + 100} {y + 40}")

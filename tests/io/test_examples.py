@@ -1,0 +1,39 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bdl_pymc as bdl
+from bdl_pymc.io.examples import EXAMPLES, models_folder
+
+
+def patterns(frame):
+    return frame.astype(object).fillna("").value_counts().to_dict()
+
+
+def test_every_file_is_an_example_that_loads():
+    files = {path.stem for path in models_folder().iterdir() if path.suffix in (".toml", ".csv")}
+    assert files == set(EXAMPLES)
+    sizes = {name: len(bdl.load_example(name)[1]) for name in EXAMPLES}
+    assert {name: size for name, size in sizes.items() if size} == {
+        "wilms": 4028,
+        "wilms_complete": 4028,
+        "crime": 756,
+    }
+    with pytest.raises(bdl.BDLError, match=r"Did you mean 'wilms'.*'crime'"):
+        bdl.load_example("wilm")
+
+
+def test_the_hidden_truth_has_the_same_ids_and_no_telling_order():
+    cases, truth = bdl.load_example("wilms")[1], bdl.load_example("wilms_complete")[1]
+    assert cases.isna().sum().to_dict() == {**dict.fromkeys(cases, 0), "central": 2874}
+    assert truth.mask(cases.isna()).equals(cases)
+    hidden = truth[cases["central"].isna()].reset_index()
+    rank = hidden.groupby(["age", "stage", "local"])["case"].rank(pct=True)
+    rare = rank[hidden["central"] == "unfavourable"]
+    assert abs(rare.mean() - 0.5) < 4 * np.sqrt(1 / 12 / len(rare))
+
+
+@pytest.mark.parametrize("name", ["wilms", "wilms_complete"])
+def test_the_counts_are_those_of_the_study(shared, name):
+    original = pd.read_csv(shared / "data" / f"{name}.csv")
+    assert patterns(bdl.load_example(name)[1][original.columns]) == patterns(original)

@@ -1,0 +1,100 @@
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+from scipy.stats import chisquare
+
+import bdl_pymc as bdl
+from tests import oracles
+
+STATES = {"A": ["no", "yes"], "B": ["low", "mid", "high"]}
+
+
+def pair(**changes):
+    return bdl.BeliefNet(**{"states": STATES, "parents": {"B": ["A"]}} | changes)
+
+
+def assignments(net):
+    return list(itertools.product(*(range(len(states)) for states in net.states.values())))
+
+
+def test_defaults_and_broadcasting():
+    net = pair(prior={"B": [1, 2, 3]}, costs={"B": 5})
+    assert net.prior["A"].tolist() == [1, 1]
+    assert net.prior["B"].tolist() == [[1, 2, 3]] * 2
+    assert (net.costs, net.tables, net.arcs) == ({"A": 1, "B": 5}, None, (("A", "B"),))
+    assert net.entry_labels()[5] == "P(B=low | A=yes)"
+
+
+def test_a_net_cannot_be_changed_through_anything_it_was_given_or_gives():
+    counts = np.array([1.0, 2.0])
+    net = pair(prior={"A": counts})
+    counts[0] = 9
+    assert net.prior["A"][0] == 1
+    with pytest.raises(AttributeError):
+        net.costs = {}
+    with pytest.raises(TypeError):
+        net.costs["A"] = 2
+    for array in (net.prior["A"], net.flat_prior):
+        with pytest.raises(ValueError, match="read-only"):
+            array[0] = 2
+
+
+def test_copies_are_equal():
+    net = oracles.lopsided_net(1, zeros=True)
+    assert pickle.loads(pickle.dumps(net)) == net == bdl.BeliefNet(**net.to_dict())
+    assert net.replace(costs=7) != net
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"parents": {"B": ["A"], "A": ["B"]}}, "cycle"),
+        ({"parents": {"B": "A"}}, "must be a list"),
+        ({"parents": {"B": ["a"]}}, "Did you mean 'A'"),
+        ({"states": {**STATES, "A": [1, "1"]}}, "more than once"),
+        ({"prior": {"B": [[1, 1]] * 3}}, r"shape \(3, 2\)"),
+        ({"prior": {"B": [[1, 1, 1], [0, 0, 0]]}}, r"P\(B \| A=yes\) has no positive"),
+        ({"prior": -1}, "negative"),
+        ({"costs": {"A": float("nan")}}, "cost of A"),
+        ({"costs": {"C": 1}}, "'C', which is not a variable"),
+        ({"tables": {"A": [0.5, 0.5]}}, "none is given for B"),
+        ({"tables": {"A": [0.5, 0.4], "B": [1, 0, 0]}}, "sums to 0.9"),
+        ({"states": dict.fromkeys("AB", range(3000))}, "limit of 5,000,000"),
+    ],
+)
+def test_refusals(changes, message):
+    with pytest.raises(bdl.BDLError, match=message):
+        pair(**changes)
+
+
+def test_bdeu_spreads_its_strength_over_each_table_and_keeps_zeros():
+    net = pair(prior={"B": [[0, 1, 1], [1, 1, 1]]}).with_prior(12)
+    assert net.prior["A"].tolist() == [6, 6]
+    assert net.prior["B"].tolist() == [[0, 2, 2], [2, 2, 2]]
+    assert net.prior_description == "BDeu with strength 12, and 1 structural zero"
+    for strength, center in ((0, "uniform"), (1, "tables"), (1, "middle")):
+        with pytest.raises(bdl.BDLError):
+            net.with_prior(strength, center)
+
+
+def test_bde_is_the_expected_counts_of_imagined_cases():
+    net = oracles.lopsided_net(2)
+    expected = oracles.expected_counts(net, net.tables, [-1] * len(net.variables))
+    for variable, counts in net.with_prior(10, center="tables").prior.items():
+        np.testing.assert_allclose(counts, 10 * expected[variable])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_forward_samples_follow_the_joint_distribution(seed):
+    net, size = oracles.lopsided_net(seed, zeros=True), 50_000
+    cases = net.sample(size, random_seed=seed)
+    seen = cases.apply(lambda column: column.cat.codes).value_counts()
+    observed = np.array([seen.get(full, 0) for full in assignments(net)])
+    expected = size * np.array([oracles.joint(net, net.tables, full) for full in assignments(net)])
+    assert not observed[expected == 0].any()
+    common = expected >= 5
+    scaled = expected[common] * observed[common].sum() / expected[common].sum()
+    assert chisquare(observed[common], scaled).pvalue > 0.001
+    assert cases.equals(net.sample(size, random_seed=seed))
