@@ -1,12 +1,9 @@
 """`bdl convert`"""
 
-import json as jsonlib
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from bdl_pymc.cli.inputs import NetOptions, TableOptions, apply_options, load_study
+from bdl_pymc.cli.output import check_output, print_json, show
 
 
 def convert(
@@ -17,7 +14,7 @@ def convert(
     cases: Path | None = None,
     net_options: NetOptions | None = None,
     table_options: TableOptions | None = None,
-    json: Annotated[bool, Parameter(negative=())] = False,
+    json: bool = False,
 ) -> None:
     """Write a net, or the posterior mean of a fit, in another format.
 
@@ -37,6 +34,7 @@ def convert(
     """
     from bdl_pymc.io.networks import write_network
 
+    check_output(target, source, cases)
     is_trace = source.suffix.lower() == ".nc"
     if is_trace:
         from bdl_pymc.io.traces import read_trace
@@ -48,9 +46,9 @@ def convert(
     write_network(net, target)
     sizes = {"variables": len(net.variables), "arcs": len(net.arcs)}
     if json:
-        print(jsonlib.dumps({"output": str(target), **sizes, "posterior_mean": is_trace}, indent=2))
+        print_json({"output": str(target), **sizes, "posterior_mean": is_trace})
     else:
         origin = ", with the posterior mean as its tables" * is_trace
-        print(
+        show(
             f"Wrote {target}: {sizes['variables']:,} variables and {sizes['arcs']:,} arcs{origin}."
         )

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
 from cyclopts import Parameter
 
+from bdl_pymc.cli.output import say
 from bdl_pymc.errors import BDLError, listing
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class NetOptions:
 
     strength: float | None = None
     center: Literal["uniform", "tables"] | None = None
-    cost: Annotated[list[str] | None, Parameter(negative=())] = None
+    cost: list[str] | None = None
     net_encoding: str | None = None
 
 
@@ -109,7 +109,7 @@ def load_study(
     frame = read_cases(pd.DataFrame(), net) if table is None else _encode(net, table, options)
     unused = net.tables is not None and net.prior_description.startswith("flat")
     hint = " The file's probabilities are no prior without --strength N --center tables."
-    _say(f"Prior: {net.prior_description}.{hint * unused}")
+    say(f"Prior: {net.prior_description}.{hint * unused}")
     return net, frame
 
 
@@ -149,17 +149,13 @@ def _encode(net: BeliefNet, table: Table, options: TableOptions) -> pd.DataFrame
     codes = reading.cases.codes
     observed = int((codes >= 0).sum())
     counted = f" ({len(codes):,} cases)" if options.count_column else ""
-    _say(
+    say(
         f"Read {reading.rows:,} rows{counted} from {table.source}: "
         f"{observed:,} cells observed, {codes.size - observed:,} missing."
     )
     if reading.markers:
         markers = (f"{text!r} ({count:,})" for text, count in reading.markers.items())
-        _say(f"Read as missing: {listing(markers)}.")
+        say(f"Read as missing: {listing(markers)}.")
     for doubt in reading.doubts:
-        _say(doubt)
+        say(doubt)
     return net.decode(codes, reading.cases.ids)
-
-
-def _say(message: str) -> None:
-    print(message, file=sys.stderr)

@@ -1,13 +1,12 @@
 """`bdl record`"""
 
-import json as jsonlib
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from bdl_pymc.cli.inputs import TableOptions
+from bdl_pymc.cli.output import check_output, print_json, say, show
 
 
 def record(
@@ -18,10 +17,10 @@ def record(
     output: Annotated[Path, Parameter(alias="-o")],
     net: Path | None = None,
     table: TableOptions | None = None,
-    by_position: Annotated[bool, Parameter(negative=())] = False,
+    by_position: bool = False,
     worklist_encoding: str = "utf-8",
     net_encoding: str = "utf-8",
-    json: Annotated[bool, Parameter(negative=())] = False,
+    json: bool = False,
 ) -> None:
     """Merge the results in a worklist into your table of cases.
 
@@ -51,6 +50,7 @@ def record(
     from bdl_pymc.io.worklists import read_results, record_results
     from bdl_pymc.network.table import OWN_ID_COLUMN
 
+    check_output(output, net)
     table = table or TableOptions()
     ids, counts, encoding, sheet = table.id_column, table.count_column, table.encoding, table.sheet
     known = (
@@ -71,11 +71,9 @@ def record(
         cases, results, output, known, ids, counts, by_position, encoding, sheet
     )
     if len(change.sources) > len(old.frame):
-        print("The counts are now one row a case, each with a count of 1.", file=sys.stderr)
+        say("The counts are now one row a case, each with a count of 1.")
     if OWN_ID_COLUMN in change.new_columns:
-        print(
-            f"Added the column {OWN_ID_COLUMN}, which holds the case ids. Keep it.", file=sys.stderr
-        )
+        say(f"Added the column {OWN_ID_COLUMN}, which holds the case ids. Keep it.")
     if json:
         summary = {
             "output": str(output),
@@ -85,9 +83,9 @@ def record(
             "new_cases": change.new_cases,
             "new_columns": change.new_columns,
         }
-        print(jsonlib.dumps(summary, indent=2))
+        print_json(summary)
     else:
-        print(
+        show(
             f"Wrote {output}. Results recorded: {change.recorded:,}; already there: "
             f"{change.repeated:,}; still empty: {change.pending:,}. "
             f"New cases: {len(change.new_cases):,}."

@@ -32,7 +32,7 @@ SIZE: /\[\s*[0-9]{{1,9}}\s*\]/
 STATES: /\{{(?:{STRING}|[^{{}};"])*+\}}/
 LIST: /\((?:{STRING}|[^{{}};")]|\)(?=[^{{}};")]*+[")]))*+\)/
 NUMBERS: /(?!table)[^\s;(){{}}][^;(){{}}]*+/
-_PROPERTY: /property\b(?:{STRING}|[^;])*+;/i
+_PROPERTY: /property\b(?:{STRING}|[^;"]|"[^;]*+)*+;/i
 %ignore /\s+/
 """
 _COMMENT = re.compile(rf"({STRING}?)|(?<!:)//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")

@@ -11,7 +11,7 @@ from bdl_pymc.io.grammars import STRING
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import MAX_PARENTS
 
-_TOKEN = re.compile(rf'\s*({STRING}|#.*|--?>|\u2192|<-|[,;"]|(?:(?!--?>|<-)[^,;"#\u2192])+)')
+_TOKEN = re.compile(rf'\s*+({STRING}|".*|#.*|--?>|\u2192|<-|[,;]|(?:(?!--?>|<-)[^,;"#\u2192])+)')
 _ARROWS = ("->", "-->", "\u2192", "<-")
 
 
@@ -24,7 +24,7 @@ def read_parents(text: str, path: Path) -> dict[str, list[str]]:
         while tokens[-1:] in ([";"], [","]):
             tokens.pop()
         names, links = [unquoted(token) for token in tokens[::2]], tokens[1::2]
-        well_formed = len(tokens) % 2 and not {*_ARROWS, ",", ";", '"'} & set(tokens[::2])
+        well_formed = len(tokens) % 2 and all(map(_is_name, tokens[::2]))
         if tokens and not (well_formed and set(links) <= {*_ARROWS, ",", ";"}):
             message = f"Expected an arc such as `smoking -> cancer`, not {content.strip()[:60]!r}."
             raise error_at(path, line, message)
@@ -52,6 +52,12 @@ def read_parents(text: str, path: Path) -> dict[str, list[str]]:
         raise error_at(path, None, "This file lists no arc.")
     refuse_cycle(path, parents, lambda parent, child: lines[parent, child])
     return parents
+
+
+def _is_name(token: str) -> bool:
+    if token.startswith('"'):
+        return re.fullmatch(STRING, token) is not None
+    return token not in (*_ARROWS, ",", ";")
 
 
 def _word(name: str) -> str:

@@ -13,13 +13,14 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.errors import BDLError, TooLargeError, listing
-from bdl_pymc.io.files import decode, error_at, read_bytes
+from bdl_pymc.io.files import DEFAULT_ENCODING, decode, error_at, read_bytes
 from bdl_pymc.io.headers import HEAD_ROWS, filled, find_header
 from bdl_pymc.network.labels import label
 from bdl_pymc.network.table import MAX_CELLS
 
 MAX_BYTES = 1_000_000_000
 MAX_COLUMNS = 20_000
+HEAD_CHARACTERS = 2_000_000
 DELIMITERS = (",", ";", "\t", "|", " ")
 
 
@@ -58,19 +59,24 @@ class Delimited:
     mark: str  # the byte-order mark, or ""
     above: list[Record]
     header: Record
-    body: str
+    body: memoryview  # in UTF-8, with no copy of a file that already is
     sample: list[list[str]]  # the first rows of the body
 
     @classmethod
     def read(cls, path: Path, wanted: Collection[str], encoding: str) -> "Delimited":
-        text = decode(read_bytes(path, MAX_BYTES), encoding, path)
+        content = read_bytes(path, MAX_BYTES)
+        text = decode(content, encoding, path)
+        if encoding != DEFAULT_ENCODING:
+            content = text.encode(errors="replace")
         mark = text[:1] if text.startswith("\ufeff") else ""
-        text, readings = text[len(mark) :], []
+        text, readings = text[len(mark) : HEAD_CHARACTERS], []
         for delimiter in DELIMITERS:
             try:
-                head = list(itertools.islice(records(text[:2_000_000], delimiter), HEAD_ROWS))
+                head = list(itertools.islice(records(text, delimiter), HEAD_ROWS))
             except csv.Error:
                 continue
+            if len(head) < HEAD_ROWS and len(text) + len(mark) == HEAD_CHARACTERS:
+                head.pop()  # it was cut short
             rows = [record.cells for record in head]
             if not any(map(filled, rows)):
                 continue
@@ -83,9 +89,9 @@ class Delimited:
         if not readings:
             raise error_at(path, None, "This is empty, or is no table with a header row.")
         _, delimiter, head, at = max(readings, key=lambda reading: reading[0])
-        start = sum(len(record.text) for record in head[: at + 1])
+        start = len("".join([mark, *(r.text for r in head[: at + 1])]).encode(errors="replace"))
         sample = [record.cells for record in head[at + 1 :] if filled(record.cells)]
-        return cls(path, delimiter, mark, head[:at], head[at], text[start:], sample)
+        return cls(path, delimiter, mark, head[:at], head[at], memoryview(content)[start:], sample)
 
     @cached_property
     def has_row_names(self) -> bool:
@@ -110,7 +116,7 @@ class Delimited:
         offset = self.header.line + len(io.StringIO(self.header.text, newline="").readlines()) - 1
         line = offset + 1
         try:
-            for record in records(self.body, self.delimiter):
+            for record in records(str(self.body, "utf-8"), self.delimiter):
                 line = offset + record.line
                 yield line, record
         except csv.Error:
@@ -127,15 +133,15 @@ class Delimited:
 
     @cached_property
     def content(self) -> bytes:
-        """The body for pandas, under a row of full width so that it takes no column as an index."""
-        body = (
-            self.body.replace("\r\n", "\n").replace("\r", "\n") if "\r" in self.body else self.body
-        )
-        return (self.delimiter.join(["_"] * self.width) + "\n" + body).encode(errors="replace")
+        """The body for pandas, under a row that fixes its width and makes each column text."""
+        content = (self.delimiter.join(["_"] * self.width) + "\n").encode() + self.body
+        if b"\r" in content:
+            return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        return content
 
     def frame(self) -> pd.DataFrame:
         """Every cell as text, under column numbers, with rows numbered as pandas would."""
-        if self.width > MAX_COLUMNS or self.width * self.content.count(b"\n") > MAX_CELLS:
+        if self.width > MAX_COLUMNS or self._has_too_many_cells():
             raise TooLargeError(
                 f"{self.path} has more than {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells."
             )
@@ -143,7 +149,8 @@ class Delimited:
         for column in range(self.width):
             values = {row[column] for row in self.sample if column < len(row)}
             # Categories are the fastest way in, unless nearly every value differs.
-            kinds[column] = object if 2 * len(values) > HEAD_ROWS else "category"
+            if 2 * len(values) <= HEAD_ROWS:
+                kinds[column] = "category"
         try:
             frame = pd.read_csv(
                 io.BytesIO(self.content),
@@ -151,6 +158,7 @@ class Delimited:
                 header=None,
                 dtype=kinds,
                 na_filter=False,
+                low_memory=len(kinds) == self.width,  # or each chunk would guess its own types
                 skipinitialspace=True,
             ).iloc[1:]
         except pd.errors.ParserError:
@@ -159,6 +167,10 @@ class Delimited:
         if any(filled(beyond[column].unique()) for column in beyond):
             raise self._fault()
         return frame.reset_index(drop=True)
+
+    def _has_too_many_cells(self) -> bool:
+        most_rows = MAX_CELLS // self.width
+        return len(self.content) > most_rows and self.content.count(b"\n") > most_rows
 
     def _fault(self) -> BDLError:
         line, width = self.header.line, len(self.headings)
@@ -200,12 +212,17 @@ class Delimited:
 
     def _is_regular(self) -> bool:
         """A quick test that each line has as many cells as the header."""
-        text = np.frombuffer(self.content.rstrip(b"\n"), dtype=np.uint8)
-        breaks, gaps = text == ord("\n"), text == ord(self.delimiter)
-        if b'"' in self.content:
-            in_quotes = np.logical_xor.accumulate(text == ord('"'))
-            if (breaks & in_quotes).any():
-                return False
-            gaps &= ~in_quotes
-        lines = np.count_nonzero(breaks) + 1 - np.count_nonzero(breaks[1:] & breaks[:-1])
-        return np.count_nonzero(gaps) == lines * (self.width - 1)
+        lines = gaps = start = 0
+        while start < len(self.content):  # in blocks of whole lines that fit the processor's cache
+            end = self.content.find(b"\n", start + 100_000) + 1 or len(self.content)
+            block = np.frombuffer(self.content, np.uint8, end - start, start)
+            is_break, is_gap = block == ord("\n"), block == ord(self.delimiter)
+            if self.content.find(b'"', start, end) >= 0:
+                in_quotes = np.logical_xor.accumulate(block == ord('"'))
+                if (is_break & in_quotes).any():
+                    return False
+                is_gap &= ~in_quotes
+            lines += int(np.count_nonzero(is_break[:-1] > is_break[1:])) + (not is_break[0])
+            gaps += int(np.count_nonzero(is_gap))
+            start = end
+        return gaps == lines * (self.width - 1)

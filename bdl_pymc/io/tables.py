@@ -85,4 +85,4 @@ def _is_blank(column: pd.Series) -> np.ndarray:
     if isinstance(column.dtype, pd.CategoricalDtype):
         blank = [not label(value) for value in column.cat.categories.tolist()]
         return np.array([*blank, True])[column.array.codes]
-    return np.array([not cell.strip() for cell in column.tolist()], dtype=bool)
+    return (column.str.strip() == "").to_numpy(dtype=bool)

@@ -15,6 +15,9 @@ MAX_CELLS = 500_000_000
 OWN_ID_COLUMN = "bdl_case"
 TOTALS = ("total", "totals", "total:", "grand total", "sum")
 
+_TIDY = r"[0-9A-Za-z]([ -~]*[!-~])?"  # text that `label` would leave as it is
+_INTEGER = r"0|-?[1-9][0-9]{0,17}"
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -104,7 +107,7 @@ def roster(table: Table, id_column: str | None, count_column: str | None, width:
             for member in range(count)
         ]
         ids, rows = pd.Index(members, dtype=str), np.repeat(rows, counts[rows])
-    if not ids.is_unique:
+    if len(ids.unique()) < len(ids):  # on text, several times as fast as is_unique
         second = int(np.argmax(ids.duplicated()))
         first = int(np.argmax(ids == ids[second]))
         cure = "" if id_at is not None else " The index gives the ids: try reset_index(drop=True)."
@@ -145,20 +148,20 @@ def _ids(table: Table, position: int | None, rows: np.ndarray) -> pd.Index:
     given = given if len(rows) == len(given) else given[rows]
     if not len(given) or (given.dtype.kind == "i" and not given.hasnans):
         return given.astype(np.int64)
-    texts = list(map(label, given.tolist()))
-    if "" in texts:
-        raise table.error("This row has no case id.", rows[texts.index("")], position)
-    if "new" in texts:
-        message = "The id 'new' is kept for a case that does not exist yet. Give it another."
-        raise table.error(message, rows[texts.index("new")], position)
+    if isinstance(given.dtype, pd.StringDtype) and given.str.fullmatch(_TIDY).all():
+        texts = given.astype(str)
+    else:
+        texts = pd.Index(list(map(label, given.tolist())), dtype=str)
+    faults = {
+        "": "This row has no case id.",
+        "new": "The id 'new' is kept for a case that does not exist yet. Give it another.",
+    }
+    for text, fault in faults.items():
+        if (found := texts == text).any():
+            raise table.error(fault, rows[np.argmax(found)], position)
     if texts[-1].casefold() in TOTALS:
         raise table.error("This is a row of totals, not a case. Delete it.", rows[-1], position)
-    if table.source or given.inferred_type not in ("string", "categorical"):
-        try:
-            numbers = np.array(texts, dtype=object).astype(np.int64)
-        except (ValueError, OverflowError):
-            pass
-        else:
-            if list(map(str, numbers.tolist())) == texts:
-                return pd.Index(numbers)
-    return pd.Index(texts, dtype=str)
+    may_be_numbers = table.source or given.inferred_type not in ("string", "categorical")
+    if may_be_numbers and texts.str.fullmatch(_INTEGER).all():
+        return texts.astype("Int64").astype(np.int64)
+    return texts
