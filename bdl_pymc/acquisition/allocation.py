@@ -1,0 +1,78 @@
+"""Spending a budget on independent variables, in closed form. This module is public."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from bdl_pymc.acquisition.fixed_allocation import allocation_kl
+from bdl_pymc.acquisition.independent.iga import iga
+from bdl_pymc.acquisition.independent.optimal_allocation import optimal_allocation
+from bdl_pymc.acquisition.independent.optimal_policy import Induction
+from bdl_pymc.acquisition.independent.problem import Problem, Variables
+from bdl_pymc.acquisition.independent.risk_curves import DirichletRisk, GaussianRisk, RiskCurve
+from bdl_pymc.acquisition.market import Costs
+from bdl_pymc.errors import BDLError, suggest
+
+__all__ = [
+    "DirichletRisk",
+    "GaussianRisk",
+    "PolicyValue",
+    "RiskCurve",
+    "allocate",
+    "allocation_kl",
+    "policy_value",
+]
+
+
+def allocate(
+    net: Variables, budget: float, method: str = "optimal", *, costs: Costs = None
+) -> pd.Series:
+    """How often to probe each independent variable, decided before any outcome is seen.
+
+    Parameters
+    ----------
+    net
+        A net with no arcs. Or a risk curve for each name: a `DirichletRisk`, a `GaussianRisk`, or
+        any function from a number of probes to the loss that is then expected.
+    method
+        "optimal" is exact. "iga" is the paper's greedy allocation, the same where costs are equal.
+    costs
+        Prices that replace the net's, or the default of 1, for the variables named. Infinity means
+        not for sale. A free variable is probed as often as the most probed of the others.
+
+    Returns
+    -------
+    pandas.Series
+        Probes by variable. Its `attrs` hold the exact `expected_kl`, and what is `spent`.
+    """
+    _check_method(method, ["optimal", "iga"])
+    problem = Problem.of(net, budget, costs)
+    return problem.labelled(iga(problem) if method == "iga" else optimal_allocation(problem))
+
+
+@dataclass(frozen=True)
+class PolicyValue:
+    """The exact J that a sequential policy brings on average, and its first probe, if any."""
+
+    expected_kl: float
+    first_probe: str | None
+
+
+def policy_value(
+    net: Variables, budget: float, method: str = "optimal", *, costs: Costs = None
+) -> PolicyValue:
+    """Solve a small problem in which each outcome is seen before the next probe is chosen.
+
+    `method` is "optimal" (backward induction) or "aga" (the paper's adaptive greedy algorithm).
+    The other arguments are those of `allocate`. `run_study` follows either policy by that name.
+    """
+    _check_method(method, ["optimal", "aga"])
+    problem = Problem.of(net, budget, costs)
+    solved = Induction(problem, greedy=method == "aga")
+    first = solved.choice(problem.curves)
+    return PolicyValue(solved.expected_kl, None if first is None else problem.names[first])
+
+
+def _check_method(method: str, methods: list[str]) -> None:
+    if method not in methods:
+        raise BDLError(f"There is no method {method!r}. {suggest(method, methods)}")

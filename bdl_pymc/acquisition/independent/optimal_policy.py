@@ -1,0 +1,103 @@
+"""The optimal sequential policy by backward induction, and AGA's exact value by the same walk."""
+
+import math
+from collections.abc import Iterator
+
+from bdl_pymc.acquisition.independent.aga import aga_choice
+from bdl_pymc.acquisition.independent.problem import Problem
+from bdl_pymc.acquisition.independent.risk_curves import RiskCurve
+from bdl_pymc.acquisition.market import affordable
+from bdl_pymc.errors import BDLError, TooLargeError
+
+MAX_SITUATIONS = 200_000
+Situation = tuple[int, ...]  # for each variable, its place among the posteriors that it can reach
+
+
+class _Posteriors:
+    """The curves that one variable can reach, numbered as they are found."""
+
+    def __init__(self, curve: RiskCurve) -> None:
+        self.curves, self.probes, self.gains = [curve], [0], [curve.decrement(0)]
+        self.places = {curve: 0}
+        self._outcomes: dict[int, list[tuple[float, int]]] = {}
+
+    def outcomes(self, place: int) -> list[tuple[float, int]]:
+        if place not in self._outcomes:
+            found = self.curves[place].outcomes()
+            for _, curve in found:
+                if self.places.setdefault(curve, len(self.curves)) == len(self.curves):
+                    self.curves.append(curve)
+                    self.probes.append(self.probes[place] + 1)
+                    self.gains.append(curve.decrement(0))
+            self._outcomes[place] = [(chance, self.places[curve]) for chance, curve in found]
+        return self._outcomes[place]
+
+
+class Induction:
+    """What to probe in every situation that the budget can reach, and the J that this brings."""
+
+    def __init__(self, problem: Problem, greedy: bool = False) -> None:
+        if 0 in problem.costs:
+            free = problem.names[problem.costs.index(0)]
+            raise BDLError(f"{free} is free, so a sequential policy could probe it for ever.")
+        self.problem, self.greedy = problem, greedy
+        self._reach = [_Posteriors(curve) for curve in problem.curves]
+        self._choices: dict[Situation, int | None] = {}
+        levels = list(self._levels())
+        later: dict[Situation, float] = {}
+        for level in reversed(levels):
+            later = {at: self._decide(at, options, later) for at, options in level.items()}
+        self.expected_kl = math.fsum(curve(0) for curve in problem.curves) - sum(later.values())
+
+    def choice(self, curves: tuple[RiskCurve, ...]) -> int | None:
+        """The variable to probe when these are the posteriors; None once the money is gone."""
+        places = (reach.places[curve] for reach, curve in zip(self._reach, curves, strict=True))
+        return self._choices[tuple(places)]
+
+    def _levels(self) -> Iterator[dict[Situation, list[int]]]:
+        """The situations after 0, 1, 2, ... probes, each with the variables worth weighing."""
+        start = (0,) * len(self._reach)
+        level, found = {start: self._options(start)}, 0
+        while level:
+            yield level
+            found += len(level)
+            following: dict[Situation, list[int]] = {}
+            for at, options in level.items():
+                for variable in options:
+                    for _, after in self._after(at, variable):
+                        if after not in following:
+                            following[after] = self._options(after)
+                # Many variables make each situation slow to store and to weigh.
+                if (found + len(following)) * max(1, len(at) / 5) > MAX_SITUATIONS:
+                    raise TooLargeError(
+                        f"This budget reaches too many situations for backward induction: the "
+                        f"limit is {MAX_SITUATIONS:,}, and fewer past 5 variables. Simulate "
+                        '"aga" instead.'
+                    )
+            level = following
+
+    def _options(self, at: Situation) -> list[int]:
+        costs, places = self.problem.costs, list(zip(self._reach, at, strict=True))
+        spent = sum(
+            costs[i] * reach.probes[place] for i, (reach, place) in enumerate(places) if place
+        )
+        options = [
+            i for i, cost in enumerate(costs) if affordable(cost, spent, self.problem.budget)
+        ]
+        if self.greedy and options:
+            return [aga_choice(options, [reach.gains[place] for reach, place in places], costs)]
+        return options
+
+    def _after(self, at: Situation, variable: int) -> Iterator[tuple[float, Situation]]:
+        for chance, place in self._reach[variable].outcomes(at[variable]):
+            yield chance, (*at[:variable], place, *at[variable + 1 :])
+
+    def _decide(self, at: Situation, options: list[int], later: dict[Situation, float]) -> float:
+        """Record the best probe, and return the fall in J that is still to come."""
+        falls = {
+            variable: self._reach[variable].gains[at[variable]]
+            + sum(chance * later[after] for chance, after in self._after(at, variable))
+            for variable in options
+        }
+        self._choices[at] = max(falls, key=falls.__getitem__, default=None)
+        return max(falls.values(), default=0.0)

@@ -1,0 +1,89 @@
+"""The greedy policy of the paper's section 4.3: Figure 6, once for each outcome of each cell."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from bdl_pymc.acquisition.objective import Objective, Target
+from bdl_pymc.acquisition.policies.state import Cell, StudyState
+from bdl_pymc.errors import TooLargeError, whole_number
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import Cases
+from bdl_pymc.posterior.gibbs import draw_tables
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.propagation.inference import case_log_likelihoods, impute
+from bdl_pymc.propagation.layout import MISSING
+from bdl_pymc.propagation.program import compile_cases, wanting
+
+MAX_IMPUTED_CELLS = 50_000_000  # for one choice
+
+
+@dataclass(frozen=True)
+class PaperGreedy:
+    """The paper's greedy, with `S` rounds for each estimate of J. It is a baseline.
+
+    The paper's "arg max" is a misprint, since J is a loss, and it ignores costs. This takes the
+    largest fall in J per cost, which is the smallest J where costs are equal.
+    """
+
+    S: int = 5
+
+    def __post_init__(self) -> None:
+        whole_number("S", self.S, 2)  # a single draw is its own mean, so its J is always zero
+
+    def __call__(self, study: StudyState) -> Cell:
+        net, now = study.net, study.codes
+        padded = np.vstack([now, np.full((1, now.shape[1]), MISSING, dtype=np.int16)])
+        alike: dict[tuple[bytes, str, bool], Cell] = {}
+        for row, variable in study.offers():
+            alike.setdefault((padded[row].tobytes(), variable, row == len(now)), (row, variable))
+        cells = list(alike.values())
+        cell, rows, columns, states = np.array(
+            [
+                (place, row, net.index(variable), state)
+                for place, (row, variable) in enumerate(cells)
+                for state in range(len(net.states[variable]))
+            ]
+        ).T
+        if len(cell) * self.S * max(padded.size, net.layout.size) > MAX_IMPUTED_CELLS:
+            raise TooLargeError(
+                f"The paper's greedy would impute more than the limit of {MAX_IMPUTED_CELLS:,} "
+                'cells for one choice. Use "greedy".'
+            )
+        outcomes = padded[rows]
+        outcomes[np.arange(len(rows)), columns] = states
+
+        before, mean = figure_6(net, now[None], self.S, study.rng, study.target)
+        log_chances = case_log_likelihoods(compile_cases(net.layout, outcomes), mean)[:, 0]
+        starts = np.flatnonzero(np.diff(cell)) + 1
+        chances = np.concatenate([softmax(own) for own in np.split(log_chances, starts)])
+        after = np.zeros(len(cell))
+        for enrols, table in ((False, now), (True, padded)):
+            some = np.flatnonzero(((rows == len(now)) == enrols) & (chances > 0))
+            if len(some):
+                tables = np.repeat(table[None], len(some), axis=0)
+                tables[np.arange(len(some)), rows[some]] = outcomes[some]
+                after[some] = figure_6(net, tables, self.S, study.rng, study.target)[0]
+        falls = before - np.bincount(cell, chances * after)
+        return cells[int(np.argmax(falls / [study.price(*cell) for cell in cells]))]
+
+
+def figure_6(
+    net: BeliefNet, tables: np.ndarray, rounds: int, rng: np.random.Generator, target: Target = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The paper's J (T,) and mean (T, F) for each of many tables of cases (T, N, V), in one pass."""
+    layout, (count, size, width) = net.layout, tables.shape
+    codes = np.repeat(tables, rounds, axis=0).reshape(-1, width)
+    program = compile_cases(layout, wanting(codes))
+    filled = impute(program, codes, layout.normalize(net.flat_prior), rng)
+    offsets = np.repeat(np.arange(count * rounds) * layout.size, size)
+    used = np.concatenate([offsets + layout.entries(filled, variable) for variable in range(width)])
+    counts = np.bincount(used, minlength=count * rounds * layout.size).reshape(-1, layout.size)
+    theta = draw_tables(layout, net.flat_prior + counts, rng).reshape(count, rounds, -1)
+
+    objective = Objective.of(Posterior(net, Cases(codes[:0], pd.RangeIndex(0)), theta), target)
+    values, mass = (each.reshape(count, rounds, -1) for each in (objective.values, objective.mass))
+    divergences = (mass * np.log(values / values.mean(axis=1, keepdims=True))).sum(axis=2)
+    return divergences.mean(axis=1), theta.mean(axis=1)

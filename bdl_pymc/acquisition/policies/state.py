@@ -1,0 +1,190 @@
+"""What a policy sees, and what it must answer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.acquisition.gains import Gains
+from bdl_pymc.acquisition.market import Market, affordable
+from bdl_pymc.acquisition.objective import Objective, Target
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.propagation.layout import MISSING
+
+Cell = tuple[int, str]  # a row of the table, and a variable
+
+
+class Policy(Protocol):
+    """Any function that names one of `study.offers()`, or returns None to stop early."""
+
+    def __call__(self, study: StudyState, /) -> Cell | None: ...
+
+
+class Purchase(NamedTuple):
+    row: int
+    variable: str
+    state: int  # a position in `net.states[variable]`
+    cost: float  # with the enrolment cost, for a new case's first cell
+    spent: float  # in all, with this one
+
+
+@dataclass(eq=False)
+class WeightedDraws:
+    """The present posterior: the draws of an earlier one, and `weights` (S,) that sum to 1."""
+
+    fitted: Posterior
+    weights: np.ndarray
+    _gains: Gains | None = field(default=None, repr=False)
+
+    @property
+    def tables(self) -> dict[str, np.ndarray]:
+        """By variable, with axes (draw, *parents, variable)."""
+        return self.fitted.net.unflatten(self.fitted.draws)
+
+    def gains(self, target: Target) -> Gains:
+        """The scorer of these draws, which stays good while only the weights change."""
+        if self._gains is None:
+            self._gains = Gains(Objective.of(self.fitted, target))
+        return self._gains
+
+
+class StudyState:
+    """A study in progress. Policies read it; only the loop records in it.
+
+    Attributes
+    ----------
+    net, target, budget, spent
+        As given to `run_study`, and the money gone so far.
+    purchases
+        Everything bought, in order.
+    counts
+        By variable, how often each state has been observed, in the starting cases too.
+    next_rows
+        For each variable that can be bought now, the first row in the queue that lacks it. The
+        queue holds the starting cases in random order, and then the new ones.
+    new_row
+        The row that a new case would get.
+    rng
+        The generator to use, so that a seed repeats the run.
+    """
+
+    def __init__(
+        self,
+        net: BeliefNet,
+        codes: np.ndarray,
+        market: Market,
+        budget: float,
+        target: Target,
+        rng: np.random.Generator,
+        posterior: Callable[[np.ndarray], WeightedDraws],
+    ) -> None:
+        self.net, self.market, self.budget, self.target, self.rng = net, market, budget, target, rng
+        self.spent, self.new_row, self._posterior = 0.0, len(codes), posterior
+        self.purchases: list[Purchase] = []
+        self.costs: dict[str, float] = dict(zip(net.variables, market.costs.tolist(), strict=True))
+        self.starting_counts = {
+            v: tuple(np.bincount(column[column >= 0], minlength=len(net.states[v])).tolist())
+            for v, column in zip(net.variables, codes.T, strict=True)
+        }
+        self.counts = dict(self.starting_counts)
+        self._codes = np.concatenate([codes, np.full((16, codes.shape[1]), MISSING, np.int16)])
+        queue = rng.permutation(len(codes))
+        self.place_in_queue: list[int] = [*np.argsort(queue).tolist(), len(codes)]
+        self._open: dict[str, list[int]] = {
+            v: queue[market.open[queue, i]].tolist()
+            for i, v in enumerate(net.variables)
+            if math.isfinite(self.costs[v])
+        }
+        # With no cap and no fee, a free cell cannot enrol a case: that would never end.
+        endless = market.new_cases == math.inf and market.enrolment_cost == 0
+        self._first_cell_prices = {
+            v: cost + market.enrolment_cost if cost or not endless else math.inf
+            for v, cost in self.costs.items()
+        }
+        self._update_next_rows()
+
+    @property
+    def codes(self) -> np.ndarray:
+        """The table (cases, variables) as state positions, with -1 for an empty cell."""
+        view = self._codes[: self.new_row]
+        view.flags.writeable = False
+        return view
+
+    @property
+    def cases(self) -> pd.DataFrame:
+        """The table with labels, indexed by row."""
+        return self.net.decode(self.codes)
+
+    def draws(self) -> WeightedDraws:
+        """The posterior given every cell so far. Nothing is sampled until a policy asks."""
+        return self._posterior(self.codes)
+
+    def offers(self) -> list[Cell]:
+        """Every cell that is for sale and affordable."""
+        return [(row, variable) for variable in self.next_rows for row in self.rows(variable)]
+
+    def rows(self, variable: str) -> list[int]:
+        """The rows in which a variable can be bought now, in the queue's order."""
+        if variable not in self.next_rows:
+            return []
+        return self._open[variable] + [self.new_row] * self._can_enrol(variable)
+
+    def on_offer(self, row: int, variable: str) -> bool:
+        if variable not in self.next_rows:
+            return False
+        return self._can_enrol(variable) if row == self.new_row else row in self._open[variable]
+
+    def price(self, row: int, variable: str) -> float:
+        return (self._first_cell_prices if row == self.new_row else self.costs)[variable]
+
+    def present_market(self) -> Market:
+        """The offers as the scorers take them."""
+        for_sale = np.zeros(self.codes.shape, dtype=bool)
+        for variable in self.next_rows:
+            for_sale[self._open[variable], self.net.index(variable)] = True
+        costs = [cost if v in self.next_rows else math.inf for v, cost in self.costs.items()]
+        return Market(np.array(costs), for_sale, self._places_left, self.market.enrolment_cost)
+
+    def record(self, row: int, variable: str, state: int) -> None:
+        cost = self.price(row, variable)
+        self.spent += cost
+        self.purchases.append(Purchase(row, variable, state, cost, self.spent))
+        if row == self.new_row:
+            self._enrol()
+        self._codes[row, self.net.index(variable)] = state
+        self._open[variable].remove(row)
+        seen = self.counts[variable]
+        self.counts[variable] = (*seen[:state], seen[state] + 1, *seen[state + 1 :])
+        self._update_next_rows()
+
+    @property
+    def _places_left(self) -> float:
+        return self.market.new_cases - (self.new_row - len(self.market.open))
+
+    def _can_enrol(self, variable: str) -> bool:
+        price = self._first_cell_prices[variable]
+        return self._places_left > 0 and price < math.inf and self._fits(price)
+
+    def _fits(self, price: float) -> bool:
+        return affordable(price, self.spent, self.budget)
+
+    def _enrol(self) -> None:
+        if self.new_row == len(self._codes):
+            self._codes = np.concatenate([self._codes, np.full_like(self._codes, MISSING)])
+        for rows in self._open.values():
+            rows.append(self.new_row)
+        self.new_row += 1
+        self.place_in_queue.append(self.new_row)
+
+    def _update_next_rows(self) -> None:
+        self.next_rows: dict[str, int] = {
+            v: rows[0] if rows else self.new_row
+            for v, rows in self._open.items()
+            if (affordable(self.costs[v], self.spent, self.budget) if rows else self._can_enrol(v))
+        }

@@ -1,0 +1,180 @@
+"""`bdl simulate`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+import bdl_pymc as bdl
+from bdl_pymc.cli.buying import BuyingOptions
+from bdl_pymc.cli.inputs import NetOptions, TableOptions, load_study
+from bdl_pymc.cli.output import check_output, print_json, print_table, say, show
+from bdl_pymc.errors import BDLError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+_LOSSES = {"expected_kl": "J", "true_kl": "KL from the true parameters"}
+
+
+def simulate(
+    network: Path,
+    cases: Path | None = None,
+    /,
+    *,
+    budget: float,
+    policy: Annotated[
+        list[str] | None, Parameter(name=["--policy", "--policies"], consume_multiple=True)
+    ] = None,
+    replicates: int = 200,
+    truth: Literal["prior", "tables"] | None = None,
+    replay: Path | None = None,
+    checkpoints: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
+    match_up_to: float = 3.0,
+    draws: int = 2000,
+    random_seed: int | None = None,
+    cores: int | None = None,
+    scheduler: str | None = None,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    plot: Path | None = None,
+    json: bool = False,
+    progressbar: Annotated[bool, Parameter(negative="--no-progressbar")] = True,
+    strength: float | None = None,
+    center: Literal["uniform", "tables"] | None = None,
+    net_encoding: str | None = None,
+    buying: BuyingOptions | None = None,
+    table_options: TableOptions | None = None,
+) -> None:
+    """Race policies through simulated studies.
+
+    Parameters
+    ----------
+    network
+        The net, with its prior and costs.
+    cases
+        The cases that every study starts with.
+    budget
+        The money for each study.
+    policy
+        Any of greedy, round_robin, random (the default three) and paper_greedy; for a net with no
+        arcs also iga, aga and optimal.
+    replicates
+        The number of studies for each policy.
+    truth
+        Draw the true tables from the prior and the cases (the default), or take the net's own.
+    replay
+        A complete table of cases to buy from, in place of a simulated truth.
+    checkpoints
+        The sums at which to judge each study.
+    match_up_to
+        Run round robin on to this multiple of the budget, to see what it needs to catch up.
+    draws
+        Posterior draws for each choice and each verdict.
+    random_seed
+        A seed gives the same results on any number of workers.
+    cores
+        Worker processes. The default is all cores.
+    scheduler
+        The address of a dask.distributed scheduler to run on.
+    output
+        Save every replicate's results as netCDF.
+    plot
+        Save the curves as a picture: .png, .svg or .pdf.
+    json
+        Print the comparison as JSON.
+    progressbar
+        Show progress on stderr.
+    strength
+        Replace the prior by one that is worth this many cases.
+    center
+        Centre that prior on the uniform distribution (BDeu, the default) or the tables (BDe).
+    net_encoding
+        The network file's text encoding, if it is not UTF-8.
+    """
+    from bdl_pymc.io.files import replacing
+    from bdl_pymc.study.compare import compare_policies
+
+    buying = buying or BuyingOptions()
+    if truth is not None and replay is not None:
+        raise BDLError("--truth and --replay contradict each other.")
+    if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise BDLError(f"--plot needs a name that ends in .png, .svg or .pdf, not {plot}.")
+    for path in filter(None, (output, plot)):
+        check_output(path, network, cases, replay, buying.unavailable)
+    net_options = NetOptions(strength=strength, center=center, net_encoding=net_encoding)
+    net, frame = load_study(network, cases, net_options, table_options)
+    source: Any = truth or "prior"
+    if replay is not None:
+        source = bdl.read_cases(replay, net, **dataclasses.asdict(table_options or TableOptions()))
+    names = [name.strip() for item in policy or [] for name in item.split(",")]
+    race = bdl.simulate(
+        net,
+        names or ["greedy", "round_robin", "random"],
+        budget,
+        replicates,
+        random_seed,
+        cores,
+        truth=source,
+        cases=frame,
+        checkpoints=checkpoints,
+        match_up_to=match_up_to,
+        draws=draws,
+        scheduler=scheduler,
+        progressbar=progressbar,
+        **buying.arguments(),
+    )
+    tables = {loss: compare_policies(race, loss=loss) for loss in _LOSSES}
+    if json:
+        baseline = tables["expected_kl"].attrs["baseline"]
+        print_json({**race.attrs, "replicates": replicates, "baseline": baseline, **tables})
+    else:
+        _print_comparison(tables, budget, replicates)
+    if output is not None:
+        with replacing(output) as temporary:
+            race.to_netcdf(temporary, engine="h5netcdf")
+        say(f"Wrote {output}.")
+    if plot is not None:
+        _save_plot(race, plot)
+
+
+def _print_comparison(tables: dict[str, pd.DataFrame], budget: float, replicates: int) -> None:
+    def with_error(value: float, error: float, digits: str) -> str:
+        return f"{value:{digits}}" + (f" ± {error:.2g}" if error > 0 else "")
+
+    for loss, table in tables.items():
+        baseline, rows = table.attrs["baseline"], [row for _, row in table.iterrows()]
+        shown = table[[]].copy()
+        shown["mean"] = [with_error(row["mean"], row["se"], ".4g") for row in rows]
+        shown["difference"] = [
+            with_error(r["difference"], r["difference_se"], "+.3g") for r in rows
+        ]
+        shown["Wilcoxon p"] = ["-" if math.isnan(p) else f"{p:.2g}" for p in table["wilcoxon_p"]]
+        shown[f"{baseline} needs"] = [
+            with_error(money, error, ",.4g" if money < 1000 else ",.0f")
+            if math.isfinite(money)
+            else (f"over {table.attrs['most_money']:,.10g}" if money > 0 else "-")
+            for money, error in table[["money_to_match", "money_to_match_se"]].to_numpy()
+        ]
+        show(f"{_LOSSES[loss]}, in nats, after spending {budget:,.10g}:")
+        print_table(shown)
+        show()
+    show(f"Means of {replicates:,} replicates ± standard errors. Differences are from {baseline}.")
+
+
+def _save_plot(race: xr.Dataset, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from bdl_pymc.io.files import replacing
+    from bdl_pymc.plots.race import plot_race, plot_race_differences
+
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    plot_race(race, ax=figure.add_subplot(1, 2, 1))
+    plot_race_differences(race, ax=figure.add_subplot(1, 2, 2))
+    with replacing(path) as temporary:
+        figure.savefig(temporary, dpi=150)
+    say(f"Wrote {path}.")

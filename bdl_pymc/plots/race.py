@@ -1,0 +1,62 @@
+"""Pictures of a race between policies."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from bdl_pymc.plots.style import COLORS, axes, literal
+from bdl_pymc.study.compare import baseline_of, losses_of, standard_error
+
+_LABELS = {"expected_kl": "J", "true_kl": "KL from the truth"}
+_Z_95 = 1.96
+
+
+def plot_race(race: xr.Dataset, loss: str = "expected_kl", ax: Axes | None = None) -> Axes:
+    """Each policy's mean loss against money spent, with a 95% band for that mean."""
+    ax = _curves(losses_of(race, loss), ax)
+    ax.set_ylabel(f"{_LABELS[loss]} (nats)")
+    return ax
+
+
+def plot_race_differences(
+    race: xr.Dataset, baseline: str | None = None, loss: str = "expected_kl", ax: Axes | None = None
+) -> Axes:
+    """Each policy's loss less the baseline's on the same replicates. Below zero is better."""
+    losses, baseline = losses_of(race, loss), baseline_of(race, baseline)
+    ax = _curves(losses - losses.sel(policy=baseline, drop=True), ax)
+    ax.set_ylabel(f"{_LABELS[loss]} less that of {literal(baseline)} (nats)")
+    return ax
+
+
+def plot_race_convergence(
+    race: xr.Dataset, loss: str = "expected_kl", ax: Axes | None = None
+) -> Axes:
+    """The running mean of the final loss over the replicates, as in the paper's Figure 7."""
+    final = losses_of(race, loss).isel(spent=-1)
+    runs, ax = np.arange(1, final.sizes["replicate"] + 1), axes(ax, 6, 4)
+    shown = slice(len(runs) // 40, None)  # the first few means would set the scale
+    for place, own in enumerate(final.to_numpy()):
+        ax.plot(runs[shown], (own.cumsum() / runs)[shown], **_style(place))
+    ax.set(xlabel="Replicates", ylabel=f"Running mean of {_LABELS[loss]} (nats)")
+    return _with_legend(ax, final)
+
+
+def _curves(losses: xr.DataArray, ax: Axes | None) -> Axes:
+    ax, spent = axes(ax, 6, 4), losses["spent"].to_numpy()
+    for place, own in enumerate(losses.to_numpy()):
+        mean, margin, style = own.mean(axis=0), _Z_95 * standard_error(own), _style(place)
+        ax.plot(spent, mean, marker="o" if len(spent) < 5 else "", **style)
+        ax.fill_between(spent, mean - margin, mean + margin, color=style["color"], alpha=0.2, lw=0)
+    ax.set_xlabel("Money spent")
+    return _with_legend(ax, losses)
+
+
+def _style(place: int) -> dict:
+    # Policies often tie, and a solid line would then hide the one beneath it.
+    return {"color": COLORS[place % len(COLORS)], "linestyle": ["-", "--", "-.", ":"][place % 4]}
+
+
+def _with_legend(ax: Axes, losses: xr.DataArray) -> Axes:
+    names = [literal(name) for name in losses["policy"].to_numpy()]
+    ax.legend(ax.lines[-len(names) :], names, frameon=False)
+    return ax

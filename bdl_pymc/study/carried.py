@@ -1,0 +1,82 @@
+"""A posterior that follows a growing table: reweight, and refresh by Gibbs when weights thin out."""
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.acquisition.policies.state import WeightedDraws
+from bdl_pymc.errors import TooLargeError, whole_number
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import Cases
+from bdl_pymc.posterior.gibbs import Gibbs
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.propagation.inference import case_log_likelihoods
+from bdl_pymc.propagation.layout import MISSING
+from bdl_pymc.propagation.program import compile_cases
+
+CHAINS = 4
+COLD_TUNE = 250
+MAX_VALUES = 100_000_000  # draws times CPT entries
+_WARM_TUNE = 20  # a resampled start is all but a posterior draw already
+_REFRESH_BELOW = 0.5  # the effective share of the draws
+
+
+def checked_draws(net: BeliefNet, draws: int) -> int:
+    if whole_number("draws", draws, 100) * net.layout.size > MAX_VALUES:
+        raise TooLargeError(
+            f"{draws:,} draws of {net.layout.size:,} CPT entries are past the limit of "
+            f"{MAX_VALUES:,} numbers. Take fewer draws."
+        )
+    return draws
+
+
+class CarriedPosterior:
+    def __init__(self, net: BeliefNet, draws: int, rng: np.random.Generator) -> None:
+        self.net, self.draws, self.rng = net, draws, rng
+        self.refreshes = 0
+        self._present: WeightedDraws | None = None
+        self._codes = np.empty((0, len(net.variables)), dtype=np.int16)
+
+    def __call__(self, codes: np.ndarray) -> WeightedDraws:
+        """The posterior given a table (N, V) that holds every cell of the last one."""
+        if self._present is not None:
+            self._reweight(self._present, codes)
+        if self._present is None or self._effective_share(self._present) < _REFRESH_BELOW:
+            self._present = self._refreshed(codes)
+        self._codes = codes.copy()
+        return self._present
+
+    def equally_weighted(self, codes: np.ndarray) -> Posterior:
+        if self._present is not None:
+            self._reweight(self._present, codes)
+        self._present, self._codes = self._refreshed(codes), codes.copy()
+        return self._present.fitted
+
+    def _reweight(self, present: WeightedDraws, codes: np.ndarray) -> None:
+        before = np.full_like(codes, MISSING)
+        before[: len(self._codes)] = self._codes
+        changed = (before != codes).any(axis=1)
+        if not changed.any():
+            return
+        program = compile_cases(self.net.layout, np.vstack([codes[changed], before[changed]]))
+        new, old = np.split(case_log_likelihoods(program, present.fitted.draws), 2)
+        with np.errstate(divide="ignore"):
+            logarithms = np.log(present.weights) + (new - old).sum(axis=0)
+        weights = np.exp(logarithms - logarithms.max())
+        present.weights = weights / weights.sum()
+
+    @staticmethod
+    def _effective_share(present: WeightedDraws) -> float:
+        return float(1 / (present.weights @ present.weights) / len(present.weights))
+
+    def _refreshed(self, codes: np.ndarray) -> WeightedDraws:
+        gibbs, length, last = Gibbs(self.net, codes), -(-self.draws // CHAINS), self._present
+        if last is None:
+            starts = [gibbs.start(self.rng) for _ in range(CHAINS)]
+        else:
+            starts = list(self.rng.choice(last.fitted.draws, CHAINS, p=last.weights))
+        warm = last is not None and self._effective_share(last) > _REFRESH_BELOW / 10
+        tune = _WARM_TUNE if warm else COLD_TUNE
+        theta = np.stack([gibbs.run(start, tune + length, self.rng)[tune:] for start in starts])
+        self.refreshes += 1
+        fitted = Posterior(self.net, Cases(codes.copy(), pd.RangeIndex(len(codes))), theta)
+        return WeightedDraws(fitted, np.full(CHAINS * length, 1 / (CHAINS * length)))

@@ -1,0 +1,191 @@
+"""The one loop of choosing, buying and updating, and `run_study`, which runs it for real."""
+
+import itertools
+import numbers
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bdl_pymc.acquisition.market import Cells, Costs, Market
+from bdl_pymc.acquisition.objective import Target
+from bdl_pymc.acquisition.plan import new_case_ids
+from bdl_pymc.acquisition.policies.registry import policy_of
+from bdl_pymc.acquisition.policies.state import Cell, Policy, StudyState
+from bdl_pymc.errors import BDLError, warn
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import Cases, encode_cases, unknown_state
+from bdl_pymc.network.labels import find_state
+from bdl_pymc.network.validation import generator
+from bdl_pymc.posterior import summary
+from bdl_pymc.posterior.feasibility import refuse_impossible_cases
+from bdl_pymc.posterior.trace import Posterior, to_trace
+from bdl_pymc.progress import progress
+from bdl_pymc.study.carried import CarriedPosterior
+from bdl_pymc.study.terms import Terms, checked_net
+
+
+def choices(study: StudyState, policy: Policy) -> Iterator[Cell]:
+    """Each cell to buy, which the caller records before asking for the next.
+
+    Free cells are taken without asking the policy.
+    """
+    free = [variable for variable, cost in study.costs.items() if cost == 0]
+    while study.next_rows:
+        gifts = ((study.next_rows[v], v) for v in free if v in study.next_rows)
+        if free and (gift := next((c for c in gifts if study.price(*c) == 0), None)):
+            yield gift
+        elif (choice := policy(study)) is not None:
+            yield _checked_choice(study, choice)
+        else:
+            return
+
+
+def _checked_choice(study: StudyState, choice: Any) -> Cell:
+    match choice:
+        case (int() | numbers.Integral() as row, str(variable)) if study.on_offer(
+            int(row), variable
+        ):
+            return int(row), variable
+    raise BDLError(
+        f"The policy chose {choice!r:.80}, which is not on offer. It must return one of "
+        f"`study.offers()`, such as {study.offers()[0]!r}, or None to stop."
+    )
+
+
+class StudyResult:
+    """What a study bought.
+
+    Attributes
+    ----------
+    cases
+        The starting cases and the new ones, with every cell bought. Pass it as `cases` to go on.
+    purchases
+        In order: `case`, `variable`, `state`, `cost`, and the total `spent`.
+    spent
+        The money gone.
+    finished
+        False if the study was interrupted or failed.
+    """
+
+    def __init__(
+        self, study: StudyState, posterior: CarriedPosterior, ids: list[Any], finished: bool
+    ) -> None:
+        net, bought = study.net, study.purchases
+        # From the list of purchases, which is written first, in case an interrupt split a record.
+        size = max([study.new_row, *(purchase.row + 1 for purchase in bought[-1:])])
+        codes = np.full((size, len(net.variables)), -1, dtype=np.int16)
+        codes[: study.new_row] = study.codes
+        for purchase in bought[-1:]:
+            codes[purchase.row, net.index(purchase.variable)] = purchase.state
+        self._codes, self._posterior = codes, posterior
+        self.cases = net.decode(codes, pd.Index(ids[:size], name="case"))
+        self.purchases = pd.DataFrame(
+            [(ids[row], v, net.states[v][state], *money) for row, v, state, *money in bought],
+            columns=["case", "variable", "state", "cost", "spent"],
+        ).astype({"cost": float, "spent": float})
+        self.spent, self.finished = bought[-1].spent if bought else 0.0, finished
+
+    @cached_property
+    def trace(self) -> xr.DataTree:
+        """Posterior draws given all the cases, as from `fit`."""
+        net, index = self._posterior.net, self.cases.index
+        cases = Cases(self._codes, index if index.dtype.kind == "i" else index.astype(str))
+        refuse_impossible_cases(net, cases)
+        posterior = Posterior(net, cases, self._posterior.equally_weighted(self._codes).theta)
+        summary.warn_about_convergence(posterior)
+        return to_trace(posterior)
+
+    def __repr__(self) -> str:
+        return (
+            f"<StudyResult: {len(self.purchases):,} cells bought for {self.spent:g}; "
+            f"{len(self.cases):,} cases{'' if self.finished else '; stopped early'}>"
+        )
+
+
+def run_study(
+    net: BeliefNet,
+    probe: Callable[[Any, str], Any],
+    budget: float,
+    policy: str | Policy = "greedy",
+    *,
+    cases: pd.DataFrame | None = None,
+    costs: Costs = None,
+    new_cases: bool | int = True,
+    enrolment_cost: float = 0.0,
+    target: Target = None,
+    unavailable: Cells = None,
+    draws: int = 2000,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> StudyResult:
+    """Spend a budget one cell at a time, each chosen in the light of all the earlier ones.
+
+    Nothing bought is lost. Ctrl-C returns the study so far, with a warning. Any error, from `probe`
+    or elsewhere, is raised as it is, with the study so far as its attribute `study`.
+
+    Parameters
+    ----------
+    probe
+        `probe(case, variable)` buys one cell and returns its state. `case` is an id from `cases`,
+        or "new-1", "new-2", ... It is never asked for the same cell twice.
+    policy
+        "greedy", "round_robin", "random" or "paper_greedy"; for a net with no arcs also "iga",
+        "aga" or "optimal"; or a function of your own (see `bdl_pymc.study.policies.Policy`).
+    cases, costs, new_cases, enrolment_cost, target, unavailable
+        The cases at the start, and the arguments of `plan_probes`.
+    draws
+        The number of posterior draws that are carried along.
+
+    Returns
+    -------
+    StudyResult
+        With `cases`, `purchases`, `spent`, and the posterior as `trace`.
+    """
+    if not callable(probe):
+        raise BDLError(f"`probe` must be a function of (case, variable), not {probe!r:.80}.")
+    start, chooser = encode_cases(checked_net(net), cases), policy_of(policy)
+    market = Market.of(net, start, costs, new_cases, enrolment_cost, unavailable)
+    study, posterior = Terms(net, start, market, budget, target, draws).begin(
+        generator(random_seed)
+    )
+    ids, fresh_ids = _ids_as_given(start, cases), new_case_ids(start.ids)
+    try:
+        with progress("Spending", budget, progressbar and np.isfinite(budget)) as advance:
+            for row, variable in choices(study, chooser):
+                ids += itertools.islice(fresh_ids, row == len(ids))
+                answer = probe(ids[row], variable)
+                study.record(row, variable, _state_of(net, ids[row], variable, answer))
+                advance(study.purchases[-1].cost)
+                refuse_impossible_cases(net, Cases(study.codes[[row]], pd.Index([ids[row]])))
+    except KeyboardInterrupt:
+        result = StudyResult(study, posterior, ids, finished=False)
+        warn(f"Interrupted. The result holds the {len(result.purchases):,} cells bought so far.")
+        return result
+    except BaseException as error:
+        vars(error)["study"] = StudyResult(study, posterior, ids, finished=False)
+        error.add_note(
+            f"The {len(study.purchases):,} cells bought so far are kept in this error's `study` "
+            "(in a notebook: `sys.last_value.study`). To go on, pass its `cases` to `run_study`."
+        )
+        raise
+    return StudyResult(study, posterior, ids, finished=True)
+
+
+def _ids_as_given(start: Cases, frame: pd.DataFrame | None) -> list[Any]:
+    """A resumed study mixes numbers with "new-1", and `probe` must still get the numbers."""
+    if frame is not None and list(map(str, frame.index)) == list(map(str, start.ids)):
+        return frame.index.tolist()
+    return start.ids.tolist()
+
+
+def _state_of(net: BeliefNet, case: Any, variable: str, answer: Any) -> int:
+    if answer is None or (state := find_state(answer, net.states[variable])) is None:
+        raise BDLError(
+            f"probe({case!r}, {variable!r}) returned {answer!r:.80}. "
+            + unknown_state(variable, answer, net.states[variable])
+        )
+    return state
