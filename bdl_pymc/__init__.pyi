@@ -1,3 +1,6 @@
+from . import checks as checks
+from . import plots as plots
+from . import structure as structure
 from .acquisition.allocation import allocate as allocate
 from .acquisition.expected_kl import expected_kl as expected_kl
 from .acquisition.plan import plan_probes as plan_probes
@@ -15,6 +18,8 @@ from .io.traces import write_trace as write_trace
 from .io.worklists import record as record
 from .io.worklists import write_worklist as write_worklist
 from .network.beliefnet import BeliefNet as BeliefNet
+from .posterior.missing import impute as impute
+from .posterior.missing import missing_cells as missing_cells
 from .posterior.queries import query as query
 from .posterior.queries import query_summary as query_summary
 from .posterior.summary import summary as summary
@@ -22,5 +27,6 @@ from .posterior.trace import attach as attach
 from .posterior.trace import cpt as cpt
 from .posterior.trace import posterior_mean as posterior_mean
 from .structure.learn import learn_structure as learn_structure
+from .study.crosscheck import crosscheck as crosscheck
 from .study.loop import run_study as run_study
 from .study.simulate import simulate as simulate

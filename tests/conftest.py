@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,3 +18,10 @@ def shared():
 @pytest.fixture(scope="session")
 def wilms_trace():
     return bdl.fit(*bdl.load_example("wilms"), random_seed=1, progressbar=False)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")

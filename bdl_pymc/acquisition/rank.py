@@ -11,11 +11,10 @@ from bdl_pymc.acquisition.market import Cells, Costs, Market
 from bdl_pymc.acquisition.objective import Objective, Target
 from bdl_pymc.errors import BDLError, warn, whole_number
 from bdl_pymc.posterior.trace import Posterior, from_trace
-from bdl_pymc.propagation.inference import cell_probabilities
+from bdl_pymc.propagation.inference import cell_probabilities, in_chunks
 from bdl_pymc.propagation.program import compile_cases, ranges, wanting
 
 NEW = "new"
-_CHUNK_VALUES = 4_000_000
 
 
 def rank_probes(
@@ -109,8 +108,7 @@ class OpenCells:
         start, cards = self.program.steps.group_start, layout.cards[self._variables]
         group_of = np.repeat(np.arange(len(start) - 1), np.diff(start))
         groups = np.unique(group_of[wanted[: len(group_of)]])
-        chunk = np.cumsum(np.bincount(group_of, cards)[groups]) * len(draws) // _CHUNK_VALUES
-        for some in np.split(groups, np.flatnonzero(np.diff(chunk)) + 1) if len(groups) else []:
+        for some in in_chunks(self.program, groups, len(draws)):
             kinds = ranges(start[some], np.diff(start)[some])
             chances = cell_probabilities(self.program, some, draws)
             if not wanted[kinds].all():
@@ -151,6 +149,7 @@ def _warn_if_few_draws(
     leaders = pd.unique(ranked[gain[ranked] > 0])[:5]
     if not len(leaders):
         return
+    leaders = leaders[gain[leaders] > gain[leaders].max() / 10]  # the rest are no contenders
     error = np.median(mcse[leaders] / gain[leaders])
     if error > 0.3 or np.median(plug_in[leaders] / gain[leaders]) > 1.5:
         warn(

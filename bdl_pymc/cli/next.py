@@ -53,6 +53,8 @@ def next(
         check_output(output, trace, buying.unavailable)
     idata, arguments = bdl.read_trace(trace), buying.arguments()
     say(f"Prior: {idata['study'].attrs['prior']}.")
+    if output is not None and output.exists():
+        _refuse_to_lose_results(output, idata)
     if budget is None:
         ranking = bdl.rank_probes(idata, top=top, **arguments)
         if json:
@@ -83,6 +85,27 @@ def next(
         )
     else:
         print_plan(idata, plan, budget, kl.mean)
+
+
+def _refuse_to_lose_results(worklist: Path, idata: xr.DataTree) -> None:
+    """An old worklist may be replaced once the trace holds every result written in it."""
+    from bdl_pymc.io.worklists import read_results
+    from bdl_pymc.posterior.trace import from_trace
+
+    advice = "Choose another name for the new worklist"
+    try:
+        results = read_results(worklist, "utf-8")[1]
+    except BDLError:
+        raise BDLError(f"{worklist} exists, and cannot be read as a worklist. {advice}.") from None
+    posterior = from_trace(idata)
+    known = posterior.net.decode(posterior.cases.codes, posterior.cases.ids.astype(str))
+    for _, spellings, variable, value in results:
+        cells = (known[variable].get(case) for case in spellings if variable in known)
+        if value and not any(isinstance(cell, str) for cell in cells):
+            raise BDLError(
+                f"{worklist} holds a result that this trace lacks: {variable} of case "
+                f"{spellings[0]}. {advice}, or run `bdl record` and fit again first."
+            )
 
 
 def print_plan(idata: xr.DataTree, plan: pd.DataFrame, budget: float, before: float) -> None:

@@ -13,6 +13,7 @@ from bdl_pymc.errors import BDLError
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 def say(message: str) -> None:
@@ -31,7 +32,7 @@ def printable(text: str) -> str:
 def print_table(
     frame: pd.DataFrame, formats: Mapping[str, str] | None = None, *, index: bool = True
 ) -> None:
-    """Print aligned columns. `formats` gives a format such as ".3f" by column; the default is .4g."""
+    """Print aligned columns. `formats` replaces the default ".4g", by column."""
     from rich.cells import cell_len
 
     table = frame.reset_index(names=[name or "" for name in frame.index.names]) if index else frame
@@ -60,6 +61,21 @@ def check_output(output: Path, *inputs: Path | None) -> None:
         raise BDLError(f"Cannot write {output}: {fault}.")
     if any(path and path.exists() and output.exists() and output.samefile(path) for path in inputs):
         raise BDLError(f"{output} is also an input. Choose another name, so that it is not lost.")
+
+
+def check_plot(output: Path | None, *inputs: Path | None) -> None:
+    if output is not None:
+        check_output(output, *inputs)
+        if output.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise BDLError(f"Cannot write {output}: a picture's name ends in .png, .svg or .pdf.")
+
+
+def save_plot(figure: Figure, output: Path) -> None:
+    from bdl_pymc.io.files import replacing
+
+    with replacing(output) as temporary:
+        figure.savefig(temporary, format=output.suffix[1:].lower(), dpi=150)
+    say(f"Wrote {output}.")
 
 
 def _plain(value: Any) -> Any:

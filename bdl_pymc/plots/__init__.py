@@ -1,1 +1,5 @@
-"""Pictures of a trace."""
+"""Pictures of nets, traces, plans and checks. Each returns its matplotlib Axes or Figure."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -41,6 +41,10 @@ class Posterior:
     def family_probabilities(self) -> np.ndarray:
         return family_probabilities(self.net.layout, self.draws)
 
+    def spaced_draws(self, count: int) -> np.ndarray:
+        """Some of the draws (count, F), as far apart as they can be."""
+        return self.draws[((np.arange(count) + 0.5) * len(self.draws) / count).astype(int)]
+
     def by_chain(self, values: np.ndarray, name: str) -> xr.DataArray:
         """Label one value a draw (S,) with chain and draw."""
         coords = _sample_coords(self.theta)

@@ -15,6 +15,7 @@ from bdl_pymc.propagation.program import (
 )
 
 _MOST_LANES = 128
+_CHUNK_VALUES = 4_000_000
 _LANE_ENTRIES = 2_000_000  # table entries times lanes, held at one time
 
 
@@ -60,13 +61,17 @@ def case_log_likelihoods(program: Program, draws: np.ndarray) -> np.ndarray:
 
 def cell_probabilities(program: Program, groups: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """p(cell = state | its case, theta) as (states of each step of each group, S)."""
-    steps = program.steps
-    states = np.concatenate([[0], np.cumsum(steps.card[steps.group_step], dtype=np.int64)])
-    rows = int(np.diff(states[steps.group_start])[groups].sum())
+    rows = int(program.group_states[groups].sum())
     result = np.empty((rows, len(draws)))
     for block, _, marginals, _ in _by_block(program, groups, draws, marginal_rows=rows):
         result[:, block] = marginals
     return result
+
+
+def in_chunks(program: Program, groups: np.ndarray, draws: int) -> list[np.ndarray]:
+    """Split groups into runs whose `cell_probabilities` take little memory."""
+    chunk = np.cumsum(program.group_states[groups]) * draws // _CHUNK_VALUES
+    return np.split(groups, np.flatnonzero(np.diff(chunk)) + 1) if len(groups) else []
 
 
 def family_probabilities(layout: Layout, draws: np.ndarray) -> np.ndarray:

@@ -60,8 +60,16 @@ class Program:
     @cached_property
     def group_sizes(self) -> np.ndarray:
         """The table entries (G,) of each group."""
-        tables = (self.steps.rows * self.steps.card)[self.steps.group_step].astype(np.int64)
-        return np.diff(np.concatenate([[0], tables.cumsum()])[self.steps.group_start])
+        return self._by_group(self.steps.rows * self.steps.card)
+
+    @cached_property
+    def group_states(self) -> np.ndarray:
+        """The states (G,) of each group's variables, added up."""
+        return self._by_group(self.steps.card)
+
+    def _by_group(self, by_step: np.ndarray) -> np.ndarray:
+        running = np.cumsum(by_step[self.steps.group_step], dtype=np.int64)
+        return np.diff(np.concatenate([[0], running])[self.steps.group_start])
 
     def group_variables(self, group: int) -> np.ndarray:
         start, stop = self.steps.group_start[group : group + 2]

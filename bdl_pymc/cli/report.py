@@ -1,0 +1,35 @@
+"""`bdl report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import bdl_pymc as bdl
+from bdl_pymc.cli.buying import BuyingOptions
+from bdl_pymc.cli.output import check_output, say
+
+
+def report(
+    trace: Path,
+    /,
+    *,
+    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    budget: float | None = None,
+    buying: BuyingOptions | None = None,
+) -> None:
+    """Write the shopping list, estimates, checks and plots as one HTML page.
+
+    Parameters
+    ----------
+    trace
+        A trace from `bdl fit`.
+    output
+        The page to write, such as report.html.
+    budget
+        The money for the shopping list. By default, the price of about 100 cells.
+    """
+    buying = buying or BuyingOptions()
+    check_output(output, trace, buying.unavailable)
+    bdl.plots.write_report(bdl.read_trace(trace), output, budget, **buying.arguments())
+    say(f"Wrote {output}.")

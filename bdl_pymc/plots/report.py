@@ -1,0 +1,168 @@
+"""One self-contained HTML page about a fitted study."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from html import escape
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+
+from bdl_pymc.acquisition.expected_kl import expected_kl
+from bdl_pymc.acquisition.plan import plan_probes
+from bdl_pymc.acquisition.rank import rank_probes
+from bdl_pymc.acquisition.shopping import shopping_list
+from bdl_pymc.errors import BDLWarning, listing
+from bdl_pymc.io.files import replacing
+from bdl_pymc.plots.study import plot_cpts, plot_gains, plot_missing, plot_net
+from bdl_pymc.posterior.movement import prior_movement
+from bdl_pymc.posterior.pairwise import pairwise_fit
+from bdl_pymc.posterior.summary import convergence_problem, summary, warn_about_label_switching
+from bdl_pymc.posterior.trace import Posterior, from_trace
+
+DEFAULT_CELLS = 100
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+h2 { margin-top: 2.2rem; border-bottom: 1px solid #ccc }
+figure { margin: 1rem 0; overflow-x: auto }
+img { max-width: 150% }
+tbody th { font-weight: normal }
+table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
+th, td { padding: 2px 12px 2px 0; text-align: left; border-bottom: 1px solid #eee }
+.warning { background: #fff3e0; border-left: 4px solid #d55e00; padding: .5rem 1rem }
+"""
+
+
+def write_report(
+    idata: xr.DataTree, path: str | PathLike[str], budget: float | None = None, **buying: Any
+) -> None:
+    """Write the shopping list, estimates, checks and plots as one page that needs no other file.
+
+    `buying` takes `plan_probes`' arguments. The default budget is the price of 100 average cells.
+    """
+    posterior = from_trace(idata)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", BDLWarning)
+        warn_about_label_switching(posterior.net, posterior.cases.codes)
+        body = [
+            *_buying(idata, posterior, budget, buying),
+            *_estimates(idata),
+            *_checks(idata, posterior),
+        ]
+    notes = [_text(str(w.message), warning=True) for w in caught if w.category is BDLWarning]
+    page = [
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>Belief net study</title>\n<style>{_STYLE}</style>\n<h1>Belief net study</h1>",
+        *_overview(idata, posterior),
+        *notes,
+        *body,
+        "</html>\n",
+    ]
+    with replacing(path) as temporary:
+        temporary.write_text("\n".join(page), encoding="utf-8")
+
+
+def _overview(idata: xr.DataTree, posterior: Posterior) -> Iterator[str]:
+    net, codes, (chains, draws, _) = posterior.net, posterior.cases.codes, posterior.theta.shape
+    yield _text(
+        f"{len(net.variables)} variables and {len(codes):,} cases, with {(codes < 0).sum():,} empty "
+        f"cells. Prior: {net.prior_description}. Method: {posterior.method}, {chains} chains of "
+        f"{draws:,} draws."
+    )
+    yield _text(
+        f"{expected_kl(idata)}. J is the expected KL divergence from the true distribution to the "
+        "estimate: what the study still leaves unknown."
+    )
+    if posterior.method == "prior_imputation":
+        yield _text("This method is a baseline, and does not target the posterior.", warning=True)
+    yield _image(plot_net(idata), "The net, shaded by each variable's share of J")
+    if len(codes):
+        yield _image(plot_missing(idata), "The pattern of empty cells")
+
+
+def _buying(
+    idata: xr.DataTree, posterior: Posterior, budget: float | None, buying: dict[str, Any]
+) -> Iterator[str]:
+    yield "<h2>What to buy next</h2>"
+    ranking = rank_probes(idata, **buying)
+    if budget is None:
+        budget = float(f"{DEFAULT_CELLS * ranking['cost'].mean():.2g}") if len(ranking) else 0
+        yield _text(f"No budget was given, so this is the price of about {DEFAULT_CELLS} cells.")
+    plan = plan_probes(idata, budget, **buying)
+    if plan.empty:
+        yield _text(f"No cell that would teach anything is for sale within {budget:g}.")
+    else:
+        before, last = expected_kl(idata, target=buying.get("target")), plan.iloc[-1]
+        loss = f"The loss for {listing(before.by_variable.index)}" if buying.get("target") else "J"
+        yield _text(
+            f"{len(plan):,} cells cost {plan['cost'].sum():,.10g} of {budget:,.10g}. {loss} should "
+            f"fall from {before.mean:.4g} to {last['predicted_kl']:.4g} nats "
+            f"(MCSE {last['mcse']:.2g})."
+        )
+        yield from _table(shopping_list(plan, posterior), 15, "{:,.10g}", index=False)
+    if (ranking["cost"] > 0).any():
+        yield _image(plot_gains(ranking), "The best single cells")
+
+
+def _estimates(idata: xr.DataTree) -> Iterator[str]:
+    yield "<h2>Estimates</h2>"
+    yield _image(plot_cpts(idata), "CPT intervals against their priors")
+    estimates = summary(idata).round({"ess_bulk": 0})
+    yield from _table(estimates, 0, "{:.4g}")
+    yield "<h2>Can the draws be trusted?</h2>"
+    if problem := convergence_problem(from_trace(idata)):
+        yield _text(problem, warning=True)
+    yield _text(
+        f"The largest R-hat is {estimates['r_hat'].max():.3f}, and the smallest bulk ESS is "
+        f"{estimates['ess_bulk'].min():,.0f}."
+    )
+
+
+def _checks(idata: xr.DataTree, posterior: Posterior) -> Iterator[str]:
+    if len(posterior.cases.codes) and len(posterior.net.variables) > 1:
+        yield "<h2>Does the DAG explain the data?</h2>"
+        pairs = pairwise_fit(idata, random_seed=0)
+        failed = pairs[pairs["unexplained"]]
+        if len(failed):
+            names = listing(failed["first"] + " by " + failed["second"])
+            yield _text(f"The DAG fails to explain {names}. An arc may be missing.", warning=True)
+        else:
+            yield _text(f"None of the {len(pairs):,} pairs of variables fails at the 1% level.")
+        yield from _table(pairs.head(max(len(failed), 5)), 15, "{:.3g}", index=False)
+    yield "<h2>Which rows rest on the prior alone?</h2>"
+    rows = prior_movement(idata)
+    unmoved = rows[rows["unmoved"]].drop(columns="unmoved")
+    yield _text(f"{len(unmoved):,} of {len(rows):,} CPT rows have hardly moved from their prior.")
+    yield from _table(unmoved, 10, "{:.3f}")
+
+
+def _text(text: str, warning: bool = False) -> str:
+    return f"<p{' class=warning' * warning}>{escape(text)}</p>"
+
+
+def _table(frame: pd.DataFrame, rows: int, number: str, index: bool = True) -> Iterator[str]:
+    """The first rows, with the whole table folded away if it has more."""
+
+    def html(part: pd.DataFrame) -> str:
+        return part.to_html(index=index, float_format=number.format, border=0, escape=True)
+
+    if rows and len(frame):
+        yield html(frame.head(rows))
+    if len(frame) > rows:
+        yield f"<details><summary>The table of all {len(frame):,}</summary>{html(frame)}</details>"
+
+
+def _image(ax: Axes, description: str) -> str:
+    figure, buffer = ax.get_figure(root=True), io.BytesIO()
+    assert figure is not None
+    figure.savefig(buffer, format="png", dpi=150)
+    plt.close(figure)
+    source = f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    width = f"{figure.get_figwidth() * 96:.0f}"
+    return f'<figure><img alt="{escape(description)}" width="{width}" src="{source}"></figure>'

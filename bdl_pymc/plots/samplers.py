@@ -1,0 +1,68 @@
+"""Pictures of the checks on a sampler."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot as plt
+from matplotlib.figure import Figure
+from scipy import stats
+
+from bdl_pymc.errors import BDLError
+from bdl_pymc.plots.style import COLORS, axes, literal
+from bdl_pymc.study.calibration import LOG_LIKELIHOOD, RANKED_DRAWS, Calibration
+
+_BINS = 10
+
+
+def plot_crosscheck(result: pd.DataFrame) -> Figure:
+    """Every entry's difference from the reference in MCSE units, and each method's J."""
+    if "z" not in result.attrs:
+        raise BDLError("Pass the table as `crosscheck` returned it.")
+    size = (10, 1.6 + 0.55 * len(result))
+    figure, panels = plt.subplots(1, 3, figsize=size, sharey=True, layout="constrained")
+    rows, jitter = np.arange(len(result)), np.linspace(-0.25, 0.25, len(result.attrs["entries"]))
+    colors = [COLORS[0] if agrees else COLORS[1] for agrees in result["agrees"]]
+    for ax, moment in zip(panels, ("mean", "spread"), strict=False):
+        ax.barh(rows, 2 * result["limit"], 0.8, -result["limit"], color="0.9")
+        for row, method in enumerate(result.index):
+            z = np.array(result.attrs["z"][method][moment])
+            ax.plot(z, row + jitter, "o", color=colors[row], markersize=3.5, alpha=0.7)
+        reach = 1.15 * result[["limit", f"{moment}_z"]].to_numpy().max()
+        ax.set(xlim=(-reach, reach), xlabel="Difference (MCSEs); grey passes")
+        ax.set_title(f"Each entry's {moment}", loc="left")
+    for row, (kl, mcse) in enumerate(result[["expected_kl", "mcse"]].to_numpy()):
+        panels[2].errorbar(kl, row, xerr=2 * mcse, fmt="o", color=colors[row])
+    panels[2].set_title("Expected KL", loc="left")
+    panels[2].set_xlabel("J (nats, ±2 MCSE)")
+    panels[2].locator_params(axis="x", nbins=4)
+    panels[0].set_yticks(rows, [literal(f"{m}\n{v}") for m, v in result["verdict"].items()])
+    panels[0].invert_yaxis()
+    for ax in panels:
+        axes(ax, *size)
+    return figure
+
+
+def plot_calibration(calibration: Calibration, panels: int = 6) -> Figure:
+    """Rank histograms for the log-likelihood and the least uniform entries, over a 99% band."""
+    entries = calibration.p_values.drop(LOG_LIKELIHOOD).nsmallest(panels - 1)
+    names, count = [LOG_LIKELIHOOD, *entries.index], len(calibration.ranks)
+    columns = min(3, len(names))
+    rows = math.ceil(len(names) / columns)
+    figure = plt.figure(figsize=(max(3.3 * columns, 5), 0.8 + 2.1 * rows), layout="constrained")
+    for position, name in enumerate(names, 1):
+        ax = axes(figure.add_subplot(rows, columns, position), 0, 0)
+        ax.axhspan(*stats.binom.interval(0.99, count, 1 / _BINS), color="0.88")
+        ax.hist(
+            calibration.ranks[name],
+            _BINS,
+            range=(0, RANKED_DRAWS + 1),
+            color=COLORS[0 if calibration.passed else 1],
+            alpha=0.75,
+            edgecolor="white",
+        )
+        ax.set_title(f"{literal(name)}\np = {calibration.p_values[name]:.2g}", fontsize=9)
+    figure.suptitle(f"Calibration {'passed' if calibration.passed else 'failed'}")
+    figure.supxlabel(f"Rank of the truth among {RANKED_DRAWS} draws", fontsize=10)
+    figure.supylabel("Replicates (grey: 99% band)", fontsize=10)
+    return figure

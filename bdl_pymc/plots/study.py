@@ -1,0 +1,126 @@
+"""Pictures of a fitted study."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+from scipy import stats
+
+from bdl_pymc.acquisition.expected_kl import expected_kl
+from bdl_pymc.errors import BDLError
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.plots.graph import draw_graph
+from bdl_pymc.plots.style import COLORS, axes, literal
+from bdl_pymc.posterior.summary import free_entries
+from bdl_pymc.posterior.trace import from_trace, net_of
+
+_MOST_LABELS = 60
+
+
+def plot_net(source: BeliefNet | xr.DataTree, ax: Axes | None = None) -> Axes:
+    """The DAG of a net; or of a trace, shaded by each variable's share of J."""
+    if isinstance(source, BeliefNet):
+        return draw_graph(ax, source.variables, source.arcs)
+    net, kl = net_of(source), expected_kl(source)
+    shares = kl.by_variable / (kl.mean or 1)
+    fills = {
+        v: colormaps["Blues"](0.04 + 0.8 * shares[v] / (shares.max() or 1)) for v in net.variables
+    }
+    labels = {v: f"{v}\n{shares[v]:.1%}" for v in net.variables}
+    ax = draw_graph(ax, net.variables, net.arcs, fills=fills, labels=labels)
+    ax.set_title(f"Share of J = {kl.mean:.3g} nats")
+    return ax
+
+
+def plot_cpts(
+    idata: xr.DataTree, variables: str | Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Each CPT entry's posterior mean and 95% interval, over its prior's.
+
+    A two-state row shows its second state only. Of more than 60 entries, those that add most to J
+    are shown.
+    """
+    posterior = from_trace(idata)
+    net, layout = posterior.net, posterior.net.layout
+    names = [variables] if isinstance(variables, str) else variables or net.variables
+    shown = free_entries(net) & np.isin(layout.entry_variable, [net.index(v) for v in names])
+    shown[layout.row_start[:-1][np.diff(layout.row_start) == 2]] = False
+    entries, title = np.flatnonzero(shown), "CPT entries: means and 95% intervals"
+    if len(entries) > _MOST_LABELS:
+        mass, mean = posterior.family_probabilities.mean(axis=0)[entries], posterior.mean[entries]
+        loss = mass * posterior.draws[:, entries].var(axis=0) / mean**2
+        title = f"The {_MOST_LABELS} of {len(entries):,} entries that add most to J"
+        entries = np.sort(entries[np.argsort(-loss)[:_MOST_LABELS]])
+    labels = np.array(net.entry_labels())[entries]
+    rows, counts = np.arange(len(entries)), net.flat_prior[entries]
+    prior = stats.beta(counts, layout.row_totals(net.flat_prior)[entries] - counts)
+    low, high = np.quantile(posterior.draws[:, entries], [0.025, 0.975], axis=0)
+    width = 5 + 0.065 * max(map(len, labels), default=0)
+    ax = axes(ax, width, 1.4 + 0.2 * len(entries))
+    ax.hlines(rows, prior.ppf(0.025), prior.ppf(0.975), "0.87", linewidth=7, label="prior")
+    ax.hlines(rows, low, high, COLORS[0], linewidth=2.2, label="posterior")
+    ax.plot(posterior.mean[entries], rows, "o", color=COLORS[0], markersize=4.5)
+    ax.set_yticks(rows, map(literal, labels), fontsize=8)
+    ax.set(xlim=(0, 1), ylim=(len(rows) - 0.3, -0.7), xlabel="Probability")
+    _title_and_legend(ax, title)
+    return ax
+
+
+def plot_missing(idata: xr.DataTree, ax: Axes | None = None) -> Axes:
+    """Which cells are empty, with cases of the same pattern kept together."""
+    posterior = from_trace(idata)
+    empty, variables = posterior.cases.codes < 0, posterior.net.variables
+    if not len(empty):
+        raise BDLError("This trace has no cases to show.")
+    ax = axes(ax, 8, 1.5 + 0.2 * min(len(variables), _MOST_LABELS))
+    ordered = empty[np.lexsort((*empty.T, empty.sum(axis=1)))].T
+    colors = ListedColormap([COLORS[0], "0.9"])
+    extent = (0, len(empty), len(variables) - 0.5, -0.5)
+    ax.imshow(
+        ordered, colors, vmin=0, vmax=1, aspect="auto", interpolation="nearest", extent=extent
+    )
+    ticks = range(0, len(variables), 1 + (len(variables) - 1) // _MOST_LABELS)
+    labels = [literal(f"{variables[i]} ({empty[:, i].mean():.0%})") for i in ticks]
+    ax.set_yticks(ticks, labels, fontsize=8)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="Cases, from most to least complete", ylabel="Variable (share empty)")
+    keys = [Patch(color=COLORS[0], label="observed"), Patch(color="0.9", label="empty")]
+    _title_and_legend(ax, f"{empty.sum():,} of {empty.size:,} cells are empty", handles=keys)
+    return ax
+
+
+def plot_gains(ranking: pd.DataFrame, top: int = 15, ax: Axes | None = None) -> Axes:
+    """The best cells of `rank_probes`, with two MCSEs either side. Equal cells share a bar."""
+    paid = ranking[ranking["cost"] > 0]
+    kinds = paid.groupby(["variable", "gain_per_cost", "mcse", "cost"], sort=False)["case"]
+    best = kinds.agg(["first", "size"]).reset_index().head(top)
+    if best.empty:
+        raise BDLError("The ranking holds no cell with a price.")
+    labels = [
+        f"{variable}, "
+        + ("a new case" if case == "new" else f"case {case}")
+        + (f" and {size - 1:,} like it" if size > 1 else "")
+        for variable, case, size in best[["variable", "first", "size"]].to_numpy()
+    ]
+    ax = axes(ax, 8, 1.3 + 0.25 * len(best))
+    errors = 2 * best["mcse"] / best["cost"]
+    ax.barh(range(len(best)), best["gain_per_cost"], xerr=errors, color=COLORS[5], ecolor="0.2")
+    ax.set_yticks(range(len(best)), map(literal, labels), fontsize=8)
+    ax.invert_yaxis()
+    ax.ticklabel_format(axis="x", scilimits=(-2, 3), useMathText=True)
+    ax.set_xlabel("Expected fall in J for each unit of cost (nats, ±2 MCSE)")
+    ax.set_title("The best single cells", loc="left")
+    return ax
+
+
+def _title_and_legend(ax: Axes, title: str, **options: object) -> None:
+    ax.set_title(title, loc="left", pad=24)
+    ax.legend(
+        loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderpad=0, **options
+    )

@@ -1,0 +1,53 @@
+"""What the posterior says about the empty cells."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bdl_pymc.errors import whole_number
+from bdl_pymc.network.validation import generator
+from bdl_pymc.posterior.jackknife import Blocks
+from bdl_pymc.posterior.trace import from_trace
+from bdl_pymc.propagation import inference
+from bdl_pymc.propagation.program import compile_cases, ranges, wanting
+
+
+def missing_cells(idata: xr.DataTree) -> pd.DataFrame:
+    """The posterior probability, with its `mcse`, of each state of each empty cell."""
+    posterior = from_trace(idata)
+    net, cases, draws = posterior.net, posterior.cases, posterior.draws
+    program = compile_cases(net.layout, wanting(cases.codes), cases.ids)
+    blocks, estimates = Blocks(len(draws), 32), [np.empty((2, 0))]
+    for groups in inference.in_chunks(program, np.arange(len(program.steps.weight)), len(draws)):
+        chances = blocks.means(inference.cell_probabilities(program, groups, draws).T)
+        estimates.append(np.array([chances[0], blocks.correct(chances)[1]]))
+    variables = program.steps.variable[program.steps.group_step].astype(int)
+    case, place = program.cells()
+    order = np.lexsort((variables[place], case))
+    case, place, cards = case[order], place[order], net.layout.cards[variables]
+    rows = ranges((np.cumsum(cards) - cards)[place], cards[place])
+    probability, mcse = np.hstack(estimates)[:, rows]
+    states = np.array([state for names in net.states.values() for state in names])
+    first_state = np.cumsum(net.layout.cards) - net.layout.cards
+    return pd.DataFrame(
+        {
+            "case": cases.ids[np.repeat(case, cards[place])],
+            "variable": np.array(net.variables)[np.repeat(variables[place], cards[place])],
+            "state": states[ranges(first_state[variables[place]], cards[place])],
+            "probability": probability,
+            "mcse": mcse,
+        }
+    )
+
+
+def impute(idata: xr.DataTree, tables: int = 5, random_seed: Any = None) -> list[pd.DataFrame]:
+    """Multiple imputation: copies of the cases, each filled in under its own posterior draw."""
+    posterior, rng = from_trace(idata), generator(random_seed)
+    net, cases = posterior.net, posterior.cases
+    program = compile_cases(net.layout, wanting(cases.codes), cases.ids)
+    return [
+        net.decode(inference.impute(program, cases.codes, theta, rng), cases.ids)
+        for theta in posterior.spaced_draws(whole_number("tables", tables, 1))
+    ]

@@ -1,0 +1,43 @@
+"""How far the data has moved each CPT row from its prior."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bdl_pymc.posterior.jackknife import Blocks
+from bdl_pymc.posterior.trace import from_trace
+
+# One case in a flat binary row gives a contraction of 0.33 and a shift of 0.58.
+_LEAST_CONTRACTION = 0.1
+_LEAST_SHIFT = 0.25
+
+
+def prior_movement(idata: xr.DataTree) -> pd.DataFrame:
+    """One row for each CPT row that is free to move, such as "P(B | A=no)".
+
+    `contraction` is the share of the prior's variance that is gone, and `shift` is the move of
+    the mean in prior standard deviations. An `unmoved` row's estimate is in effect its prior.
+    """
+    posterior = from_trace(idata)
+    net, layout = posterior.net, posterior.net.layout
+    mean = layout.normalize(net.flat_prior)
+
+    def by_row(values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, layout.row_start[:-1], axis=-1)
+
+    variance = by_row(mean * (1 - mean) / (layout.row_totals(net.flat_prior) + 1))
+    free = variance > 0
+    blocks, deviations = Blocks(len(posterior.draws), 32), posterior.draws - mean
+    moves = by_row(blocks.means(deviations) ** 2)[:, free] / variance[free]
+    contraction = 1 - by_row(blocks.means(deviations**2))[:, free] / variance[free] + moves
+    shift = np.sqrt(moves)
+    return pd.DataFrame(
+        {
+            "contraction": contraction[0],
+            "mcse_contraction": blocks.correct(contraction)[1],
+            "shift": shift[0],
+            "mcse_shift": blocks.correct(shift)[1],
+            "unmoved": (np.abs(contraction[0]) < _LEAST_CONTRACTION) & (shift[0] < _LEAST_SHIFT),
+        },
+        index=np.array(net.row_labels())[free],
+    )

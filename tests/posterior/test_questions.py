@@ -1,0 +1,147 @@
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bdl_pymc as bdl
+from bdl_pymc.posterior.exact import exact_mixture
+from bdl_pymc.posterior.queries import queries_of
+from bdl_pymc.posterior.trace import from_trace
+from tests import oracles
+
+
+@pytest.fixture(scope="module")
+def study():
+    net = oracles.lopsided_net(2)
+    frame = oracles.masked_sample(net, 8, 0.3, 2)
+    return net, frame, bdl.fit(net, frame, "exact", random_seed=0)
+
+
+def test_a_query_matches_enumeration_in_every_draw(study):
+    net, _, idata = study
+    found = bdl.query(idata, {"v0": "s1", "v2": "s0"}, given={"v3": "s1"})
+    assert found.dims == ("chain", "draw")
+    for draw, theta in enumerate(from_trace(idata).theta[1, :5]):
+        both, given = (
+            oracles.likelihood(net, net.unflatten(theta), c)
+            for c in ([1, -1, 0, 1], [-1, -1, -1, 1])
+        )
+        assert found[1, draw] == pytest.approx(both / given)
+
+
+def test_a_query_gradient_matches_finite_differences(study):
+    net = study[0]
+    (query,), theta = queries_of(net, "P(v0=s1 | v3=s1, v1=s0)"), net.flatten(net.tables)
+    step = 1e-6 * (net.layout.normalize(net.flat_prior) - theta)
+    up, down = query.draws(net, np.array([theta + step, theta - step]))
+    assert query.gradient(net, theta) @ step == pytest.approx((up - down) / 2, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("P(v9=s0)", "no variable 'v9'"),
+        ("v0=s7", "v0 has no state 's7'"),
+        ("v0=s0 | v0=s1", "v0 more than once"),
+        ("v0", "stands for"),
+        ("", "no variable"),
+    ],
+)
+def test_a_bad_query_is_refused(study, text, message):
+    with pytest.raises(bdl.BDLError, match=message):
+        bdl.query(study[2], text)
+
+
+def test_an_impossible_condition_is_refused():
+    net = bdl.BeliefNet({"A": ["1", "0"], "B": ["x", "y"]}, prior={"A": [1, 0]})
+    with pytest.raises(bdl.BDLError, match="rule out its condition"):
+        bdl.query(bdl.fit(net, None, "exact"), {"B": "x"}, {"A": 0})
+
+
+def test_missing_cells_and_imputations_match_the_exact_mixture(study):
+    net, frame, idata = study
+    codes, cells = oracles.codes_of(net, frame), bdl.missing_cells(idata)
+    assert len(cells.groupby(["case", "variable"])) == (codes < 0).sum()
+    tables, evidence = bdl.impute(idata, 400, random_seed=0), exact_mixture(net, codes).log_evidence
+    assert tables[0].notna().all(axis=None) and tables[0].where(frame.notna()).equals(frame)
+    for case, variable, state, probability, mcse in cells.itertuples(index=False):
+        filled = codes.copy()
+        filled[case, net.index(variable)] = net.states[variable].index(state)
+        truth = np.exp(exact_mixture(net, filled).log_evidence - evidence)
+        assert abs(probability - truth) < 4.5 * mcse
+        imputed = sum(table.at[case, variable] == state for table in tables)
+        assert stats.binomtest(imputed, len(tables), truth).pvalue > 1e-4
+
+
+def test_the_crime_survey():
+    net, cases = bdl.load_example("crime")
+    idata = bdl.fit(net.with_prior(2), cases, random_seed=1, progressbar=False)
+    change = bdl.query(idata, {"second_visit": "yes"}) - bdl.query(idata, {"first_visit": "yes"})
+    draws = change.to_numpy()
+    assert abs(draws.mean() + 0.0372) < 4 * az.mcse(draws) + 5e-5
+    assert abs(draws.std() - 0.0198) < 4 * az.mcse(draws, method="sd") + 5e-5
+
+
+def test_wilms_queries(wilms_trace):
+    central = bdl.query(wilms_trace, {"central": "unfavourable"}).to_numpy()
+    assert abs(central.mean() - 0.111) < 4 * az.mcse(central) + 5e-4
+    relapse = bdl.query(wilms_trace, {"relapse": "yes"}, {"central": "unfavourable"}).to_numpy()
+    assert abs(relapse.mean() - 0.437) < 4 * az.mcse(relapse) + 5e-4
+    for prob, bound in ((0.025, 0.380), (0.975, 0.498)):
+        error = az.mcse(relapse, method="quantile", prob=prob)
+        assert abs(np.quantile(relapse, prob) - bound) < 4 * error + 5e-4
+
+
+def test_leave_one_out_on_wilms_counts_its_parameters(wilms_trace):
+    idata = bdl.checks.add_log_likelihood(wilms_trace.isel(draw=slice(250)))
+    # p_loo is half a chi-square on 31 degrees of freedom, averaged over 1,000 draws, twice.
+    assert abs(az.loo(idata).p - 31) < 4 * np.sqrt(2 * 31 / 1000)
+
+
+def test_leave_one_out_matches_exact_refits():
+    net, frame = oracles.two_node_study()
+    frame.loc[len(frame)] = [None, None]
+    idata = bdl.checks.add_log_likelihood(bdl.fit(net, frame, "exact", random_seed=0))
+    codes, loo = oracles.codes_of(net, frame), az.loo(idata, pointwise=True)
+    assert loo.n_data_points == 60
+    for case in (0, 18, 25, 55):
+        truth = (
+            exact_mixture(net, codes).log_evidence
+            - exact_mixture(net, np.delete(codes, case, 0)).log_evidence
+        )
+        weights = np.exp(-idata["log_likelihood"]["cases"].sel(case=case).to_numpy())
+        assert abs(loo.elpd_i.sel(case=case) - truth) < 4 * az.mcse(weights) / weights.mean()
+
+
+def test_the_pairwise_check_names_age_by_relapse(wilms_trace):
+    pairs = bdl.checks.pairwise_fit(wilms_trace, random_seed=0)
+    assert pairs.loc[pairs["unexplained"], ["first", "second"]].to_numpy().tolist() == [
+        ["age", "relapse"]
+    ]
+
+
+def test_the_pairwise_check_passes_the_true_graph_under_a_selective_design():
+    net = oracles.lopsided_net(4)
+    frame = net.sample(3000, random_seed=0)
+    frame.loc[frame["v0"] == "s0", "v1"] = None
+    idata = bdl.fit(net, frame, draws=500, random_seed=0, progressbar=False)
+    assert not bdl.checks.pairwise_fit(idata, random_seed=0)["unexplained"].any()
+
+
+def test_predictive_groups_follow_the_prior_and_the_posterior():
+    net = bdl.BeliefNet({"A": ["no", "yes"]}, prior={"A": [8, 2]})
+    idata = bdl.fit(net, pd.DataFrame({"A": ["yes"] * 30 + [None]}), "exact", random_seed=0)
+    bdl.checks.add_predictive(idata, random_seed=0)
+    assert idata["observed_data"]["cells_A"].to_numpy().tolist() == [1] * 30
+    for group, chance in (("prior_predictive", 0.2), ("posterior_predictive", 0.8)):
+        shares = idata[group]["cells_A"].to_numpy()[0].mean(axis=1)
+        assert abs(shares.mean() - chance) < 4 * stats.sem(shares)
+
+
+def test_rows_without_data_are_reported_as_unmoved():
+    net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["low", "high"]}, {"B": ["A"]})
+    idata = bdl.fit(net, pd.DataFrame({"A": ["no"], "B": ["low"]}), "exact", random_seed=0)
+    rows = bdl.checks.prior_movement(idata)
+    assert rows.index[rows["unmoved"]].tolist() == ["P(B | A=yes)"]
+    assert abs(rows.at["P(A)", "contraction"] - 1 / 3) < 4 * rows.at["P(A)", "mcse_contraction"]
