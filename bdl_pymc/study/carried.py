@@ -1,4 +1,4 @@
-"""A posterior that follows a growing table: reweight, and refresh by Gibbs when weights thin out."""
+"""A posterior that follows a growing table: reweight, and refresh by Gibbs now and then."""
 
 import numpy as np
 import pandas as pd

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -76,8 +75,7 @@ class Race:
         found = dict(
             zip(verdicts[0]._fields, map(np.array, zip(*verdicts, strict=True)), strict=True)
         )
-        probes = [Counter(purchase.variable for purchase in study.purchases) for study in studies]
-        found["probes"] = np.array([[own[v] for v in terms.net.variables] for own in probes])
+        found["probes"] = np.array([list(study.probes.values()) for study in studies])
         found["paid"] = np.array([study.spent for study in studies])
         if len(self.overtime):
             longer = _play(terms, world, round_robin, for_policies, float(self.overtime[-1]))

@@ -42,7 +42,7 @@ class Terms:
         if self.most_purchases > MAX_PURCHASES:
             raise TooLargeError(
                 f"A budget of {self.budget:g} could buy more than the limit of {MAX_PURCHASES:,} "
-                "cells, one at a time. Lower it, cap `new_cases`, or plan a batch with `plan_probes`."
+                "cells, one at a time. Lower it, cap `new_cases`, or use `plan_probes`."
             )
 
     @property

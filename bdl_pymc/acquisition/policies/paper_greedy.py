@@ -73,7 +73,7 @@ class PaperGreedy:
 def figure_6(
     net: BeliefNet, tables: np.ndarray, rounds: int, rng: np.random.Generator, target: Target = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The paper's J (T,) and mean (T, F) for each of many tables of cases (T, N, V), in one pass."""
+    """The paper's J (T,) and mean (T, F) for many tables of cases (T, N, V), in one pass."""
     layout, (count, size, width) = net.layout, tables.shape
     codes = np.repeat(tables, rounds, axis=0).reshape(-1, width)
     program = compile_cases(layout, wanting(codes))

@@ -63,8 +63,8 @@ class StudyState:
         As given to `run_study`, and the money gone so far.
     purchases
         Everything bought, in order.
-    counts
-        By variable, how often each state has been observed, in the starting cases too.
+    probes
+        By variable, how many cells have been bought.
     next_rows
         For each variable that can be bought now, the first row in the queue that lacks it. The
         queue holds the starting cases in random order, and then the new ones.
@@ -88,9 +88,12 @@ class StudyState:
         self.spent, self.new_row, self._posterior = 0.0, len(codes), posterior
         self.purchases: list[Purchase] = []
         self.costs: dict[str, float] = dict(zip(net.variables, market.costs.tolist(), strict=True))
+        self.probes = dict.fromkeys(net.variables, 0)
+        # For the roots alone: the prior plus the states seen, which is exact in a net with no arcs.
         self.starting_counts = {
-            v: tuple(np.bincount(column[column >= 0], minlength=len(net.states[v])).tolist())
-            for v, column in zip(net.variables, codes.T, strict=True)
+            v: tuple((net.prior[v] + np.bincount(own[own >= 0], None, len(net.states[v]))).tolist())
+            for v, own in zip(net.variables, codes.T, strict=True)
+            if not net.parents[v]
         }
         self.counts = dict(self.starting_counts)
         self._codes = np.concatenate([codes, np.full((16, codes.shape[1]), MISSING, np.int16)])
@@ -107,6 +110,7 @@ class StudyState:
             v: cost + market.enrolment_cost if cost or not endless else math.inf
             for v, cost in self.costs.items()
         }
+        self._dearest = max((self._first_cell_prices[v] for v in self._open), default=0.0)
         self._update_next_rows()
 
     @property
@@ -158,10 +162,15 @@ class StudyState:
         if row == self.new_row:
             self._enrol()
         self._codes[row, self.net.index(variable)] = state
-        self._open[variable].remove(row)
-        seen = self.counts[variable]
-        self.counts[variable] = (*seen[:state], seen[state] + 1, *seen[state + 1 :])
-        self._update_next_rows()
+        rows = self._open[variable]
+        rows.remove(row)
+        self.probes[variable] += 1
+        if seen := self.counts.get(variable):
+            self.counts[variable] = (*seen[:state], seen[state] + 1, *seen[state + 1 :])
+        if self._places_left > 0 and self._fits(self._dearest):  # no offer has lapsed
+            self.next_rows[variable] = rows[0] if rows else self.new_row
+        else:
+            self._update_next_rows()
 
     @property
     def _places_left(self) -> float:
@@ -169,10 +178,10 @@ class StudyState:
 
     def _can_enrol(self, variable: str) -> bool:
         price = self._first_cell_prices[variable]
-        return self._places_left > 0 and price < math.inf and self._fits(price)
+        return self._fits(price) and self._places_left > 0
 
     def _fits(self, price: float) -> bool:
-        return affordable(price, self.spent, self.budget)
+        return price < math.inf and affordable(price, self.spent, self.budget)
 
     def _enrol(self) -> None:
         if self.new_row == len(self._codes):

@@ -1,0 +1,60 @@
+"""The ways in which an investigator orders a batch: by plan, or as cells drawn from a hat."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.acquisition.forecast import Forecast
+from bdl_pymc.acquisition.objective import Objective
+from bdl_pymc.acquisition.planner import Planner
+from bdl_pymc.acquisition.policies.state import Cell, StudyState
+from bdl_pymc.network.cases import Cases
+from bdl_pymc.posterior.trace import Posterior
+
+
+def random_cell(study: StudyState) -> Cell:
+    """Any cell on offer, with equal chances. The cells of one new case are among them."""
+    rows = {variable: study.rows(variable) for variable in study.next_rows}
+    ticket = int(study.rng.random() * sum(map(len, rows.values())))
+    for variable, open_rows in rows.items():
+        if ticket < len(open_rows):
+            return open_rows[ticket], variable
+        ticket -= len(open_rows)
+    raise AssertionError("a policy is asked only while something is on offer")
+
+
+class Planned:
+    """Follow `plan_probes`, and plan again each time another share of the budget is spent."""
+
+    def __init__(self, refit_at: Sequence[float] = (0.125, 0.25, 0.5)) -> None:
+        self.refit_at = refit_at
+        self._orders: deque[Cell] = deque()
+
+    def __call__(self, study: StudyState) -> Cell | None:
+        while self._orders and not study.on_offer(*self._orders[0]):
+            self._orders.popleft()  # a free cell, which the loop has taken already
+        if not self._orders:
+            self._plan_round(study)
+        return self._orders.popleft() if self._orders else None
+
+    def _plan_round(self, study: StudyState) -> None:
+        ends = [share * study.budget for share in self.refit_at]
+        allowance = min((end for end in ends if end > study.spent), default=np.inf) - study.spent
+        draws = study.draws()
+        # Systematic resampling keeps the draws in their order, as the Monte Carlo errors need.
+        count = len(draws.weights)
+        kept = np.searchsorted(draws.weights.cumsum(), (np.arange(count) + 0.5) / count)
+        cases = Cases(np.array(study.codes), pd.RangeIndex(study.new_row))
+        posterior = Posterior(study.net, cases, draws.fitted.draws[None, kept])
+        market = replace(study.present_market(), costs=study.market.costs)
+        forecast = Forecast(posterior, Objective.of(posterior, study.target))
+        planner = Planner(posterior, market, forecast, study.budget - study.spent)
+        for pick in planner.picks():
+            names = [study.net.variables[variable] for variable in pick.bundle]
+            names.sort(key=lambda name: study.costs[name] == 0)  # a free cell cannot enrol a case
+            self._orders.extend((case, name) for case in pick.cases for name in names)
+            if planner.spent >= allowance:
+                break
