@@ -18,7 +18,7 @@ from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.program import compile_cases
 
 MAX_OUTCOMES = 5_000
-Allocation = Mapping[str | Sequence[str], int] | pd.Series
+type Allocation = Mapping[str | Sequence[str], int] | pd.Series
 
 
 def allocation_kl(net: BeliefNet, allocation: Allocation) -> float:

@@ -46,9 +46,10 @@ class CarriedPosterior:
         return self._present
 
     def equally_weighted(self, codes: np.ndarray) -> Posterior:
+        """Fresh draws that are good enough to report."""
         if self._present is not None:
             self._reweight(self._present, codes)
-        self._present, self._codes = self._refreshed(codes), codes.copy()
+        self._present, self._codes = self._refreshed(codes, thinned=True), codes.copy()
         return self._present.fitted
 
     def _reweight(self, present: WeightedDraws, codes: np.ndarray) -> None:
@@ -68,15 +69,15 @@ class CarriedPosterior:
     def _effective_share(present: WeightedDraws) -> float:
         return float(1 / (present.weights @ present.weights) / len(present.weights))
 
-    def _refreshed(self, codes: np.ndarray) -> WeightedDraws:
+    def _refreshed(self, codes: np.ndarray, thinned: bool = False) -> WeightedDraws:
         gibbs, length, last = Gibbs(self.net, codes), -(-self.draws // CHAINS), self._present
         if last is None:
             starts = [gibbs.start(self.rng) for _ in range(CHAINS)]
         else:
             starts = list(self.rng.choice(last.fitted.draws, CHAINS, p=last.weights))
         warm = last is not None and self._effective_share(last) > _REFRESH_BELOW / 10
-        tune = _WARM_TUNE if warm else COLD_TUNE
-        theta = np.stack([gibbs.run(start, tune + length, self.rng)[tune:] for start in starts])
+        tune, thin = _WARM_TUNE if warm else COLD_TUNE, gibbs.automatic_thin if thinned else 1
+        theta = np.stack([gibbs.run(own, tune + length, self.rng, thin)[tune:] for own in starts])
         self.refreshes += 1
         fitted = Posterior(self.net, Cases(codes.copy(), pd.RangeIndex(len(codes))), theta)
         return WeightedDraws(fitted, np.full(CHAINS * length, 1 / (CHAINS * length)))

@@ -83,7 +83,7 @@ def losses_of(race: xr.Dataset, loss: str) -> xr.DataArray:
 def baseline_of(race: xr.Dataset, baseline: str | None) -> str:
     policies = race["policy"].to_numpy().tolist()
     if baseline is None:
-        return usual if (usual := race.attrs.get("baseline")) in policies else policies[-1]
+        return race.attrs["baseline"] if race.attrs.get("baseline") in policies else policies[-1]
     if baseline not in policies:
         raise BDLError(f"The race has no policy {baseline!r}. {suggest(baseline, policies)}")
     return baseline

@@ -24,6 +24,7 @@ from bdl_pymc.study.carried import COLD_TUNE
 from bdl_pymc.study.terms import Terms
 
 _CHAINS = 2
+_THINNINGS = (1, 4, 16, 64)  # tried in turn, until the chains mix
 _NO_CASES = Cases(np.empty((0, 0), dtype=np.int16), pd.RangeIndex(0))
 
 
@@ -45,6 +46,7 @@ class Judge:
         self.terms, self.net, self.queries = terms, terms.net, queries
         self.theta, self._seed = theta, seed.generate_state(4)
         self._known: dict[bytes, np.ndarray] = {}
+        self.unmixed = 0  # verdicts whose chains were still slow at the most thinning
 
     def verdicts(self, purchases: Sequence[Purchase], checkpoints: np.ndarray) -> Verdicts:
         """At each checkpoint, judge the purchases that it pays for."""
@@ -109,13 +111,25 @@ class Judge:
             losses = self._exact(gibbs.counts[None], mass, truth.entries, truth.mass[0])[0]
             if not self.queries:
                 return losses
-        rng, tune = np.random.default_rng(self._seed), 0 if conjugate else COLD_TUNE
-        theta = gibbs.sample(self.terms.draws // _CHAINS, tune, _CHAINS, rng)
-        posterior = Posterior(net, _NO_CASES, theta)
+        posterior, objective = self._mixed_draws(gibbs, 0 if conjugate else COLD_TUNE)
         if not exact:
-            objective = Objective.of(posterior, self.terms.target)
             means = objective.blocks.means(objective.values)
             true = objective.blocks.correct(np.log(truth.values[0] / means) @ truth.mass[0])[0]
             losses = np.array([*objective.estimate, true])
         bounds = [np.quantile(q.draws(net, posterior.draws), [0.025, 0.975]) for q in self.queries]
         return np.array([*losses, *(high - low for low, high in bounds)])
+
+    def _mixed_draws(self, gibbs: Gibbs, tune: int) -> tuple[Posterior, Objective]:
+        """Draws whose memory is much shorter than a block of the jackknife, which needs that."""
+        rng, draws = np.random.default_rng(self._seed), self.terms.draws
+        for thin in _THINNINGS:
+            theta = gibbs.sample(draws // _CHAINS, tune, _CHAINS, rng, thin)
+            posterior = Posterior(self.net, _NO_CASES, theta)
+            objective = Objective.of(posterior, self.terms.target)
+            # The plain average falls short of the loss by the share (autocorrelation time) / draws.
+            loss, memory = objective.estimate[0], max(draws / len(objective.blocks) / 4, 2.5)
+            if loss - objective.terms[0].sum() <= loss * memory / draws + 1e-14:
+                break
+        else:
+            self.unmixed += 1
+        return posterior, objective

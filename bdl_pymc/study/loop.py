@@ -3,7 +3,6 @@
 import itertools
 import numbers
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -82,6 +81,7 @@ class StudyResult:
         for purchase in bought[-1:]:
             codes[purchase.row, net.index(purchase.variable)] = purchase.state
         self._codes, self._posterior = codes, posterior
+        self._trace: xr.DataTree | None = None
         self.cases = net.decode(codes, pd.Index(ids[:size], name="case"))
         self.purchases = pd.DataFrame(
             [(ids[row], v, net.states[v][state], *money) for row, v, state, *money in bought],
@@ -89,15 +89,17 @@ class StudyResult:
         ).astype({"cost": float, "spent": float})
         self.spent, self.finished = bought[-1].spent if bought else 0.0, finished
 
-    @cached_property
+    @property
     def trace(self) -> xr.DataTree:
-        """Posterior draws given all the cases, as from `fit`."""
-        net, index = self._posterior.net, self.cases.index
-        cases = Cases(self._codes, index if index.dtype.kind == "i" else index.astype(str))
-        refuse_impossible_cases(net, cases)
-        posterior = Posterior(net, cases, self._posterior.equally_weighted(self._codes).theta)
-        summary.warn_about_convergence(posterior)
-        return to_trace(posterior)
+        """Posterior draws given all the cases, as from `fit`. They are made on first use."""
+        if self._trace is None:
+            net, index = self._posterior.net, self.cases.index
+            cases = Cases(self._codes, index if index.dtype.kind == "i" else index.astype(str))
+            refuse_impossible_cases(net, cases)
+            posterior = Posterior(net, cases, self._posterior.equally_weighted(self._codes).theta)
+            self._trace = to_trace(posterior)
+            summary.warn_about_convergence(posterior)
+        return self._trace
 
     def __repr__(self) -> str:
         return (

@@ -77,6 +77,7 @@ class Race:
         )
         found["probes"] = np.array([list(study.probes.values()) for study in studies])
         found["paid"] = np.array([study.spent for study in studies])
+        found["unmixed"] = np.array(judge.unmixed)
         if len(self.overtime):
             longer = _play(terms, world, round_robin, for_policies, float(self.overtime[-1]))
             late = Judge(terms, world.theta, (), for_judge).verdicts(

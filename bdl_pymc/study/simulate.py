@@ -12,7 +12,7 @@ from bdl_pymc.acquisition.market import Cells, Costs
 from bdl_pymc.acquisition.objective import Target
 from bdl_pymc.acquisition.policies.baselines import round_robin
 from bdl_pymc.acquisition.policies.registry import Policies, named_policies
-from bdl_pymc.errors import BDLError, TooLargeError, whole_number
+from bdl_pymc.errors import BDLError, TooLargeError, warn, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.network.validation import checked_price, generator
@@ -131,6 +131,11 @@ def simulate(
         for batch in run_batches(race, replicates, cores, scheduler):
             results += batch
             advance(len(batch))
+    if unmixed := sum(bool(result["unmixed"]) for result in results):
+        warn(
+            f"In {unmixed:,} of {replicates:,} replicates the judge's chains mixed slowly, so the "
+            "losses and interval widths may be too small. Raise `draws`."
+        )
     attrs = {
         "budget": budget,
         "truth": truth if isinstance(truth, str) else "replay",

@@ -43,6 +43,8 @@ class Induction:
         self.problem, self.greedy = problem, greedy
         self._reach = [_Posteriors(curve) for curve in problem.curves]
         self._choices: dict[Situation, int | None] = {}
+        if not greedy:
+            self._check_size(self._fewest_situations())
         levels = list(self._levels())
         later: dict[Situation, float] = {}
         for level in reversed(levels):
@@ -67,14 +69,23 @@ class Induction:
                     for _, after in self._after(at, variable):
                         if after not in following:
                             following[after] = self._options(after)
-                # Many variables make each situation slow to store and to weigh.
-                if (found + len(following)) * max(1, len(at) / 5) > MAX_SITUATIONS:
-                    raise TooLargeError(
-                        f"This budget reaches too many situations for backward induction: the "
-                        f"limit is {MAX_SITUATIONS:,}, and fewer past 5 variables. Simulate "
-                        '"aga" instead.'
-                    )
+                self._check_size(found + len(following))
             level = following
+
+    def _fewest_situations(self) -> int:
+        """Those that the budget would reach if every probe were as dear as the dearest."""
+        options = self._options((0,) * len(self._reach))
+        dearest = max((self.problem.costs[i] for i in options), default=math.inf)
+        outcomes = sum(len(self._reach[i].outcomes(0)) for i in options)
+        return math.comb(int(self.problem.budget / dearest) + outcomes, outcomes)
+
+    def _check_size(self, situations: int) -> None:
+        # Many variables make each situation slow to store and to weigh.
+        if situations * max(5, len(self._reach)) > 5 * MAX_SITUATIONS:
+            raise TooLargeError(
+                "This budget reaches too many situations for backward induction: the limit is "
+                f'{MAX_SITUATIONS:,}, and fewer past 5 variables. Simulate "aga" instead.'
+            )
 
     def _options(self, at: Situation) -> list[int]:
         costs, places = self.problem.costs, list(zip(self._reach, at, strict=True))

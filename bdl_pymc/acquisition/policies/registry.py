@@ -35,10 +35,10 @@ def policy_of(policy: str | Policy) -> Policy:
 def named_policies(policies: Policies) -> dict[str, Policy]:
     if isinstance(policies, Mapping):
         named = [(str(name), policy_of(policy)) for name, policy in policies.items()]
+    elif isinstance(policies, Iterable) and not isinstance(policies, str):
+        named = [(_name(policy), policy_of(policy)) for policy in policies]
     else:
-        several = isinstance(policies, Iterable) and not isinstance(policies, str)
-        listed: list = list(policies) if several else [policies]  # type: ignore[arg-type]
-        named = [(_name(policy), policy_of(policy)) for policy in listed]
+        named = [(_name(policies), policy_of(policies))]
     names = [name for name, _ in named]
     if not names:
         raise BDLError('Give at least one policy, such as "greedy".')
