@@ -27,6 +27,8 @@ from .posterior.trace import attach as attach
 from .posterior.trace import cpt as cpt
 from .posterior.trace import posterior_mean as posterior_mean
 from .structure.learn import learn_structure as learn_structure
+from .study.budget import budget_curve as budget_curve
 from .study.crosscheck import crosscheck as crosscheck
+from .study.goal import budget_needed as budget_needed
 from .study.loop import run_study as run_study
 from .study.simulate import simulate as simulate

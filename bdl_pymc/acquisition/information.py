@@ -39,6 +39,7 @@ class Informer:
         self.layout, self.theta, self.rng = layout, theta, rng
         self._cards: list[int] = layout.cards.tolist()
         self._inverse = 1 / np.where(theta > 0, theta, np.inf)
+        self._lanes = lru_cache(maxsize=4_096)(self._fresh_lanes)
 
     def enumerable(self, cells: Sequence[int]) -> bool:
         return len(cells) == 1 or math.prod(self._cards[v] for v in cells) <= MOST_OUTCOMES
@@ -47,21 +48,33 @@ class Informer:
         self, program: Program, group: int, bought: Bundle, bundles: Sequence[Bundle]
     ) -> Information:
         """Alternative bundles in one group of a program, exactly, by enumerating their outcomes."""
-        step_of = {v: step for step, v in enumerate(program.group_variables(group).tolist())}
-        outcomes = [_outcomes(tuple(self._cards[v] for v in bought + b)) for b in ((), *bundles)]
-        edges = np.cumsum([0] + [each.shape[1] for each in outcomes])
-        evidence, earlier = np.full((len(step_of), edges[-1]), -1), np.empty(edges[-1], dtype=int)
-        for bundle, each, start in zip(((), *bundles), outcomes, edges, strict=False):
-            lanes = slice(start, start + each.shape[1])
-            evidence[[step_of[v] for v in bought + bundle], lanes] = each
-            earlier[lanes] = np.arange(each.shape[1]) // (each.shape[1] // edges[1])
+        variables = tuple(program.group_variables(group).tolist())
+        evidence, earlier, edges = self._lanes(variables, bought, tuple(bundles))
         entries, log_likelihood, counts = outcome_counts(program, group, self.theta, evidence)
-        chance = np.exp(log_likelihood - log_likelihood[: edges[1]].max())
-        root = np.sqrt(chance[edges[1] :] / chance[: edges[1]].sum())
-        moves = counts[:, edges[1] :] - counts[:, earlier[edges[1] :]]
-        return Information(
-            entries, (moves * self._inverse[entries, None] * root).T, edges[1:-1] - edges[1]
-        )
+        chance = np.exp(log_likelihood - log_likelihood[: edges[0]].max())
+        moves = counts[:, edges[0] :] - (counts[:, earlier] if bought else counts[:, :1])
+        moves *= self._inverse[entries, None]
+        moves *= np.sqrt(chance[edges[0] :] / chance[: edges[0]].sum())
+        return Information(entries, moves.T, edges[:-1] - edges[0])
+
+    def _fresh_lanes(
+        self, variables: tuple[int, ...], bought: Bundle, bundles: tuple[Bundle, ...]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Evidence for each outcome of the bought cells, then for each of those with each bundle.
+
+        Also gives, for each of the later lanes, the early one that it extends; and where each run
+        of lanes ends.
+        """
+        runs = []
+        for bundle in ((), *bundles):
+            cards = [self._cards[v] for v in bought + bundle]
+            run = np.full((len(variables), math.prod(cards)), -1, dtype=np.int16)
+            steps = [variables.index(v) for v in bought + bundle]
+            run[steps] = _outcomes(tuple(cards))
+            runs.append(run)
+        lengths = [run.shape[1] for run in runs]
+        earlier = [np.arange(length) // (length // lengths[0]) for length in lengths[1:]]
+        return np.hstack(runs), np.concatenate(earlier), np.cumsum(lengths)
 
     def of_case(
         self, case: np.ndarray, bought: Bundle, bundle: Bundle, samples: int
@@ -89,15 +102,21 @@ class Informer:
     ) -> Information:
         variables = program.group_variables(group)
         states = sample_group(program, group, self.theta, samples, self.rng)
-        known = [np.isin(variables, cells)[:, None] for cells in (bought + bundle, bought)]
-        after, before = (np.where(mask, states, -1) for mask in known)
-        evidence = np.hstack([after, before if bought else before[:, :1]])
+        outcomes, repeats = np.unique(
+            np.where(np.isin(variables, bought + bundle)[:, None], states, -1),
+            axis=1,
+            return_counts=True,
+        )
+        before = np.where(np.isin(variables, bought)[:, None], outcomes, -1)
+        evidence = np.hstack([outcomes, before if bought else before[:, :1]])
         entries, _, counts = outcome_counts(program, group, self.theta, evidence)
-        moves = (counts[:, :samples] - counts[:, samples:]) * self._inverse[entries, None]
-        return Information(entries, moves.T / np.sqrt(samples), np.zeros(1, int))
+        moves = (counts[:, : len(repeats)] - counts[:, len(repeats) :]) * self._inverse[
+            entries, None
+        ]
+        return Information(entries, (moves * np.sqrt(repeats / samples)).T, np.zeros(1, int))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4_096)
 def _outcomes(cards: tuple[int, ...]) -> np.ndarray:
     return np.indices(cards).reshape(len(cards), math.prod(cards))
 

@@ -14,7 +14,7 @@ from bdl_pymc.network.cases import Cases
 from bdl_pymc.network.validation import checked_costs, checked_price
 
 Costs = Mapping[str, float] | None
-Cells = Iterable[tuple[Any, str]] | pd.DataFrame | None
+type Cells = Iterable[tuple[Any, str]] | pd.DataFrame | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +53,18 @@ class Market:
         """The variables that can be bought at all."""
         return np.flatnonzero(np.isfinite(self.costs))
 
+    @property
+    def cohort_cost(self) -> float:
+        """The price of every open cell."""
+        return float(self.open.sum(axis=0)[self.variables] @ self.costs[self.variables])
 
-def affordable(cost: Any, spent: float, budget: float) -> Any:
+    @property
+    def case_cost(self) -> float:
+        """The price of a new case with everything measured."""
+        return self.enrolment_cost + float(self.costs[self.variables].sum())
+
+
+def affordable(cost: Any, spent: Any, budget: Any) -> Any:
     """Whether a cost fits. Rounding is forgiven, so that 0.3 buys three cells at 0.1."""
     return spent + cost <= budget * (1 + 1e-12)
 

@@ -7,6 +7,7 @@ cells of it planned, are interchangeable: they are one *lot*, whose offers are s
 from collections import deque
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,6 @@ class Lot:
     group: int
     open: Bundle
     bought: Bundle
-    example: np.ndarray  # (V,) one of its cases
     cases: deque[int] = field(default_factory=deque)
 
     @property
@@ -48,6 +48,7 @@ class Offers:
     def __init__(self, posterior: Posterior, market: Market) -> None:
         layout, self.market, self.codes = posterior.net.layout, market, posterior.cases.codes
         self.program = compile_cases(layout, wanting(self.codes, market.open), posterior.cases.ids)
+        self._by_group = self.program.case_groups.tocsc()
         self.informer = Informer(layout, posterior.mean, np.random.default_rng(0))
         self.information = lru_cache(maxsize=4_096)(self.fresh_information)
         self._prices: list[float] = market.costs.tolist()
@@ -56,10 +57,11 @@ class Offers:
             family = frozenset(layout.family(variable).tolist())
             for member in family:
                 self._families[member].append(family)
+        self._contents: dict[tuple[bool, Bundle, Bundle], list[tuple[Any, ...]]] = {}
         self._lots: dict[tuple[int, Bundle, Bundle], Lot] = {}
 
     def first_lots(self) -> list[Lot]:
-        by_group = self.program.case_groups.tocsc()
+        by_group = self._by_group
         for group in range(by_group.shape[1]):
             variables = np.sort(self.program.group_variables(group))
             cases = by_group.indices[by_group.indptr[group] : by_group.indptr[group + 1]]
@@ -67,37 +69,36 @@ class Offers:
             while len(cases):  # more than once only where some cells are unavailable
                 alike = (for_sale == for_sale[0]).all(axis=1)
                 cells = tuple(variables[for_sale[0]].tolist())
-                self._lot(group, cells, (), self.codes[cases[0]]).cases.extend(
-                    cases[alike].tolist()
-                )
+                self._lot(group, cells, ()).cases.extend(cases[alike].tolist())
                 cases, for_sale = cases[~alike], for_sale[~alike]
         if self.market.new_cases:
-            empty = np.full(self.codes.shape[1], MISSING, dtype=np.int16)
-            self._lot(NEW_CASE, tuple(self.market.variables.tolist()), (), empty)
+            self._lot(NEW_CASE, tuple(self.market.variables.tolist()), ())
         return list(self._lots.values())
 
     def after(self, lot: Lot, bundle: Bundle) -> Lot:
         """The lot that a case joins once the bundle is planned."""
         left = tuple(v for v in lot.open if v not in bundle)
-        return self._lot(lot.group, left, tuple(sorted(lot.bought + bundle)), lot.example)
+        return self._lot(lot.group, left, tuple(sorted(lot.bought + bundle)))
 
     def menus(self, lot: Lot) -> list[Menu]:
-        bundles = self._bundles(lot)
-        exact = [b for b in bundles if self.informer.enumerable(lot.bought + b)]
-        # A new case's group is the whole net, so each of its bundles is planned on its own.
-        if lot.group == NEW_CASE:
-            lists = [[bundle] for bundle in exact]
-        else:
-            lists = [[b for b in exact if len(b) == 1], [b for b in exact if len(b) > 1]]
-        menus = [self._menu(lot, some, True) for some in lists if some]
-        return menus + [self._menu(lot, [b], False) for b in bundles if b not in exact]
+        key = (lot.group == NEW_CASE, lot.open, lot.bought)
+        if key not in self._contents:
+            self._contents[key] = self._menu_contents(lot)
+        return [Menu(lot, *contents) for contents in self._contents[key]]
 
     def fresh_information(self, menu: Menu) -> Information:
-        lot = menu.lot
-        if menu.exact and lot.group != NEW_CASE:
-            return self.informer.of_group(self.program, lot.group, lot.bought, menu.bundles)
-        samples = _SAMPLES_FOR_ENROLMENT if lot.enrols else _SAMPLES
-        return self.informer.of_case(lot.example, lot.bought, menu.bundles[0], samples)
+        return self.information_of(menu.lot.group, menu.lot.bought, menu.bundles)
+
+    def information_of(self, group: int, bought: Bundle, bundles: list[Bundle]) -> Information:
+        """Several bundles must all be enumerable, and lie in an old case."""
+        if group == NEW_CASE:
+            empty = np.full(self.codes.shape[1], MISSING, dtype=np.int16)
+            samples = _SAMPLES if bought else _SAMPLES_FOR_ENROLMENT
+            return self.informer.of_case(empty, bought, bundles[0], samples)
+        if self.informer.enumerable(bought + bundles[0]):
+            return self.informer.of_group(self.program, group, bought, bundles)
+        example = self.codes[self._by_group.indices[self._by_group.indptr[group]]]
+        return self.informer.of_case(example, bought, bundles[0], _SAMPLES)
 
     def _bundles(self, lot: Lot) -> list[Bundle]:
         """Single cells, each family's open cells, and all the open cells up to each price."""
@@ -121,9 +122,24 @@ class Offers:
             bundles.pop(free, None)  # it could be taken for ever, at no cost
         return sorted(bundles, key=len)
 
-    def _menu(self, lot: Lot, bundles: list[Bundle], exact: bool) -> Menu:
-        costs = np.array([sum(self._prices[v] for v in bundle) for bundle in bundles])
-        return Menu(lot, bundles, costs + self.market.enrolment_cost * lot.enrols, exact)
+    def _menu_contents(self, lot: Lot) -> list[tuple[list[Bundle], np.ndarray, bool]]:
+        bundles = self._bundles(lot)
+        exact = [b for b in bundles if self.informer.enumerable(lot.bought + b)]
+        # A new case's group is the whole net, so each of its bundles is planned on its own.
+        if lot.group == NEW_CASE:
+            lists = [[bundle] for bundle in exact]
+        else:
+            lists = [[b for b in exact if len(b) == 1], [b for b in exact if len(b) > 1]]
+        lists = [some for some in lists if some] + [[b] for b in bundles if b not in exact]
+        fee = self.market.enrolment_cost * lot.enrols
+        return [
+            (
+                some,
+                np.array([fee + sum(self._prices[v] for v in b) for b in some]),
+                some[0] in exact,
+            )
+            for some in lists
+        ]
 
-    def _lot(self, group: int, cells: Bundle, bought: Bundle, example: np.ndarray) -> Lot:
-        return self._lots.setdefault((group, cells, bought), Lot(group, cells, bought, example))
+    def _lot(self, group: int, cells: Bundle, bought: Bundle) -> Lot:
+        return self._lots.setdefault((group, cells, bought), Lot(group, cells, bought))

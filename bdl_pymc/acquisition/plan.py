@@ -79,11 +79,12 @@ def plan_for(
     before, refit_after = forecast.start, None
     with threadpool_limits(1):  # the products are many and small
         for pick in planner.picks():
-            after, unsafe = forecast.loss(forecast.covariances)
+            after, unsafe, _ = forecast.outlook
             prices = market.costs[list(pick.bundle)]
             prices[0] += market.enrolment_cost * pick.enrols
-            losses = np.linspace(before, after, len(prices) + 1)[1:]
-            rows += zip(itertools.repeat(pick.case), pick.bundle, prices, losses)
+            cells = itertools.product(pick.cases, zip(pick.bundle, prices, strict=True))
+            losses = np.linspace(before, after, len(pick.cases) * len(prices) + 1)[1:]
+            rows += [(case, *cell, j) for (case, cell), j in zip(cells, losses, strict=True)]
             before = after
             if refit_after is None and unsafe > TRUSTED_FALL * forecast.start:
                 refit_after = len(rows)

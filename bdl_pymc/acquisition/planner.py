@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,13 +18,13 @@ from bdl_pymc.propagation.program import TooWideError
 
 MAX_PURCHASES = 1_000_000
 _WORTHLESS = 1e-12  # as a share of the starting loss
+_STRIDE = 100  # once a bundle has been taken this often, it is taken 1% more at a time
 _CLOSE_ENOUGH = 0.995  # a rescored bundle this near the best stale score is taken
 
 
 class Pick(NamedTuple):
-    case: int  # a row of the table; new cases follow its last
+    cases: list[int]  # rows of the table; new cases follow its last
     bundle: Bundle
-    cost: float
     enrols: bool
 
 
@@ -38,10 +39,9 @@ class Planner:
         budget: float,
         bundles: bool = True,
     ) -> None:
-        prices = market.costs[market.variables]
-        paid = prices[prices > 0].min(initial=np.inf)
-        supply = market.open.sum() + (market.new_cases * len(prices) if len(prices) else 0)
-        if min(supply, budget / paid if np.isfinite(budget) else budget) > MAX_PURCHASES:
+        enrolled = min(market.new_cases, budget / market.case_cost if market.case_cost else 0)
+        cohort = min(1, budget / market.cohort_cost) if market.cohort_cost else 1
+        if cohort * market.open.sum() + sum(enrolled for _ in market.variables) > MAX_PURCHASES:
             raise TooLargeError(
                 f"A budget of {budget:g} could buy more than the {MAX_PURCHASES:,} cells that one "
                 "plan may hold. Plan a smaller round, or cap new_cases."
@@ -52,6 +52,7 @@ class Planner:
         self._heap: list[tuple[float, int, Menu]] = []
         self._menus: dict[Lot, list[Menu]] = {}
         self._queued: set[Menu] = set()
+        self._taken: Counter[tuple[Menu, int]] = Counter()
         self._ticket = itertools.count()
 
     def picks(self) -> Iterator[Pick]:
@@ -68,15 +69,22 @@ class Planner:
 
     def _take(self, menu: Menu, choice: int) -> Pick:
         lot, bundle, cost = menu.lot, menu.bundles[choice], float(menu.costs[choice])
+        room = self.market.new_cases - self.enrolled if lot.enrols else len(lot.cases)
+        repeats = int(min(1 + self._taken[menu, choice] // _STRIDE, room))
+        if not affordable(repeats * cost, self.spent, self.budget):
+            repeats = 1
         # A sampled score that led may have been lucky, so the forecast gets a new sample.
         source = self.offers.information if menu.exact else self.offers.fresh_information
-        self.forecast.observe(source(menu).only(choice))
-        case = len(self.market.open) + self.enrolled if lot.enrols else lot.cases.popleft()
-        self.spent, self.enrolled = self.spent + cost, self.enrolled + lot.enrols
+        self.forecast.observe(source(menu).only(choice), repeats)
+        first_new = len(self.market.open) + self.enrolled
+        cases = [first_new + i if lot.enrols else lot.cases.popleft() for i in range(repeats)]
+        self.spent += repeats * cost
+        self.enrolled += repeats * lot.enrols
+        self._taken[menu, choice] += repeats
         following = self.offers.after(lot, bundle)
-        following.cases.append(case)
+        following.cases.extend(cases)
         self._open(following)
-        return Pick(case, bundle, cost, lot.enrols)
+        return Pick(cases, bundle, lot.enrols)
 
     def _open(self, lot: Lot) -> None:
         if lot not in self._menus:

@@ -123,7 +123,7 @@ class OpenCells:
             families = self.posterior.family_probabilities
             marginals = [
                 families[:, layout.table(v)].reshape(len(draws), -1, layout.cards[v]).sum(axis=1).T
-                for v in new
+                for v in new.tolist()
             ]
             sizes = layout.cards[new]
             yield len(group_of) + new, np.cumsum(sizes) - sizes, np.concatenate(marginals)

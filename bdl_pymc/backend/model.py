@@ -125,7 +125,8 @@ def add_likelihood(tables: Mapping[str, Any], program: Program) -> None:
 def add_cells(net: BeliefNet, tables: Mapping[str, Any], cases: Cases) -> None:
     if not len(cases.codes):
         return
-    model, names, cells = pm.modelcontext(None), names_of(net), {}
+    model, names = pm.modelcontext(None), names_of(net)
+    cells: dict[str, Any] = {}
     dim = f"{model.name}_case" if model.name else "case"
     model.add_coord(dim, list(cases.ids))
     for position in net.layout.order:

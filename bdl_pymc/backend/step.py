@@ -25,7 +25,7 @@ class ConjugateGibbs(BlockedStep):
     """
 
     name = "conjugate_gibbs"
-    stats_dtypes_shapes: ClassVar = {"sweeps": (np.int64, [])}
+    stats_dtypes_shapes: ClassVar[dict[str, Any]] = {"sweeps": (np.int64, [])}
 
     def __init__(
         self,

@@ -120,7 +120,7 @@ def print_plan(idata: xr.DataTree, plan: pd.DataFrame, budget: float, before: fl
     if len(kinds) > MOST_KINDS_SHOWN:
         show(f"... and {len(kinds) - MOST_KINDS_SHOWN:,} more kinds. -o or --json lists them all.")
     show(
-        f"\n{len(plan):,} cells in {plan['case'].nunique():,} cases cost {plan['cost'].sum():,.10g} "
-        f"of {budget:,.10g}. J should fall from {before:.4g} to {last['predicted_kl']:.4g} nats "
-        f"(MCSE {last['mcse']:.2g})."
+        f"\n{len(plan):,} cells in {plan['case'].nunique():,} cases cost "
+        f"{plan['cost'].sum():,.10g} of {budget:,.10g}. J should fall from {before:.4g} to "
+        f"{last['predicted_kl']:.4g} nats (MCSE {last['mcse']:.2g})."
     )

@@ -48,13 +48,13 @@ def draw_graph(
     ax = axes(ax, max(width * shrink + 0.2, 5), height * shrink + 0.6)
     ax.set(xlim=(0, width), ylim=(0, height), aspect="equal")
     ax.set_axis_off()
-    ax.figure.draw_without_rendering()
+    ax.figure.figure.draw_without_rendering()
     scale = min(1.3, ax.get_window_extent().width / ax.figure.dpi / width)
 
     for arc, route in zip(arcs, routes, strict=True):
         side = 1 if places[route[-1]][0] > places[route[0]][0] else -1
         stops = [point(node, end) for node in route for end in (-side, side)][1:-1]
-        options = {"arrowstyle": "-|>", "color": "0.3", "linewidth": 1.1 * scale}
+        options: dict[str, Any] = {"arrowstyle": "-|>", "color": "0.3", "linewidth": 1.1 * scale}
         options |= (arc_options or {}).get(arc, {})
         ax.add_patch(FancyArrowPatch(path=Path(stops), mutation_scale=11 * scale, **options))
     for node, (name, text) in enumerate(zip(nodes, texts, strict=True)):

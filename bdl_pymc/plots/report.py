@@ -71,9 +71,9 @@ def write_report(
 def _overview(idata: xr.DataTree, posterior: Posterior) -> Iterator[str]:
     net, codes, (chains, draws, _) = posterior.net, posterior.cases.codes, posterior.theta.shape
     yield _text(
-        f"{len(net.variables)} variables and {len(codes):,} cases, with {(codes < 0).sum():,} empty "
-        f"cells. Prior: {net.prior_description}. Method: {posterior.method}, {chains} chains of "
-        f"{draws:,} draws."
+        f"{len(net.variables)} variables and {len(codes):,} cases, with {(codes < 0).sum():,} "
+        f"empty cells. Prior: {net.prior_description}. Method: {posterior.method}, {chains} "
+        f"chains of {draws:,} draws."
     )
     yield _text(
         f"{expected_kl(idata)}. J is the expected KL divergence from the true distribution to the "

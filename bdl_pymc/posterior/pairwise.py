@@ -1,5 +1,6 @@
 """A posterior predictive check of the association within every pair of variables."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -48,9 +49,8 @@ def pairwise_fit(idata: xr.DataTree, draws: int = 200, random_seed: Any = None) 
         counts = (indicators.T @ indicators).astype(float)
         return np.stack([counts, counts - np.outer(counts.diagonal(), counts.diagonal()) / size])
 
-    counts, association = sum(tables(layout.sample_cases(t, size, rng)) for t in thetas) / len(
-        thetas
-    )
+    total = functools.reduce(np.add, (tables(layout.sample_cases(t, size, rng)) for t in thetas))
+    counts, association = total / len(thetas)
 
     def discrepancy(codes: np.ndarray) -> np.ndarray:
         terms = (tables(codes)[1] - association) ** 2 / (counts + 1)  # the 1 tames empty cells

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import bdl_pymc as bdl
-from bdl_pymc.acquisition import forecast
+from bdl_pymc.acquisition import covariance
 from bdl_pymc.acquisition.information import Informer
 from bdl_pymc.posterior.exact import exact_mixture
 from tests import oracles
@@ -92,7 +92,7 @@ def test_information_matches_enumeration(bought, bundle, sampled):
 def test_a_net_cut_into_blocks_is_forecast_much_like_a_whole_one(monkeypatch):
     net = oracles.lopsided_net(3, size=8)
     idata = bdl.fit(net, oracles.masked_sample(net, 800, 0.2, 3), **QUIET)
-    monkeypatch.setattr(forecast, "LARGEST_BLOCK", 60)
+    monkeypatch.setattr(covariance, "LARGEST_BLOCK", 60)
     plan = bdl.plan_probes(idata, np.inf, new_cases=False)
     complete = exact_mixture(net, oracles.codes_of(net, net.sample(800, 3))).expected_kl
     start = bdl.expected_kl(idata).mean

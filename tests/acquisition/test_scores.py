@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 
@@ -95,11 +94,13 @@ def test_prices_decide_what_is_ranked(wilms_trace):
 def test_the_leaders_alone_are_the_head_of_the_full_ranking():
     net = oracles.lopsided_net(3, size=10)
     idata = bdl.fit(net, oracles.masked_sample(net, 300, 0.3, 3), random_seed=0, progressbar=False)
-    pd.testing.assert_frame_equal(
-        bdl.rank_probes(idata, top=20),
-        bdl.rank_probes(idata).head(20),
-        rtol=1e-3,
-        check_dtype=False,
+    leaders, full = bdl.rank_probes(idata, top=20), bdl.rank_probes(idata)
+    assert leaders["gain_per_cost"].tolist() == pytest.approx(
+        full["gain_per_cost"][:20].tolist(), rel=1e-4
+    )
+    both = leaders.astype({"case": object}).merge(full, on=["case", "variable"])
+    assert len(both) == 20 and both["gain_x"].tolist() == pytest.approx(
+        both["gain_y"].tolist(), rel=1e-4
     )
 
 

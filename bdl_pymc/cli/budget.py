@@ -1,0 +1,127 @@
+"""`bdl budget`."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+import bdl_pymc as bdl
+from bdl_pymc.cli.buying import BuyingOptions
+from bdl_pymc.cli.output import check_plot, print_json, print_table, save_plot, say, show
+from bdl_pymc.errors import BDLError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_STEPS = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1)
+_HOW = {
+    "gaussian": "Method: a Gaussian forecast from the draws.",
+    "simulation": "Method: simulation, the default where counts are too small to forecast.",
+}
+
+
+def budget(
+    source: Path,
+    /,
+    *,
+    budgets: Annotated[
+        list[float] | None, Parameter(name=["--budgets", "--budget"], consume_multiple=True)
+    ] = None,
+    query: list[str] | None = None,
+    goal_kl: float | None = None,
+    goal_width: float | None = None,
+    method: Literal["auto", "gaussian", "simulation"] = "auto",
+    replicates: int | None = None,
+    random_seed: int = 0,
+    plot: Path | None = None,
+    json: bool = False,
+    buying: BuyingOptions | None = None,
+) -> None:
+    """Predict what money would teach, or the money that a goal needs.
+
+    Parameters
+    ----------
+    source
+        A trace (.nc) from `bdl fit`; or a net, to work from its prior alone.
+    budgets
+        The sums to try. One sum stands for a range of them, from zero up to it.
+    query
+        Also predict the width of this query's 95% interval, such as "P(B=high | A)". May be
+        repeated.
+    goal_kl
+        Find the budget that brings J down to this.
+    goal_width
+        Find the budget that narrows every query's interval to this.
+    method
+        Forecast from the draws, or simulate the study. auto simulates where counts are small.
+    replicates
+        How many studies to simulate.
+    random_seed
+        The seed of the random orders and the simulations.
+    plot
+        Also save the curves as a picture, such as budget.png.
+    json
+        Print the result as JSON.
+    """
+    has_goal = goal_kl is not None or goal_width is not None
+    if not budgets and (plot or not has_goal):
+        alternative = "." if plot else ", or a goal with --goal-kl or --goal-width."
+        raise BDLError(f"Give the sums to try, as in --budgets 1000{alternative}")
+    check_plot(plot, source)
+    study: Any = bdl.read_trace(source) if source.suffix == ".nc" else bdl.read_network(source)
+    say(
+        f"Prior: {study['study'].attrs['prior'] if source.suffix == '.nc' else study.prior_description}."
+    )
+    arguments = (buying or BuyingOptions()).arguments()
+    arguments |= {"queries": query, "method": method, "replicates": replicates}
+    result: dict[str, Any] = {}
+    if budgets:
+        sums = budgets if len(budgets) > 1 else sorted({budgets[0] * step for step in _STEPS})
+        curve = bdl.budget_curve(study, sums, random_seed=random_seed, **arguments)
+        result |= {"method": curve.attrs["method"], "curve": curve}
+        if plot is not None:
+            save_plot(bdl.plots.plot_budget(curve), plot)
+        if not json:
+            _print_curve(curve)
+    if has_goal:
+        needed = bdl.budget_needed(
+            study, expected_kl=goal_kl, width=goal_width, random_seed=random_seed, **arguments
+        )
+        result["goal"] = needed.attrs | {"needed": needed}
+        if not json:
+            _print_needed(needed)
+    if json:
+        print_json(result)
+
+
+def _print_curve(curve: pd.DataFrame) -> None:
+    from bdl_pymc.study.budget import POLICIES
+
+    sections = [("Expected KL in nats", "", "_mcse")] + [
+        (f"Width of the 95% interval of {query}", f"_width {query}", f"_width_mcse {query}")
+        for query in curve.attrs["queries"]
+    ]
+    for title, value, error in sections:
+        table = curve[[policy + value for policy in POLICIES]].set_axis(POLICIES, axis=1)
+        table["largest mcse"] = curve[[policy + error for policy in POLICIES]].max(axis=1)
+        show(title)
+        print_table(
+            table, {"budget": ",.10g", "largest mcse": ".2g"} | dict.fromkeys(POLICIES, "#.4g")
+        )
+        show()
+    show(_HOW[curve.attrs["method"]])
+
+
+def _print_needed(needed: pd.DataFrame) -> None:
+    def money(amount: float, error: float) -> str:
+        rounded = (f"{float(f'{x:.{digits}g}'):,.10g}" for x, digits in ((amount, 3), (error, 2)))
+        return "out of reach" if math.isinf(amount) else "{} (MCSE {})".format(*rounded)
+
+    names = [name for name in ("cohort", "with_new_cases") if needed[name].notna().any()]
+    columns = {name: list(map(money, needed[name], needed[f"{name}_mcse"])) for name in names}
+    show("Budget needed")
+    print_table(needed[[]].assign(**columns))
+    show(f"\n{needed.attrs['verdict']}\n{_HOW[needed.attrs['method']]}")

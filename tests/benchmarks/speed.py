@@ -1,0 +1,201 @@
+"""Sampling beside JAGS and PyMC, and how the time scales. Needs Linux, and `jags` on the PATH."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+import bdl_pymc as bdl
+from bdl_pymc.posterior.gibbs import Gibbs
+from bdl_pymc.posterior.summary import diagnostic
+from tests.benchmarks.common import ONE_THREAD, figure, header, row, run_parts, study, timed
+from tests.oracles import codes_of
+
+QUIET = {"random_seed": 1, "progressbar": False}
+IMPUTATION_LIMIT = 120  # seconds, set-up included
+PEERS = {
+    ("asia", 0.3): ["jags", "nutpie_by_hand", "pymc_imputation"],
+    ("alarm", 0.3): ["jags", "pymc_imputation"],
+    ("alarm", 0.8): ["jags"],
+}
+
+
+def on_one_core(command, **options):
+    core = {min(os.sched_getaffinity(0))}
+    options["env"] = os.environ | ONE_THREAD | options.get("env", {})
+    subprocess.run(
+        [sys.executable, *map(str, command)],
+        preexec_fn=lambda: os.sched_setaffinity(0, core),
+        check=True,
+        capture_output=True,
+        **options,
+    )
+
+
+def run_engine(engine, folder, name, missing, cases=1000):
+    with tempfile.TemporaryDirectory() as work:
+        command = ["-m", "tests.benchmarks.engines", engine, folder, name, missing, cases, work]
+        if engine != "pymc_imputation":
+            on_one_core(command)
+            return dict(np.load(Path(work) / "result.npz"))
+        with suppress(subprocess.TimeoutExpired):
+            on_one_core(command, timeout=IMPUTATION_LIMIT)
+        log = Path(work) / "sweeps.npy"
+        return np.diff(np.load(log)) if log.exists() else []
+
+
+def peers(folder):
+    rates = ["ESS a second: median / least", "With set-up", "Our lead"]
+    header("Study", "Sampler", *rates, "Peak MB", "Means differ by (MCSEs): rms / most")
+    for (name, missing), engines in PEERS.items():
+        label, ours = f"{name}, {missing:.0%} missing", None
+        for engine in ["ours", *engines]:
+            result = run_engine(engine, folder, name, missing)
+            if engine == "pymc_imputation":
+                pace = f"{figure(np.mean(result))} s a sweep" if len(result) else "no second sweep"
+                row(label, engine, f"{pace} within {IMPUTATION_LIMIT} s", "", "", "", "")
+                continue
+            ess = diagnostic("ess", result["theta"], method="bulk")
+            result["ess"] = np.array([np.median(ess), ess.min()])
+            result["mean"] = result["theta"].mean(axis=(0, 1))
+            result["mcse"] = diagnostic("mcse", result["theta"])
+            ours = ours or result
+            rate, z = result["ess"] / result["sampling"], result["mean"] - ours["mean"]
+            z /= np.hypot(result["mcse"], ours["mcse"])
+            pairs = [rate, result["ess"] / result["total"], ours["ess"] / ours["sampling"] / rate]
+            cells = [" / ".join(map(figure, pair)) for pair in pairs]
+            agreement = f"{np.sqrt(np.mean(z**2)):.1f} / {np.abs(z).max():.1f}"
+            row(label, engine, *cells, f"{result['memory']:.0f}", agreement * (result is not ours))
+
+
+def sweep_seconds(net, frame, sweeps):
+    gibbs, rng = Gibbs(net, codes_of(net, frame)), np.random.default_rng(0)
+    theta = gibbs.run(gibbs.start(rng), 50, rng)[-1]
+    return timed(lambda: gibbs.run(theta, sweeps, rng), 3)[0] / sweeps
+
+
+def scaling(folder):
+    header("Study", "Sweep (ms)", "For each cell, against Alarm", "`fit` (s)", "Peak MB")
+    base = None
+    for name, cases in [
+        ("alarm", 1000),
+        ("alarm", 10_000),
+        ("alarm", 100_000),
+        ("andes", 1000),
+        ("pigs", 1000),
+    ]:
+        net, frame = study(folder, name, cases=cases)
+        sweep, result = sweep_seconds(net, frame, 100), run_engine("ours", folder, name, 0.3, cases)
+        base = base or sweep / frame.size
+        cells = [1000 * sweep, sweep / frame.size / base, result["sampling"], result["memory"]]
+        row(f"{name}, {cases:,} cases", *map(figure, cells))
+
+
+def repeats(folder):
+    header("Study", "Sweep (µs)", "`fit` (s)")
+    net, cases = bdl.load_example("wilms")
+    for copies in (1, 100):
+        frame = pd.concat([cases] * copies, ignore_index=True)
+        seconds = timed(lambda frame=frame: bdl.fit(net, frame, cores=1, **QUIET), 5)[0]
+        row(
+            f"Wilms, {len(frame):,} cases",
+            figure(1e6 * sweep_seconds(net, frame, 20_000)),
+            figure(seconds),
+        )
+
+
+def scoring(folder):
+    header("Work", "CPU seconds", "Against", "Ratio")
+    net, frame = study(folder, "alarm")
+    idata = bdl.fit(net, frame, draws=250, **QUIET)
+    outcomes = int(frame.isna().to_numpy().sum(axis=0) @ net.layout.cards)
+    left, right = np.ones((outcomes, 1000)), np.ones((1000, 2 * net.layout.size))
+    with threadpool_limits(1):
+        bare = timed(lambda: left @ right, 3)[0]
+        full = timed(lambda: bdl.rank_probes(idata), 3)[0]
+        best = timed(lambda: bdl.rank_probes(idata, top=100), 3)[0]
+        plan = timed(lambda: bdl.plan_probes(idata, 500), 3)[0]
+        tracemalloc.start()
+        cells = len(bdl.rank_probes(idata, new_cases=False))
+        peak = tracemalloc.get_traced_memory()[1] / 2**20
+        tracemalloc.stop()
+        product = f"the bare matrix product, {figure(bare)} s"
+        row(
+            f"Rank {cells:,} Alarm cells (allocates {peak:.0f} MB)",
+            figure(full),
+            product,
+            figure(full / bare),
+        )
+        row("Find the best 100", figure(best), product, figure(best / bare))
+        row("Plan 500 purchases", figure(plan), "the full ranking", figure(plan / full))
+        for name in ("andes", "pigs"):
+            idata = bdl.fit(*study(folder, name), draws=250, **QUIET)
+            seconds, kl = timed(lambda idata=idata: bdl.expected_kl(idata))
+            row(f"{name}: {kl}", figure(seconds), "", "")
+            seconds, plan = timed(lambda idata=idata: bdl.plan_probes(idata, 100))
+            row(f"{name}: plan {len(plan)} purchases", figure(seconds), "", "")
+
+
+def cores(folder):
+    header("Alarm, two chains", "One core (s)", "Two cores (s)", "Speed-up")
+    net, frame = study(folder, "alarm")
+    for draws in (1000, 10_000):
+        one, two = (
+            timed(
+                lambda n=n, d=draws: bdl.fit(net, frame, draws=d, chains=2, cores=n, **QUIET),
+                3,
+                time.perf_counter,
+            )[0]
+            for n in (1, 2)
+        )
+        row(f"{draws:,} draws each", figure(one), figure(two), figure(one / two))
+
+
+def start_up(folder):
+    header("Command", "Seconds", "Against importing pymc and arviz")
+    data = Path(folder) / "data"
+
+    def seconds(command, repeats, **options):
+        return timed(lambda: on_one_core(command, **options), repeats, time.perf_counter)[0]
+
+    with tempfile.TemporaryDirectory() as work:
+        fit = [
+            "-m",
+            "bdl_pymc",
+            "fit",
+            data / "wilms.dag",
+            data / "wilms.csv",
+            "-o",
+            f"{work}/w.nc",
+        ]
+        imports = seconds(["-c", "import pymc, arviz"], 3)
+        times = {
+            "`import pymc, arviz`": imports,
+            "`bdl --help`": seconds(["-m", "bdl_pymc", "--help"], 3),
+            "`bdl fit` on Wilms": seconds(fit, 3),
+            "`bdl next --budget 200`": seconds(
+                ["-m", "bdl_pymc", "next", f"{work}/w.nc", "--budget", 200], 3
+            ),
+            "`bdl demo`, compiling its kernels": seconds(
+                ["-m", "bdl_pymc", "demo"], 1, env={"NUMBA_CACHE_DIR": work}
+            ),
+        }
+    for command, taken in times.items():
+        row(command, figure(taken), figure(taken / imports))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", bdl.BDLWarning)
+    run_parts(
+        __doc__,
+        {part.__name__: part for part in (peers, scaling, repeats, scoring, cores, start_up)},
+    )

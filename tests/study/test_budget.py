@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import digamma
+
+import bdl_pymc as bdl
+from bdl_pymc.acquisition.policies.batches import Planned
+from tests import oracles
+
+QUERY = "P(relapse=yes | central=unfavourable)"
+POLICIES = ["planned", "random", "round_robin"]
+
+
+def coin_kl(prior, flips):
+    """J for a Beta(prior, prior) coin after some flips, averaged over their outcomes."""
+    heads = np.arange(flips + 1)
+    a, total = prior + heads, 2 * prior + flips
+    one_side = a / total * (digamma(a + 1) - digamma(total + 1) - np.log(a / total))
+    return 2 * stats.betabinom.pmf(heads, flips, prior, prior) @ one_side
+
+
+def coin(prior, **options):
+    return bdl.BeliefNet({"A": ["tails", "heads"]}, prior=prior, **options)
+
+
+@pytest.fixture(scope="module")
+def wilms_curve(wilms_trace):
+    return bdl.budget_curve(wilms_trace, [200, 0, 1000, 2874], new_cases=False, queries=QUERY)
+
+
+def test_wilms_curves_match_the_refitted_reference_values(wilms_curve):
+    assert wilms_curve.index.tolist() == [200, 0, 1000, 2874]
+    assert wilms_curve.attrs["method"] == "gaussian"
+    for policy, budget, value in [
+        ("planned", 200, 423),
+        ("random", 200, 468),
+        ("random", 1000, 428),
+    ]:
+        error = wilms_curve.at[budget, f"{policy}_mcse"]
+        assert abs(wilms_curve.at[budget, policy] - value * 1e-5) < 4 * error
+    assert np.ptp(wilms_curve.loc[2874, POLICIES]) < 1e-9
+    assert len(bdl.plots.plot_budget(wilms_curve).axes) == 2
+
+
+def test_the_predicted_narrowing_is_what_the_complete_table_gives(wilms_curve):
+    complete = bdl.fit(*bdl.load_example("wilms_complete"), "exact", draws=10_000, random_seed=0)
+    realised = np.ptp(bdl.query(complete, QUERY).quantile([0.025, 0.975]).to_numpy())
+    now, predicted = wilms_curve.loc[[0, 2874], f"planned_width {QUERY}"]
+    assert now - predicted == pytest.approx(now - realised, rel=0.15)
+
+
+@pytest.mark.parametrize(("prior", "method"), [(1, "simulation"), (30, "gaussian")])
+def test_from_the_prior_alone_the_curve_matches_the_closed_form(prior, method):
+    curve = bdl.budget_curve(
+        coin(prior, costs=2), [0, 15, 150], enrolment_cost=1, progressbar=False
+    )
+    assert curve.attrs["method"] == method
+    for policy in POLICIES:
+        errors = curve[policy] - [coin_kl(prior, flips) for flips in (0, 5, 50)]
+        assert np.all(np.abs(errors) <= 4 * curve[f"{policy}_mcse"] + 1e-12)
+
+
+def test_a_goal_from_the_prior_matches_the_closed_form():
+    needed = bdl.budget_needed(coin(30, costs=2), expected_kl=coin_kl(30, 400), enrolment_cost=3)
+    assert np.isinf(needed["cohort"]).all()
+    assert np.all(np.abs(needed["with_new_cases"] - 2000) < 4 * needed["with_new_cases_mcse"])
+    needed = bdl.budget_needed(coin(30), width=0.1, queries="A=heads")
+    flips = (2 * 1.96 / 0.1) ** 2 / 4 - 60
+    assert np.all(np.abs(needed["with_new_cases"] - flips) < 4 * needed["with_new_cases_mcse"])
+
+
+def test_goals_within_beyond_and_behind_the_cohort(wilms_trace):
+    within = bdl.budget_needed(wilms_trace, expected_kl=0.00423, new_cases=False)
+    assert abs(within.at["planned", "cohort"] - 200) < 4 * within.at["planned", "cohort_mcse"]
+    assert within.at["random", "cohort"] > 5 * within.at["planned", "cohort"]
+    beyond = bdl.budget_needed(wilms_trace, expected_kl=0.003, new_cases=False)
+    assert np.isinf(beyond["cohort"]).all() and np.isfinite(beyond["with_new_cases"]).all()
+    assert "cannot reach J = 0.003" in beyond.attrs["verdict"]
+    assert "has reached" in bdl.budget_needed(wilms_trace, expected_kl=1).attrs["verdict"]
+    hopeless = bdl.budget_needed(wilms_trace, expected_kl=0.001, costs={"central": np.inf})
+    assert "New cases do not reach" in hopeless.attrs["verdict"]
+
+
+def test_planned_rounds_respect_every_price():
+    net = oracles.lopsided_net(2, size=5)
+    cases, costs = oracles.masked_sample(net, 10, 0.4, 2), {"v0": 0, "v1": np.inf}
+    options = {"cases": cases, "costs": costs, "enrolment_cost": 2, "new_cases": 6, "draws": 400}
+    study = bdl.run_study(net, lambda case, variable: "s0", 60, Planned(), random_seed=0, **options)
+    assert 60 - 5 < study.spent <= 60 and len(study.cases) <= 16
+    assert "v1" not in set(study.purchases["variable"]) and study.cases["v0"].notna().all()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda net: bdl.budget_curve(net, 100), "list of sums"),
+        (lambda net: bdl.budget_curve(net, [-1]), "not negative"),
+        (lambda net: bdl.budget_curve(net, [1], method="gauss"), "Did you mean 'gaussian'"),
+        (lambda net: bdl.budget_curve(net, [1], {"A": 0}), "free and unlimited"),
+        (lambda net: bdl.budget_curve(net, [5e5]), "too many cells to simulate"),
+        (lambda net: bdl.budget_needed(net), "one goal"),
+        (lambda net: bdl.budget_needed(net, width=0.1), "needs queries"),
+    ],
+)
+def test_bad_requests_are_refused(call, message):
+    with pytest.raises(bdl.BDLError, match=message):
+        call(coin(1))
