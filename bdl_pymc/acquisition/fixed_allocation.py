@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.program import compile_cases
 
 MAX_OUTCOMES = 5_000
-type Allocation = Mapping[str | Sequence[str], int] | pd.Series
+type Allocation = Mapping[str | tuple[str, ...], int] | pd.Series
 
 
 def allocation_kl(net: BeliefNet, allocation: Allocation) -> float:

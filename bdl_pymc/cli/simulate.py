@@ -160,6 +160,7 @@ def _print_comparison(tables: dict[str, pd.DataFrame], budget: float, replicates
             else (f"over {table.attrs['most_money']:,.10g}" if money > 0 else "-")
             for money, error in table[["money_to_match", "money_to_match_se"]].to_numpy()
         ]
+        shown.loc[baseline, shown.columns[1:]] = "-"
         show(f"{_LOSSES[loss]}, in nats, after spending {budget:,.10g}:")
         print_table(shown)
         show()

@@ -1,5 +1,8 @@
 """Pictures of a race between policies."""
 
+import math
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -37,8 +40,10 @@ def plot_race_convergence(
     shown = slice(len(runs) // 40, None)  # the first few means would set the scale
     for place, own in enumerate(final.to_numpy()):
         ax.plot(runs[shown], (own.cumsum() / runs)[shown], **_style(place))
-    ax.set(xlabel="Replicates", ylabel=f"Running mean of {_LABELS[loss]} (nats)")
-    return _with_legend(ax, final)
+    ax.set(xlabel="Replicates so far", ylabel=f"Mean {_LABELS[loss]} (nats)")
+    low, high = ax.get_ylim()  # level lines leave the legend no gap, so it gets room above them
+    ax.set_ylim(low, high + 0.12 * (high - low) * math.ceil(final.sizes["policy"] / 2))
+    return _with_legend(ax, final, loc="upper right", ncols=2)
 
 
 def _curves(losses: xr.DataArray, ax: Axes | None) -> Axes:
@@ -56,7 +61,7 @@ def _style(place: int) -> dict:
     return {"color": COLORS[place % len(COLORS)], "linestyle": ["-", "--", "-.", ":"][place % 4]}
 
 
-def _with_legend(ax: Axes, losses: xr.DataArray) -> Axes:
+def _with_legend(ax: Axes, losses: xr.DataArray, **placement: Any) -> Axes:
     names = [literal(name) for name in losses["policy"].to_numpy()]
-    ax.legend(ax.lines[-len(names) :], names, frameon=False)
+    ax.legend(ax.lines[-len(names) :], names, frameon=False, **placement)
     return ax

@@ -66,6 +66,7 @@ def compare_policies(
             "money_to_match": needed[0],
             "money_to_match_se": np.std(needed[1:], ddof=1) if finite else np.nan,
         }
+    rows[baseline] |= {"money_to_match": float(final["spent"]), "money_to_match_se": 0.0}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy")
     table.attrs = {"baseline": baseline, "loss": loss, "most_money": float(money[-1])}
     return table

@@ -47,10 +47,10 @@ def cells(study):
     return list(study.purchases[["case", "variable", "state"]].itertuples(index=False, name=None))
 
 
-def begin(net, frame, draws, **market):
+def begin(net, frame, draws, seed=4):
     cases = encode_cases(net, frame)
-    terms = Terms(net, cases, Market.of(net, cases, **market), 100, None, draws)
-    return terms.begin(np.random.default_rng(4))
+    terms = Terms(net, cases, Market.of(net, cases), 100, None, draws)
+    return terms.begin(np.random.default_rng(seed))
 
 
 @pytest.mark.parametrize("policy", POLICIES)
@@ -161,23 +161,26 @@ def test_the_carried_posterior_follows_the_exact_one_with_few_refreshes():
 
 
 def test_gains_from_weighted_draws_are_the_exact_falls_in_j():
-    study, carried = begin(NET, oracles.masked_sample(NET, 2, 0.6, 1), 60_000)
-    study.draws()
-    study.record(2, "v2", 1)
-    study.record(3, "v0", 0)
-    offers = list(zip(*scored_offers(study), strict=True))
-    assert carried.refreshes == 1 and np.ptp(study.draws().weights) > 0
-    assert {(row, NET.variables[v]) for row, v, _, _ in offers} == set(study.offers())
+    estimates = []
+    for seed in range(20):
+        study, carried = begin(NET, oracles.masked_sample(NET, 2, 0.6, 1), 4000, seed)
+        study.draws()
+        study.record(2, "v2", 1)
+        study.record(3, "v0", 0)
+        rows, variables, prices, gains = scored_offers(study)
+        assert carried.refreshes == 1 and np.ptp(study.draws().weights) > 0
+        estimates.append(gains)
+    assert set(zip(rows, np.array(NET.variables)[variables], strict=True)) == set(study.offers())
+    assert list(prices) == list(variables + 1)
     now = exact_mixture(NET, study.codes)
-    for row, variable, price, gain in offers:
+    for row, variable, gains in zip(rows, variables, np.transpose(estimates), strict=True):
         fall = now.expected_kl
         for state in range(NET.layout.cards[variable]):
             codes = np.vstack([study.codes, np.full((1, 3), -1)])
             codes[row, variable] = state
             after = exact_mixture(NET, codes)
             fall -= np.exp(after.log_evidence - now.log_evidence) * after.expected_kl
-        # The jackknife puts the error of these gains near 1%.
-        assert gain == pytest.approx(fall, rel=0.05) and price == variable + 1
+        assert abs(gains.mean() - fall) < 4 * stats.sem(gains) < 0.1 * fall
 
 
 def test_figure_6_has_its_known_faults():
