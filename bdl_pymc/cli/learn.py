@@ -1,0 +1,207 @@
+"""`bdl learn`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+import bdl_pymc as bdl
+from bdl_pymc.cli.inputs import TableOptions, load_frame
+from bdl_pymc.cli.output import (
+    check_output,
+    check_plot,
+    print_json,
+    print_table,
+    save_plot,
+    say,
+    show,
+)
+from bdl_pymc.errors import BDLError
+
+if TYPE_CHECKING:
+    from bdl_pymc.structure.result import LearnedStructure
+
+LocalSearch = Literal["hill_climbing", "tabu", "best_first", "annealing"]
+Method = Literal["order", "sparse_candidate", LocalSearch, "pc", "chow_liu", "naive_bayes"]
+Maximizer = Literal[
+    LocalSearch, "order", "components", "separator", "cluster_tree", "cluster_tree_heuristic"
+]
+
+
+def learn(
+    cases: Path,
+    /,
+    *,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    plot: Path | None = None,
+    method: Method = "order",
+    score: Literal["bdeu", "bde", "bic", "mdl"] = "bdeu",
+    strength: float = 1.0,
+    required: list[str] | None = None,
+    forbidden: list[str] | None = None,
+    max_parents: int | None = None,
+    start: Path | None = None,
+    bootstrap: int = 0,
+    prior_network: Path | None = None,
+    k: Annotated[int | None, Parameter(name=["--k", "-k"])] = None,
+    measure: Literal["score", "shield", "discrepancy"] | None = None,
+    maximizer: Maximizer | None = None,
+    stop: Literal["score", "candidates"] | None = None,
+    restarts: int | None = None,
+    max_rounds: int = 30,
+    significance: float | None = None,
+    target: str | None = None,
+    random_seed: int | None = None,
+    progressbar: Annotated[bool, Parameter(negative="--no-progressbar")] = True,
+    json: bool = False,
+    net_encoding: str = "utf-8",
+    table_options: TableOptions | None = None,
+) -> None:
+    """Learn a net's arcs from a table, which may have empty cells.
+
+    Parameters
+    ----------
+    cases
+        The table, one row a case and one column a variable.
+    output
+        Where to save the net: .toml, .bif, .xmlbif, .net, .xdsl or .dag. `bdl fit` reads it.
+    plot
+        Where to draw it: .png, .svg or .pdf.
+    method
+        The search.
+    score
+        What it maximises. bde needs --prior-network.
+    strength
+        The number of cases that the score's prior is worth. A larger one gives more arcs.
+    required
+        Arcs to keep, in quotes: "age -> stage", or "a, b -> c". May be repeated.
+    forbidden
+        Arcs to rule out, written likewise. Their reverses stay open.
+    max_parents
+        The most parents that a variable may have.
+    start
+        A network file to search from. It also gives its states and costs.
+    bootstrap
+        How many resamples to learn from again, to measure each arc's support.
+    prior_network
+        For bde: a network file whose probabilities centre the prior.
+    k
+        Candidate parents for each variable: 10 in sparse_candidate, and 16 in order.
+    measure
+        How sparse_candidate picks them; by default, score.
+    maximizer
+        How it searches among them; by default, tabu.
+    stop
+        What must be unchanged for it to stop; by default, the score.
+    restarts
+        Random orders that each round of the order search starts from; by default, 4.
+    max_rounds
+        The most rounds of either search, or of structural EM.
+    significance
+        The level of the tests in pc; by default, 0.01.
+    target
+        For naive_bayes: the parent of all the other variables.
+    random_seed
+        Makes the result repeatable.
+    progressbar
+        Show progress on stderr.
+    json
+        Print the arcs, score and history as JSON.
+    net_encoding
+        The network files' text encoding.
+    """
+    from bdl_pymc.io.networks import _format, is_arc_list, read_arcs
+
+    if output is not None:
+        check_output(output, cases, start, prior_network)
+        _format(output)  # refuses an unknown extension before the search
+    check_plot(plot, cases)
+    needed, banned = _arcs("--required", required), _arcs("--forbidden", forbidden)
+    first: bdl.BeliefNet | list[tuple[str, str]] | None = None
+    if start is not None and is_arc_list(start):
+        first = [(p, v) for v, parents in read_arcs(start, net_encoding).items() for p in parents]
+    elif start is not None:
+        first = bdl.read_network(start, encoding=net_encoding)
+    prior = bdl.read_network(prior_network, encoding=net_encoding) if prior_network else None
+    learned = bdl.learn_structure(
+        load_frame(cases, table_options),
+        method,
+        score,
+        strength,
+        random_seed,
+        required=needed,
+        forbidden=banned,
+        max_parents=max_parents,
+        start=first,
+        bootstrap=bootstrap,
+        prior_network=prior,
+        k=k,
+        measure=measure,
+        maximizer=maximizer,
+        stop=stop,
+        restarts=restarts,
+        max_rounds=max_rounds,
+        significance=significance,
+        target=target,
+        progressbar=progressbar,
+    )
+    bayesian = score.startswith("bde")
+    if json:
+        print_json(
+            {
+                "output": output,
+                "method": method,
+                "score_name": score,
+                "strength": strength if bayesian else None,
+                "score": learned.score,
+                "variables": learned.network.variables,
+                "arcs": learned.arcs,
+                "history": learned.history,
+                "support": learned.support,
+            }
+        )
+    else:
+        _print_arcs(learned)
+        show(
+            f"\nScore: {learned.score:,.2f} nats ({score}{f', strength {strength:g}' * bayesian})."
+        )
+    if output is not None:
+        bdl.write_network(learned.network, output)
+        say(f"Saved the net to {output}.")
+    else:
+        say("The net was not saved. Add -o net.toml to use it in `bdl fit`.")
+    if plot is not None:
+        from bdl_pymc.plots.structure import plot_structure
+
+        figure = plot_structure(learned).get_figure(root=True)
+        assert figure is not None
+        save_plot(figure, plot)
+
+
+def _arcs(flag: str, items: list[str] | None) -> list[tuple[str, str]]:
+    from bdl_pymc.io.dag import read_parents
+
+    arcs = []
+    for item in items or []:
+        own = [(p, v) for v, parents in read_parents(item, Path(flag)).items() for p in parents]
+        if not own:
+            raise BDLError(f'{flag} takes an arc in quotes, such as "a -> b", but got {item!r}.')
+        arcs += own
+    return arcs
+
+
+def _print_arcs(learned: LearnedStructure) -> None:
+    shares = dict.fromkeys(["support", "mcse", "forward", "backward"], ".2f")
+    if learned.arcs.empty:
+        show("No arcs were learned.")
+    else:
+        print_table(learned.arcs, shares, index=False)
+    if (learned.arcs["direction"] == "undecided").any():
+        show("An undecided arc points the other way in a net that fits equally well.")
+    if learned.support is not None:
+        missed = learned.support.query("not learned and support >= 0.5").drop(columns="learned")
+        if len(missed):
+            show("\nNot in the net, but in at least half of the resamples:")
+            print_table(missed, shares, index=False)

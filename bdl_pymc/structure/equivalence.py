@@ -1,0 +1,119 @@
+"""What a DAG says about independence, and the class of DAGs that say the same.
+
+A partly directed graph is a matrix (V, V) indexed [child, parent]. An undirected edge has both.
+"""
+
+from collections.abc import Iterable
+
+import networkx as nx
+import numpy as np
+
+from bdl_pymc.errors import BDLError, listing
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.structure.constraints import arc_matrix
+
+type Names = str | Iterable[str]
+
+
+def d_separated(net: BeliefNet, first: Names, second: Names, given: Names = ()) -> bool:
+    """Whether `given` blocks every path between two variables, or two sets of them.
+
+    Examples
+    --------
+    >>> net = BeliefNet(dict.fromkeys("ABC", ["no", "yes"]), {"C": ["A", "B"]})
+    >>> d_separated(net, "A", "B"), d_separated(net, "A", "B", given="C")
+    (True, False)
+    """
+    require_net("d_separated", net)
+    groups = [{net.index(name) for name in group} for group in disjoint(first, second, given)]
+    graph = nx.DiGraph((net.index(parent), net.index(child)) for parent, child in net.arcs)
+    graph.add_nodes_from(range(len(net.variables)))
+    return nx.is_d_separator(graph, *groups)
+
+
+def shd(first: BeliefNet, second: BeliefNet) -> int:
+    """The structural Hamming distance between two nets' equivalence classes.
+
+    It counts the pairs of variables that are joined in one and not the other, or whose edge is
+    directed differently. Nets that no data can tell apart are at distance 0.
+    """
+    require_net("shd", first, second)
+    if odd := sorted({*first.variables} ^ {*second.variables}):
+        raise BDLError(f"The nets must have the same variables, but only one has {listing(odd)}.")
+    names = list(first.variables)
+    one, other = (equivalence_class(arc_matrix(names, net.arcs, "net")) for net in (first, second))
+    return int(np.triu((one != other) | (one != other).T).sum())
+
+
+def equivalence_class(arcs: np.ndarray, fixed: np.ndarray | None = None) -> np.ndarray:
+    """A DAG's CPDAG: directed only where all equivalent DAGs with the `fixed` arcs agree."""
+    joined = arcs | arcs.T
+    graph = joined.copy() if fixed is None else joined & ~(arcs & fixed).T
+    for child, row in enumerate(arcs):
+        parents = np.flatnonzero(row)
+        unmarried = (~joined[np.ix_(parents, parents)]).sum(axis=1) > 1
+        graph[parents[unmarried], child] = False
+    apply_meek_rules(graph)
+    return graph
+
+
+def apply_meek_rules(graph: np.ndarray) -> None:
+    """Direct, in place, each edge whose other direction forces a cycle or a new collider."""
+    joined, changed = graph | graph.T, True
+    while changed:
+        changed = False
+        for head, tail in np.argwhere(graph & graph.T).tolist():
+            if graph[head, tail] and graph[tail, head] and _is_forced(graph, joined, tail, head):
+                changed |= direct(graph, tail, head)
+
+
+def direct(graph: np.ndarray, tail: int, head: int) -> bool:
+    """Make an edge tail -> head, unless it points the other way or that would close a cycle."""
+    if not graph[head, tail]:
+        return False
+    ancestors, stack = {tail}, [tail]
+    while stack:
+        new = {*np.flatnonzero(_parents(graph, stack.pop())).tolist()} - ancestors
+        ancestors |= new
+        stack += new
+    if head not in ancestors:
+        graph[tail, head] = False
+    return head not in ancestors
+
+
+def _parents(graph: np.ndarray, child: int) -> np.ndarray:
+    return graph[child] & ~graph[:, child]
+
+
+def _is_forced(graph: np.ndarray, joined: np.ndarray, tail: int, head: int) -> bool:
+    """Meek's (1995) four rules, in order."""
+    into_head, loose = _parents(graph, head), graph[tail] & graph[:, tail]
+    if (_parents(graph, tail) & ~joined[head]).any():
+        return True
+    if (into_head & graph[:, tail] & ~graph[tail]).any():
+        return True
+    between = np.flatnonzero(into_head & loose)
+    if (~joined[np.ix_(between, between)]).sum() > len(between):
+        return True
+    middles = np.flatnonzero(into_head & joined[tail]).tolist()
+    return any((_parents(graph, middle) & loose & ~joined[head]).any() for middle in middles)
+
+
+def disjoint(first: Names, second: Names, given: Names) -> list[list[str]]:
+    """The three sides of a statement of independence, as lists that share no variable."""
+    groups = [
+        list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        for names in (first, second, given)
+    ]
+    everyone = [name for group in groups for name in group]
+    if not groups[0] or not groups[1]:
+        raise BDLError("Name at least one variable on each side.")
+    if repeated := [name for name in everyone if everyone.count(name) > 1]:
+        raise BDLError(f"{repeated[0]} is named twice. Each variable can be on one side only.")
+    return groups
+
+
+def require_net(function: str, *nets: object) -> None:
+    for net in nets:
+        if not isinstance(net, BeliefNet):
+            raise BDLError(f"{function} takes a BeliefNet, not {type(net).__name__}.")

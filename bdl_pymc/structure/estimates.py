@@ -1,0 +1,65 @@
+"""Point estimates of a net's tables."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.errors import BDLError, warn, whole_number
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import encode_cases
+from bdl_pymc.network.validation import generator
+from bdl_pymc.posterior.feasibility import refuse_impossible_cases
+from bdl_pymc.posterior.point_estimates import expectation_maximization, gradient_ascent
+from bdl_pymc.propagation.program import compile_cases
+from bdl_pymc.structure.equivalence import require_net
+from bdl_pymc.structure.options import one_of, positive
+
+_METHODS = {"em": expectation_maximization, "gradient": gradient_ascent}
+
+
+def estimate_tables(
+    net: BeliefNet,
+    cases: pd.DataFrame,
+    method: str = "em",
+    *,
+    smooth: bool = False,
+    tolerance: float = 1e-9,
+    max_steps: int = 10_000,
+    random_seed: Any = None,
+) -> BeliefNet:
+    """A copy of the net whose `tables` are maximum-likelihood estimates from incomplete cases.
+
+    Structural zeros are kept, and a row that no case can reach gets its prior mean. With many
+    empty cells the likelihood can have several maxima: compare a few seeds, or use `fit`.
+
+    Parameters
+    ----------
+    method
+        "em" for expectation maximisation, or "gradient" for gradient ascent.
+    smooth
+        Add the net's prior counts to the data's. For complete cases this is the posterior mean.
+    tolerance
+        Stop when refitting to the expected counts would move no entry by this much.
+    max_steps
+        Stop with a warning after this many steps.
+    random_seed
+        Fixes the starting point.
+    """
+    require_net("estimate_tables", net)
+    climb = _METHODS[one_of("method", method, _METHODS)]
+    tolerance, max_steps = positive("tolerance", tolerance), whole_number("max_steps", max_steps, 1)
+    encoded, layout = encode_cases(net, cases), net.layout
+    if not (encoded.codes >= 0).any():
+        raise BDLError("No cell is observed, so there is nothing to estimate the tables from.")
+    refuse_impossible_cases(net, encoded)
+    program = compile_cases(layout, encoded.codes, encoded.ids)
+    # An uneven start, since an even one is a saddle point for a variable that is never seen.
+    jitter = generator(random_seed).uniform(0.5, 1.5, layout.size) * (net.flat_prior > 0)
+    start, extra = layout.normalize(program.observed_counts + jitter), net.flat_prior * bool(smooth)
+    found = climb(program, start, extra, tolerance, max_steps)
+    if found.gap >= tolerance:
+        warn(f"An entry was still moving by {found.gap:.1g} a step after max_steps={max_steps}.")
+    reached = layout.row_totals(found.counts) > tolerance
+    theta = np.where(reached, found.theta, layout.normalize(net.flat_prior))
+    return net.replace(tables=net.unflatten(theta))

@@ -1,0 +1,39 @@
+"""Mutual information in a table of cases."""
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.errors import BDLError, listing, warn
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import encode_cases
+from bdl_pymc.network.labels import label, states_from_frame
+from bdl_pymc.network.table import Table
+from bdl_pymc.structure.equivalence import Names, disjoint
+
+
+def mutual_information(
+    cases: pd.DataFrame, first: Names, second: Names, given: Names = ()
+) -> float:
+    """I(first; second | given) in nats, under the cases' own frequencies.
+
+    Each side is a column's name or a list of them. Only cases that show all of those columns can
+    be counted, and a warning says if that leaves any out.
+    """
+    xs, ys, zs = ([label(name) for name in side] for side in disjoint(first, second, given))
+    net = BeliefNet(states_from_frame(cases, [*xs, *ys, *zs]))
+    columns = list(Table.of(cases).find(net.variables).values())
+    codes = encode_cases(net, cases.iloc[:, columns].reset_index(drop=True)).codes
+    codes = codes[(codes >= 0).all(axis=1)]
+    if not len(codes):
+        raise BDLError(f"No case shows all of {listing(net.variables)}.")
+    if len(codes) < len(cases):
+        warn(f"Only {len(codes):,} of {len(cases):,} cases show all of {listing(net.variables)}.")
+
+    def entropy(names: list[str]) -> float:
+        cell = np.zeros(len(codes), dtype=np.int64)
+        for name in names:
+            cell = pd.factorize(cell * len(net.states[name]) + codes[:, net.index(name)])[0]
+        shares = np.bincount(cell) / len(codes)
+        return float(-shares @ np.log(shares))
+
+    return max(entropy(xs + zs) + entropy(ys + zs) - entropy(xs + ys + zs) - entropy(zs), 0.0)

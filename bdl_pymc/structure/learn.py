@@ -1,0 +1,179 @@
+"""Learning and scoring a net's arcs."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.errors import listing, warn, whole_number
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.validation import generator
+from bdl_pymc.progress import progress
+from bdl_pymc.structure.bootstrap import bootstrap_support
+from bdl_pymc.structure.constraints import Arcs, Constraints, matrix_of, position
+from bdl_pymc.structure.equivalence import equivalence_class, require_net
+from bdl_pymc.structure.options import checked_options
+from bdl_pymc.structure.result import LearnedStructure
+from bdl_pymc.structure.sample import Sample, net_of_columns
+from bdl_pymc.structure.search import Search, fit_dag
+from bdl_pymc.structure.structural_em import Fitted
+
+
+def learn_structure(
+    cases: pd.DataFrame,
+    method: str = "order",
+    score: str = "bdeu",
+    strength: float = 1.0,
+    random_seed: Any = None,
+    *,
+    required: Arcs | None = None,
+    forbidden: Arcs | None = None,
+    max_parents: int | None = None,
+    start: BeliefNet | Arcs | None = None,
+    bootstrap: int = 0,
+    prior_network: BeliefNet | None = None,
+    k: int | None = None,
+    measure: str | None = None,
+    maximizer: str | None = None,
+    stop: str | None = None,
+    restarts: int | None = None,
+    max_rounds: int = 30,
+    significance: float | None = None,
+    target: str | None = None,
+    progressbar: bool = False,
+) -> LearnedStructure:
+    """Learn a belief net's arcs from a table of cases, which may have empty cells.
+
+    Parameters
+    ----------
+    cases
+        One column a variable. A categorical column declares its states.
+    method
+        "order", "sparse_candidate", "hill_climbing", "tabu", "best_first", "annealing", "pc",
+        "chow_liu" or "naive_bayes".
+    score
+        "bdeu", "bic" (also called "mdl"), or "bde" with a `prior_network`.
+    strength
+        The number of cases that the score's prior is worth. A larger one gives more arcs.
+    random_seed
+        Makes the result repeatable.
+    required, forbidden
+        (parent, child) pairs. Forbidding an arc leaves its reverse open.
+    max_parents
+        The most parents that a variable may have.
+    start
+        A net, or (parent, child) pairs, to search from. A net also gives its states and costs.
+    bootstrap
+        How many resamples to learn from again, to measure each arc's support.
+    prior_network
+        For "bde": a net whose known tables centre the prior.
+    k
+        Candidate parents for each variable: 10 in Sparse Candidate, and 16 in the order search.
+    measure
+        How Sparse Candidate picks them: "score" (the default), "shield" or "discrepancy".
+    maximizer
+        How it searches among them: "tabu" (the default), "hill_climbing", "best_first",
+        "annealing", "order", "cluster_tree_heuristic", or the exact "components", "separator"
+        and "cluster_tree".
+    stop
+        It stops when the "score" (the default) or the "candidates" are unchanged.
+    restarts
+        Random orders that each round of the order search starts from; 4 by default.
+    max_rounds
+        The most rounds of either search, or of structural EM.
+    significance
+        The level of the PC algorithm's tests; 0.01 by default.
+    target
+        For naive Bayes: the parent of all the other variables.
+    progressbar
+        Show progress on stderr.
+
+    Returns
+    -------
+    LearnedStructure
+        With `network`, `score`, `history`, `arcs` and `support`.
+    """
+    options = checked_options(
+        method,
+        start=start,
+        k=k,
+        measure=measure,
+        maximizer=maximizer,
+        stop=stop,
+        restarts=restarts,
+        significance=significance,
+        target=target,
+    )
+    replicates, rng = whole_number("bootstrap", bootstrap, 0), generator(random_seed)
+    max_rounds = whole_number("max_rounds", max_rounds, 1)
+    sample = Sample.of(net_of_columns(cases, prior_network, start), cases)
+    scorer = sample.scorer(score, strength, prior_network)
+    rules = Constraints.of(sample.names, required, forbidden, max_parents)
+    if isinstance(start, BeliefNet):
+        for variable in start.variables:
+            position(sample.names, variable, "start")
+    first = rules.first_dag(start.arcs if isinstance(start, BeliefNet) else start, sample.cards)
+    fixed = rules.allowed & ~rules.allowed.T
+    if method != "naive_bayes" and (constant := sample.constant()).any():
+        names = listing(sorted(np.array(sample.names)[constant]))
+        warn(f"No arc can be learned for a variable seen in fewer than two states: {names}.")
+        varied = np.outer(~constant, ~constant)
+        rules = replace(rules, allowed=rules.allowed & varied | matrix_of(first))
+
+    search = Search(method, options, scorer, sample.cards, rules, first, max_rounds)
+    with progress("Rounds, at most", max_rounds, progressbar) as advance:
+        fitted, history = search.run(sample.codes, rng, advance)
+    _warn_if_inexact(fitted)
+    if len(history) == max_rounds > 1 and history["score"].diff().iloc[-1] > 0:
+        warn(f"The score was still rising after max_rounds={max_rounds}.")
+    tables = np.split(fitted.theta, fitted.layout.table_start[1:-1])
+    network, learned = sample.network(fitted.dag, tables), matrix_of(fitted.dag)
+    arcs, support = _arc_table(network, sample.names, learned, fixed), None
+    if replicates:
+        with progress("Bootstrap", replicates, progressbar) as advance:
+            support = bootstrap_support(
+                search, sample.codes, learned, fixed, replicates, rng, advance
+            )
+        arcs = arcs.merge(support.drop(columns="learned"), "left", ["parent", "child"])
+    return LearnedStructure(network, fitted.score, history, arcs, support)
+
+
+def score_structure(
+    net: BeliefNet,
+    cases: pd.DataFrame,
+    score: str = "bdeu",
+    strength: float = 1.0,
+    *,
+    prior_network: BeliefNet | None = None,
+) -> float:
+    """The score in nats that `learn_structure` gives to a net's arcs; its own prior is not used.
+
+    With empty cells, a Bayesian score is the Cheeseman-Stutz approximation.
+    """
+    require_net("score_structure", net)
+    sample = Sample.of(net, cases)
+    scorer = sample.scorer(score, strength, prior_network)
+    dag = Constraints.of(sample.names, None, None, None).first_dag(net.arcs, sample.cards)
+    fitted = fit_dag(sample.codes, sample.cards, scorer, dag, generator(0))
+    _warn_if_inexact(fitted)
+    return fitted.score
+
+
+def _arc_table(
+    network: BeliefNet, names: list[str], learned: np.ndarray, fixed: np.ndarray
+) -> pd.DataFrame:
+    by_data = equivalence_class(learned)
+    by_both = equivalence_class(learned, fixed) if fixed.any() else by_data
+    verdicts = np.select([~by_data, ~by_both], [0, 1], 2)
+    number, words = {name: i for i, name in enumerate(names)}, ("data", "constraint", "undecided")
+    rows = [(p, v, words[verdicts[number[p], number[v]]]) for p, v in network.arcs]
+    return pd.DataFrame(rows, columns=["parent", "child", "direction"], dtype=str)
+
+
+def _warn_if_inexact(fitted: Fitted) -> None:
+    if not fitted.exact:
+        warn(
+            "This net is too wide for exact inference in some cases, so its score is that of "
+            "imputed cases, and cannot be compared with others. Fewer parents would narrow it."
+        )

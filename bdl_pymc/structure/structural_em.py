@@ -1,0 +1,134 @@
+"""Structural EM (Friedman 1998): fill the empty cells from the present net, search, and repeat.
+
+The search sees several completions of each case, which share its weight. Completions favour the
+net that made them, so a new net is kept only if it scores better on the observed cells alone.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bdl_pymc.posterior.gibbs import WIDEST_EXACT_GROUP
+from bdl_pymc.posterior.point_estimates import expectation_maximization
+from bdl_pymc.posterior.wide_cases import WideCases
+from bdl_pymc.propagation.inference import impute
+from bdl_pymc.propagation.layout import MISSING, Layout
+from bdl_pymc.propagation.program import Program, compile_what_fits, wanting
+from bdl_pymc.structure.constraints import Constraints
+from bdl_pymc.structure.neighbourhood import Neighbourhood
+from bdl_pymc.structure.sample import Scorer
+from bdl_pymc.structure.scores import Dag, Scores, mean_tables
+
+COMPLETED_CASES = 30_000  # aimed at, with 2 to 50 completions of each case
+PATIENCE = 2  # rounds without a better net
+WIDE_ROUNDS = 6  # in a row, while no exact score says whether they help
+_EM_TOLERANCE, _EM_STEPS, _EM_WORK = 1e-4, 300, 3e8
+_CELLS_TO_CHECK = 2_000_000
+
+
+class Fitted(NamedTuple):
+    dag: Dag
+    layout: Layout
+    theta: np.ndarray
+    score: float
+    exact: bool = True  # if not, the score is that of completed cases
+    program: Program | None = None
+
+
+class StructuralEM:
+    def __init__(
+        self, codes: np.ndarray, cards: np.ndarray, scorer: Scorer, rng: np.random.Generator
+    ) -> None:
+        self.codes, self.scorer, self.rng = codes, scorer, rng
+        self.copies = int(np.clip(COMPLETED_CASES // len(codes), 2, 50))
+        self._earlier_tables = 0
+        filled = np.asfortranarray(np.tile(codes, (self.copies, 1)))
+        for column, card in zip(filled.T, cards, strict=True):
+            empty = column == MISSING
+            seen = np.arange(card) if empty.all() else column[~empty]
+            column[empty] = rng.choice(seen, empty.sum())
+        self.scores = scorer(filled, weight=1 / self.copies)
+
+    @property
+    def count_tables(self) -> int:
+        return self._earlier_tables + self.scores.count_tables
+
+    def rounds(
+        self, search: Callable[[Scores, Dag], Dag], start: Dag, free_moves: Constraints | None
+    ) -> Iterator[Fitted]:
+        """Yield the best net after each round. With `free_moves`, a search that stalls is
+        followed by single moves, which are judged on the observed cells."""
+        best, idle, wide = self.fit(start) if any(start) else None, 0, 0
+        while idle < PATIENCE and wide < WIDE_ROUNDS:
+            if best is not None:
+                self._complete(best)
+            dag = search(self.scores, start if best is None else best.dag)
+            found = best if best is not None and best.exact and dag == best.dag else self.fit(dag)
+            if best is None or not (best.exact and found.exact) or self._beats(found, best):
+                best, idle = found, 0
+            elif free_moves and idle and (moved := self._try_moves(best, free_moves)):
+                best = moved
+            else:
+                idle += 1
+            wide = 0 if best.exact else wide + 1
+            yield best
+
+    def fit(self, dag: Dag) -> Fitted:
+        """Estimate the tables by EM, and score the DAG as Cheeseman and Stutz (1996) do.
+
+        That is the score of the expected counts, plus the log-likelihood of the observed cells
+        less that of the expected counts. For BIC it comes to the BIC of the observed cells.
+        """
+        layout, theta = mean_tables(self.scores, dag)
+        program = compile_what_fits(layout, wanting(self.codes), WIDEST_EXACT_GROUP)
+        if program.too_wide.any():
+            return Fitted(dag, layout, theta, self.scores.total(dag), False, program)
+        prior = self.scores.prior_counts(dag, layout)
+        steps = int(np.clip(_EM_WORK // (program.group_sizes.sum() + 1), 10, _EM_STEPS))
+        found = expectation_maximization(program, theta, prior, _EM_TOLERANCE, steps)
+        score = self.scores.of_counts(layout, found.counts, prior) + found.log_likelihood
+        score -= found.counts @ np.log(found.theta)
+        return Fitted(dag, layout, found.theta, float(score), True, program)
+
+    def _beats(self, found: Fitted, best: Fitted) -> bool:
+        return found.exact and found.score > best.score + 0.05  # EM stops about this short
+
+    def _try_moves(self, best: Fitted, rules: Constraints) -> Fitted | None:
+        """Completions overrate the arcs that made them and underrate the rest, so the moves that
+        they narrowly reject get an exact hearing."""
+        here = Neighbourhood(self.scores, rules, best.dag)
+        count = int(np.clip(_CELLS_TO_CHECK // self.codes.size, 2, 40))
+        moves, gains = here.best_moves(count + len(best.dag))
+        for move in moves[np.abs(gains) > self.scores.tolerance][:count].tolist():
+            if self._beats(found := self.fit(here.after(move)), best):
+                return found
+        return None
+
+    def _complete(self, net: Fitted) -> None:
+        assert net.program is not None
+        copies = [impute(net.program, self.codes, net.theta, self.rng) for _ in range(self.copies)]
+        if (wide := net.program.too_wide).any():
+            chain = WideCases(
+                net.layout, self.codes[wide], WIDEST_EXACT_GROUP // 50, net.theta, self.rng
+            )
+            # Carry on from the last completion, which is nearer the mark than a fresh guess.
+            chain.state = np.where(chain.hidden, self.scores.codes[-len(wide) :][wide], chain.state)
+            for copy in copies:
+                chain.sweep(net.theta, self.rng)
+                copy[wide] = _fill_barren(net.layout, chain.state, net.theta, self.rng)
+        self._earlier_tables = self.count_tables
+        self.scores = self.scorer(np.asfortranarray(np.concatenate(copies)), weight=1 / self.copies)
+
+
+def _fill_barren(
+    layout: Layout, codes: np.ndarray, theta: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw the cells that have no observed descendant, parents first."""
+    codes = codes.copy()
+    for variable in layout.order:
+        empty = codes[:, variable] == MISSING
+        codes[empty, variable] = 0
+        rows = layout.entries(codes[empty], variable)[:, None] + np.arange(layout.cards[variable])
+        codes[empty, variable] = (theta[rows] / rng.exponential(size=rows.shape)).argmax(axis=1)
+    return codes
