@@ -79,7 +79,6 @@ def _positions(net: BeliefNet, cases: Cases, cells: Any) -> tuple[np.ndarray, np
         ) from None
     rows = cases.ids.astype(str).get_indexer(pd.Index([case for case, _ in named], dtype=str))
     if (rows < 0).any():
-        raise BDLError(
-            f"`unavailable` names the case {named[int(np.argmin(rows))][0]!r}, which the study lacks."
-        )
+        unknown = named[int(np.argmin(rows))][0]
+        raise BDLError(f"`unavailable` names the case {unknown!r}, which the study lacks.")
     return rows, np.array([net.index(variable) for _, variable in named], dtype=int)

@@ -119,7 +119,7 @@ def sample_stock(net: BeliefNet, cases: Cases, run: Run) -> tuple[np.ndarray, xr
     if work > SLOW_STOCK_WORK:
         warn(
             f'method="pymc" updates {(cases.codes < 0).sum():,} missing cells one at a time, and '
-            f"may take {work / SLOW_STOCK_WORK:,.0f} minutes or more. It is meant for small studies."
+            f"may take {work / SLOW_STOCK_WORK:,.0f} minutes or more. It is for small studies."
         )
     with pm.Model(model=None) as model:
         add_cells(net, add_tables(net, {}, {}), cases)

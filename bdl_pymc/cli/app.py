@@ -37,10 +37,7 @@ def build_app() -> App:
         result_action="return_value",
     )
     for position, name in enumerate(COMMANDS):
-        try:
-            module = importlib.import_module(f"bdl_pymc.cli.{name}")
-        except ImportError:  # TEMPORARY
-            continue
+        module = importlib.import_module(f"bdl_pymc.cli.{name}")
         app.command(getattr(module, name), name=name, sort_key=position)
     return app
 

@@ -66,15 +66,16 @@ def budget(
     json
         Print the result as JSON.
     """
+    from bdl_pymc.posterior.trace import net_of
+
     has_goal = goal_kl is not None or goal_width is not None
     if not budgets and (plot or not has_goal):
         alternative = "." if plot else ", or a goal with --goal-kl or --goal-width."
         raise BDLError(f"Give the sums to try, as in --budgets 1000{alternative}")
     check_plot(plot, source)
-    study: Any = bdl.read_trace(source) if source.suffix == ".nc" else bdl.read_network(source)
-    say(
-        f"Prior: {study['study'].attrs['prior'] if source.suffix == '.nc' else study.prior_description}."
-    )
+    study = bdl.read_trace(source) if source.suffix == ".nc" else bdl.read_network(source)
+    net = study if isinstance(study, bdl.BeliefNet) else net_of(study)
+    say(f"Prior: {net.prior_description}.")
     arguments = (buying or BuyingOptions()).arguments()
     arguments |= {"queries": query, "method": method, "replicates": replicates}
     result: dict[str, Any] = {}

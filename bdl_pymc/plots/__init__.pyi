@@ -1,7 +1,11 @@
 from .budget import plot_budget as plot_budget
+from .race import plot_race as plot_race
+from .race import plot_race_convergence as plot_race_convergence
+from .race import plot_race_differences as plot_race_differences
 from .report import write_report as write_report
 from .samplers import plot_calibration as plot_calibration
 from .samplers import plot_crosscheck as plot_crosscheck
+from .structure import plot_structure as plot_structure
 from .study import plot_cpts as plot_cpts
 from .study import plot_gains as plot_gains
 from .study import plot_missing as plot_missing

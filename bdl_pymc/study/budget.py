@@ -10,8 +10,6 @@ import xarray as xr
 from bdl_pymc.acquisition.market import Cells, Costs, Market
 from bdl_pymc.acquisition.objective import Target, resolve_target
 from bdl_pymc.acquisition.plan import TRUSTED_FALL
-from bdl_pymc.acquisition.policies.baselines import round_robin
-from bdl_pymc.acquisition.policies.batches import Planned, random_cell
 from bdl_pymc.errors import BDLError, TooLargeError, suggest, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_cases
@@ -151,7 +149,7 @@ def _simulated(
     rows, columns = np.nonzero((cases.codes < 0) & ~market.open)
     race = simulate(
         net,
-        {"planned": Planned(), "random": random_cell, "round_robin": round_robin},
+        {"planned": "planned", "random": "random_cell", "round_robin": "round_robin"},
         terms.budget,
         replicates,
         rng,

@@ -1,8 +1,10 @@
 """The built-in policies by name."""
 
+import copy
 from collections.abc import Iterable, Mapping
 
 from bdl_pymc.acquisition.policies import baselines, independent
+from bdl_pymc.acquisition.policies.batches import Planned, random_cell
 from bdl_pymc.acquisition.policies.greedy import greedy
 from bdl_pymc.acquisition.policies.paper_greedy import PaperGreedy
 from bdl_pymc.acquisition.policies.state import Policy
@@ -14,6 +16,8 @@ POLICIES: dict[str, Policy] = {
     "greedy": greedy,
     "round_robin": baselines.round_robin,
     "random": baselines.random,
+    "planned": Planned(),
+    "random_cell": random_cell,
     "paper_greedy": PaperGreedy(),
     "iga": independent.iga,
     "aga": independent.aga,
@@ -29,7 +33,7 @@ def policy_of(policy: str | Policy) -> Policy:
     name = policy.replace("-", "_") if isinstance(policy, str) else None
     if name not in POLICIES:
         raise BDLError(f"There is no policy {policy!r}. {suggest(policy, POLICIES)}")
-    return POLICIES[name]
+    return copy.deepcopy(POLICIES[name])  # some keep notes on their study
 
 
 def named_policies(policies: Policies) -> dict[str, Policy]:
