@@ -14,6 +14,7 @@ from bdl_pymc.propagation.inference import log_likelihood_and_counts
 from bdl_pymc.propagation.layout import Layout
 from bdl_pymc.propagation.program import Program
 
+UNREACHED = 1e-6  # a row with a smaller expected count is left as it is
 _FLOOR = 1e-12  # the gradient divides by the entry
 
 
@@ -62,7 +63,8 @@ def gradient_ascent(
         if here.gap < tolerance:
             break
         slope = gradient(here)
-        rates = np.maximum(here.theta, here.refit) / (layout.row_totals(here.counts + extra) + 1)
+        totals = layout.row_totals(here.counts + extra) + UNREACHED
+        rates = np.maximum(here.theta, here.refit) / totals
         while True:
             moved = _project(layout, here.theta + factor * rates * slope, rates, free)
             there = _evaluate(program, moved, extra)
@@ -81,7 +83,7 @@ def gradient_ascent(
 def _evaluate(program: Program, theta: np.ndarray, extra: np.ndarray) -> Estimate:
     log_likelihood, counts = log_likelihood_and_counts(program, theta)
     totals = program.layout.row_totals(counts + extra)
-    refit = np.divide(counts + extra, totals, out=theta.copy(), where=totals > 0)
+    refit = np.divide(counts + extra, totals, out=theta.copy(), where=totals > UNREACHED)
     objective = log_likelihood + xlogy(extra, theta).sum()
     return Estimate(theta, log_likelihood, counts, objective, refit)
 

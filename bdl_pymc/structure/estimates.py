@@ -10,7 +10,7 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior.feasibility import refuse_impossible_cases
-from bdl_pymc.posterior.point_estimates import expectation_maximization, gradient_ascent
+from bdl_pymc.posterior.point_estimates import UNREACHED, expectation_maximization, gradient_ascent
 from bdl_pymc.propagation.program import compile_cases
 from bdl_pymc.structure.equivalence import require_net
 from bdl_pymc.structure.options import one_of, positive
@@ -60,6 +60,6 @@ def estimate_tables(
     found = climb(program, start, extra, tolerance, max_steps)
     if found.gap >= tolerance:
         warn(f"An entry was still moving by {found.gap:.1g} a step after max_steps={max_steps}.")
-    reached = layout.row_totals(found.counts) > tolerance
+    reached = layout.row_totals(found.counts) > UNREACHED
     theta = np.where(reached, found.theta, layout.normalize(net.flat_prior))
     return net.replace(tables=net.unflatten(theta))

@@ -82,7 +82,9 @@ def fit_dag(
     """The tables and score of a given DAG."""
     if codes.min() >= 0:
         return _fit_complete(scorer(codes, weight=1), dag)
-    *_, fitted = StructuralEM(codes, cards, scorer, rng).rounds(lambda *_: dag, dag, None)
+    for fitted in StructuralEM(codes, cards, scorer, rng).rounds(lambda *_: dag, dag, None):
+        if fitted.exact:
+            break
     return fitted
 
 

@@ -57,9 +57,10 @@ class StructuralEM:
     def rounds(
         self, search: Callable[[Scores, Dag], Dag], start: Dag, free_moves: Constraints | None
     ) -> Iterator[Fitted]:
-        """Yield the best net after each round. With `free_moves`, a search that stalls is
-        followed by single moves, which are judged on the observed cells."""
-        best, idle, wide = self.fit(start) if any(start) else None, 0, 0
+        """Yield the best net after each round. `free_moves` is for searches of no fixed shape:
+        the start is a contender, and single moves are tried on the observed cells at a stall."""
+        best = self.fit(start) if free_moves and any(start) else None
+        idle = wide = 0
         while idle < PATIENCE and wide < WIDE_ROUNDS:
             if best is not None:
                 self._complete(best)
