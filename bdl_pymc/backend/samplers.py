@@ -19,7 +19,7 @@ from bdl_pymc.progress import progress
 from bdl_pymc.propagation.inference import impute
 from bdl_pymc.propagation.program import compile_cases, wanting
 
-SLOW_STOCK_WORK = 5e8  # cell updates times cells read: about a minute of PyMC's stock steps
+SLOW_STOCK_WORK = 2e9  # cell updates times cells read: about a minute of PyMC's stock steps
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ def sample_gibbs(
     gibbs, length = Gibbs(net, cases.codes), run.tune + run.draws
     thin = thin or gibbs.automatic_thin
     entries = {k: held for parts in dirichlet_entries(net).values() for k, held in parts.items()}
+    free = np.concatenate(list(entries.values()), axis=None)
     chains = [
         gibbs.blocks(gibbs.start(rng), length, rng, thin) for rng in run.rng.spawn(run.chains)
     ]
@@ -71,20 +72,20 @@ def sample_gibbs(
             idata = run.sample(
                 model,
                 step=step,
-                trace=PointRecorder.of(model, entries),
+                trace=PointRecorder.of(model, len(free)),
                 initvals={name: mean[held] for name, held in entries.items()},
                 cores=1,
                 blas_cores=None,
                 quiet=True,
-                idata_kwargs={"include_transformed": True},
             )
         except (Interrupted, ValueError):
             if step.steps_left:
                 raise KeyboardInterrupt from None
             raise
-    theta = np.tile((net.flat_prior > 0).astype(float), (run.chains, run.draws, 1))
-    for name, held in entries.items():
-        theta[..., held] = idata["posterior"][name].to_numpy()
+    theta = idata["posterior"]["theta"].to_numpy()
+    if not np.array_equal(free, np.arange(net.layout.size)):  # some entries are fixed at 0 or 1
+        sampled, theta = theta, np.tile(1.0 * (net.flat_prior > 0), (run.chains, run.draws, 1))
+        theta[..., free] = sampled
     return theta, idata["sample_stats"].to_dataset()
 
 

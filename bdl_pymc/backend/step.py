@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
+import pytensor.tensor as pt
 from pymc.backends.ndarray import NDArray
 from pymc.step_methods.compound import BlockedStep
 
@@ -59,16 +60,20 @@ class ConjugateGibbs(BlockedStep):
 
 
 class PointRecorder(NDArray):
-    """Stores points as they are. The default recorder compiles a function for every net."""
+    """Stores each point as one vector, `theta`.
+
+    The default recorder compiles a function for every net, and PyMC's conversion of hundreds of
+    labelled variables takes longer than sampling them.
+    """
 
     @classmethod
-    def of(cls, model: Any, entries: Mapping[str, np.ndarray]) -> "PointRecorder":
+    def of(cls, model: Any, size: int) -> "PointRecorder":
         return cls(
             model=model,
-            vars=model.value_vars,
-            fn=lambda *values: values,
-            var_shapes={name: held.shape for name, held in entries.items()},
-            var_dtypes=dict.fromkeys(entries, np.float64),
+            vars=[pt.dvector("theta")],
+            fn=lambda *values: [np.concatenate(values, axis=None)],
+            var_shapes={"theta": (size,)},
+            var_dtypes={"theta": np.float64},
         )
 
     def setup(self, draws: int, chain: int, sampler_vars: Any = None) -> None:

@@ -73,8 +73,11 @@ def convergence_problem(posterior: Posterior) -> str | None:
         return f"With {length} draws a chain, convergence cannot be checked. Take more draws."
     # ArviZ is slow on thousands of entries, so batch means pick those that mix worst.
     batch = length // min(12, length // 2)
-    roots = np.sqrt(posterior.theta[:, : length - length % batch]).reshape(-1, batch, size)
-    between = roots.mean(axis=1).var(axis=0) / (roots.var(axis=(0, 1)) + 1e-300)
+    batches = posterior.theta[:, : length - length % batch].reshape(-1, batch, size)
+    roots = np.array([np.sqrt(draws).mean(axis=0) for draws in batches])  # roots tame long tails
+    between = roots.var(axis=0) / np.maximum(
+        batches.mean(axis=(0, 1)) - roots.mean(axis=0) ** 2, 1e-300
+    )
     free = np.flatnonzero(free_entries(net))
     suspects = free[np.argsort(-between[free])[:_SUSPECTS]]
     draws = posterior.theta[..., suspects]

@@ -121,7 +121,8 @@ def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
     net = net_of(idata)
     names = names_of(net)
     family = (*net.parents[net.variables[net.index(variable)]], variable)
-    table = _table(idata["posterior"].to_dataset(), net, names, variable, "")
+    group = idata["posterior"].to_dataset()
+    table = group[names[variable].table].transpose(*_table(group, net, names, variable, "").dims)
     own_names = {names[v].dim: v for v in family if v not in ("chain", "draw", names[v].dim)}
     return table.rename(own_names)
 
@@ -155,16 +156,16 @@ def attach(
 
 def _table(group: xr.Dataset, net: BeliefNet, names: Any, variable: str, prefix: str) -> Any:
     name, dims = prefix + names[variable].table, table_dims(net, names, variable)
-    if name not in group or set(group[name].dims) != {"chain", "draw", *dims}:
+    stored = group.variables  # a DataArray takes time in proportion to the group's coordinates
+    if name not in stored or set(stored[name].dims) != {"chain", "draw", *dims}:
         raise BDLError(
             f"The trace has no table for {variable}: its posterior should hold {name!r} with the "
             f"dimensions {('chain', 'draw', *dims)}."
         )
-    table = group[name].transpose("chain", "draw", *dims)
     for axis, dim in zip((*net.parents[variable], variable), dims, strict=True):
-        if tuple(table.indexes.get(dim, ())) != net.states[axis]:
+        if dim not in stored or tuple(stored[dim].to_numpy()) != net.states[axis]:
             raise BDLError(f"The trace's states of {axis} are not the net's, in the same order.")
-    return table
+    return stored[name].transpose("chain", "draw", *dims)
 
 
 def _sample_coords(theta: np.ndarray) -> dict[str, Any]:

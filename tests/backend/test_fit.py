@@ -1,6 +1,7 @@
 import itertools
 import subprocess
 import sys
+import warnings
 
 import arviz as az
 import numpy as np
@@ -136,3 +137,10 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
         "print(double(4))\n"
     )
     assert subprocess.check_output([sys.executable, script], text=True) == "8\n"
+
+
+def test_a_long_run_of_stock_steps_is_announced_before_it_starts():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", bdl.BDLWarning)
+        with pytest.raises(bdl.BDLWarning, match=r"2,874 missing cells .* minutes"):
+            bdl.fit(*bdl.load_example("wilms"), method="pymc")

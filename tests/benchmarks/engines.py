@@ -18,7 +18,7 @@ from tests.benchmarks.common import study, timed
 from tests.oracles import codes_of
 
 JAGS_DRAWS, JAGS_TUNE = 3000, 500
-IMPUTATION_CAP = 45  # seconds of sampling
+IMPUTATION_CAP = 15  # seconds of sampling
 
 
 def ours(net, frame, work):

@@ -21,7 +21,7 @@ from tests.benchmarks.common import ONE_THREAD, figure, header, row, run_parts, 
 from tests.oracles import codes_of
 
 QUIET = {"random_seed": 1, "progressbar": False}
-IMPUTATION_LIMIT = 120  # seconds, set-up included
+IMPUTATION_LIMIT = 90  # seconds, set-up included
 PEERS = {
     ("asia", 0.3): ["jags", "nutpie_by_hand", "pymc_imputation"],
     ("alarm", 0.3): ["jags", "pymc_imputation"],

@@ -40,7 +40,7 @@ def public(name, cohort):
         prices = np.random.default_rng(0).choice(PRICES, len(net.variables))
         costs = dict(zip(net.variables, prices.tolist(), strict=True))
         options = {"cases": cases if cohort else None, "truth": "tables", "costs": costs}
-        return net, 60 * int(prices.sum()), 3, 8, options | {"draws": 1000}
+        return net, 60 * int(prices.sum()), 5 if cohort else 2.5, 8, options | {"draws": 1000}
 
     return setting
 
