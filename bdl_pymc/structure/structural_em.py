@@ -24,6 +24,7 @@ COMPLETED_CASES = 30_000  # aimed at, with 2 to 50 completions of each case
 PATIENCE = 2  # rounds without a better net
 WIDE_ROUNDS = 6  # in a row, while no exact score says whether they help
 _EM_TOLERANCE, _EM_STEPS, _EM_WORK = 1e-4, 300, 3e8
+_LEAST_BOLDNESS, _MOST_BOLDNESS, _PRUNING_ROUNDS = 2.5, 8, 4
 _CELLS_TO_CHECK = 2_000_000
 
 
@@ -68,7 +69,11 @@ class StructuralEM:
             found = best if best is not None and best.exact and dag == best.dag else self.fit(dag)
             if best is None or not (best.exact and found.exact) or self._beats(found, best):
                 best, idle = found, 0
-            elif free_moves and idle and (moved := self._try_moves(best, free_moves)):
+            elif (
+                free_moves
+                and idle
+                and (moved := self._overshoot(best, search) or self._try_moves(best, free_moves))
+            ):
                 best = moved
             else:
                 idle += 1
@@ -94,6 +99,25 @@ class StructuralEM:
 
     def _beats(self, found: Fitted, best: Fitted) -> bool:
         return found.exact and found.score > best.score + 0.05  # EM stops about this short
+
+    def _overshoot(self, best: Fitted, search: Callable[[Scores, Dag], Dag]) -> Fitted | None:
+        """An absent arc shows only in the cases that observe its family, yet pays the penalty of
+        them all. So search as if there were more cases, and let further rounds prune the result."""
+        boldness = min((self.codes != MISSING).mean() ** -3, self.copies, _MOST_BOLDNESS)
+        if boldness < _LEAST_BOLDNESS:
+            return None
+        usual, bold = self.scores, self.scorer(self.scores.codes, weight=boldness / self.copies)
+        here = self.fit(search(bold, best.dag))
+        self._earlier_tables += bold.count_tables
+        for _ in range(_PRUNING_ROUNDS):
+            if not here.exact or here.dag == best.dag:
+                break
+            self._complete(here)
+            if not self._beats(found := self.fit(search(self.scores, here.dag)), here):
+                break
+            here = found
+        self._earlier_tables, self.scores = self.count_tables - usual.count_tables, usual
+        return here if self._beats(here, best) else None
 
     def _try_moves(self, best: Fitted, rules: Constraints) -> Fitted | None:
         """Completions overrate the arcs that made them and underrate the rest, so the moves that

@@ -83,3 +83,13 @@ def test_alarm_with_a_fifth_of_its_cells_missing(shared):
     net = bdl.read_network(shared / "networks" / "alarm.bif")
     cases = oracles.masked_sample(net, 10_000, 0.2, 7).sample(frac=1, axis=1, random_state=7)
     assert shd(net, bdl.learn_structure(cases, random_seed=1, max_rounds=3).network) <= 20
+
+
+def test_overshooting_finds_arcs_that_completions_hide(monkeypatch):
+    monkeypatch.setattr(structural_em, "COMPLETED_CASES", 10_000)
+    monkeypatch.setattr(structural_em.StructuralEM, "_try_moves", lambda *_: None)
+    cases = oracles.masked_sample(garden(), 1000, 0.65, 1)
+    bold = bdl.learn_structure(cases, "tabu", random_seed=1)
+    monkeypatch.setattr(structural_em, "_LEAST_BOLDNESS", np.inf)
+    assert bold.score > bdl.learn_structure(cases, "tabu", random_seed=1).score + 1
+    assert bold.history[["score", "count_tables"]].diff().min().min() >= 0
