@@ -98,6 +98,14 @@ def brute_force_posterior(net, codes):
     mean = average(lambda a: net.flatten(a) / totals(a))
     square = average(lambda a: net.flatten(a) * (net.flatten(a) + 1) / totals(a) / (totals(a) + 1))
 
+    def raw_moment(power):
+        def of(a):
+            return np.prod([(net.flatten(a) + k) / (totals(a) + k) for k in range(power)], axis=0)
+
+        return average(of)
+
+    fourth = raw_moment(4) - 4 * raw_moment(3) * mean + 6 * square * mean**2 - 3 * mean**4
+
     def kl(a):
         means = net.unflatten(net.flatten(a) / totals(a))
         mass = net.flatten(expected_counts(net, means, [-1] * len(a)))
@@ -107,6 +115,7 @@ def brute_force_posterior(net, codes):
     return {
         "mean": mean,
         "variance": square - mean**2,
+        "fourth": fourth,
         "kl": average(kl),
         "log_evidence": np.log(evidence),
     }

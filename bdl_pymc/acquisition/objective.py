@@ -74,7 +74,7 @@ def resolve_target(net: BeliefNet, target: Target) -> tuple[tuple[str, ...], tup
     """Split a target into the variables and the queries that it names."""
     if target is None:
         return net.variables, ()
-    items = [target] if isinstance(target, str) else list(target)
+    items = [target] if isinstance(target, str) or not np.iterable(target) else list(target)
     if isinstance(target, dict) or not items or not all(isinstance(item, str) for item in items):
         raise BDLError(
             'A target is a variable, a query such as "P(A=yes | B=high)", or a list of these, '

@@ -42,13 +42,10 @@ class Planner:
         enrolled = min(market.new_cases, budget / market.case_cost if market.case_cost else 0)
         cohort = min(1, budget / market.cohort_cost) if market.cohort_cost else 1
         if cohort * market.open.sum() + sum(enrolled for _ in market.variables) > MAX_PURCHASES:
-            raise TooLargeError(
-                f"A budget of {budget:g} could buy more than the {MAX_PURCHASES:,} cells that one "
-                "plan may hold. Plan a smaller round, or cap new_cases."
-            )
+            raise _too_many(budget)
         self.market, self.forecast, self.budget, self.bundles = market, forecast, budget, bundles
         self.offers = Offers(posterior, market)
-        self.spent, self.enrolled = 0.0, 0
+        self.spent, self.enrolled, self._cells = 0.0, 0, 0
         self._heap: list[tuple[float, int, Menu]] = []
         self._menus: dict[Lot, list[Menu]] = {}
         self._queued: set[Menu] = set()
@@ -81,6 +78,9 @@ class Planner:
         self.spent += repeats * cost
         self.enrolled += repeats * lot.enrols
         self._taken[menu, choice] += repeats
+        self._cells += repeats * len(bundle)
+        if self._cells > MAX_PURCHASES:  # cheap cells can outrun the estimate made at the start
+            raise _too_many(self.budget)
         following = self.offers.after(lot, bundle)
         following.cases.extend(cases)
         self._open(following)
@@ -115,6 +115,13 @@ class Planner:
             return 0.0, 0
         rates = (fits & (gains > _WORTHLESS * self.forecast.start)) * gains / menu.costs
         return float(rates.max()), int(rates.argmax())
+
+
+def _too_many(budget: float) -> TooLargeError:
+    return TooLargeError(
+        f"A budget of {budget:g} would buy more than the {MAX_PURCHASES:,} cells that one plan may "
+        "hold. Plan a smaller round, or cap new_cases."
+    )
 
 
 def _paid_cells(menu: Menu, market: Market) -> int:

@@ -12,8 +12,8 @@ import pytensor.tensor as pt
 from bdl_pymc.backend.likelihood import log_likelihood
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.cases import Cases, encode_cases
-from bdl_pymc.posterior.feasibility import refuse_impossible_cases
+from bdl_pymc.network.cases import Cases
+from bdl_pymc.posterior.feasibility import checked_cases
 from bdl_pymc.posterior.names import names_of, state_coords, table_dims
 from bdl_pymc.propagation.program import Program, compile_cases
 
@@ -45,6 +45,8 @@ def build_model(
         A prefix for the model's variables, so that one model can hold several studies.
     """
     encoded = checked_cases(net, cases)
+    if not all(isinstance(given, Mapping | None) for given in (prior, cpts)):
+        raise BDLError('`prior` and `cpts` map variables to values, as in prior={"B": counts}.')
     model = pm.Model(name=name)
     with model:
         tables = add_tables(net, prior or {}, cpts or {})
@@ -53,16 +55,6 @@ def build_model(
         else:
             add_cells(net, tables, encoded)
     return model
-
-
-def checked_cases(net: BeliefNet, cases: pd.DataFrame | None) -> Cases:
-    if not isinstance(net, BeliefNet):
-        raise BDLError(
-            f"Expected a BeliefNet, but got a {type(net).__name__}. `read_network` reads one."
-        )
-    encoded = encode_cases(net, cases)
-    refuse_impossible_cases(net, encoded)
-    return encoded
 
 
 def dirichlet_entries(net: BeliefNet) -> dict[str, dict[str, np.ndarray]]:
@@ -142,7 +134,10 @@ def add_cells(net: BeliefNet, tables: Mapping[str, Any], cases: Cases) -> None:
 
 
 def _with_shape(values: Any, shape: tuple[int, ...], what: str) -> Any:
-    tensor = pt.as_tensor(values)
+    try:
+        tensor = pt.as_tensor(values)
+    except (NotImplementedError, TypeError, ValueError):
+        raise BDLError(f"{what} must be numbers or a PyTensor variable, not {values!r}.") from None
     known = zip(tensor.type.shape[::-1], shape[::-1], strict=False)
     if tensor.ndim > len(shape) or any(given not in (None, 1, size) for given, size in known):
         raise BDLError(f"{what} has shape {tensor.type.shape}, but needs {shape}.")

@@ -35,6 +35,7 @@ def budget(
     goal_width: float | None = None,
     method: Literal["auto", "gaussian", "simulation"] = "auto",
     replicates: int | None = None,
+    cores: int | None = None,
     random_seed: int = 0,
     plot: Path | None = None,
     json: bool = False,
@@ -59,6 +60,8 @@ def budget(
         Forecast from the draws, or simulate the study. auto simulates where counts are small.
     replicates
         How many studies to simulate.
+    cores
+        How many of them to run at once.
     random_seed
         The seed of the random orders and the simulations.
     plot
@@ -77,7 +80,7 @@ def budget(
     net = study if isinstance(study, bdl.BeliefNet) else net_of(study)
     say(f"Prior: {net.prior_description}.")
     arguments = (buying or BuyingOptions()).arguments()
-    arguments |= {"queries": query, "method": method, "replicates": replicates}
+    arguments |= {"queries": query, "method": method, "replicates": replicates, "cores": cores}
     result: dict[str, Any] = {}
     if budgets:
         sums = budgets if len(budgets) > 1 else sorted({budgets[0] * step for step in _STEPS})

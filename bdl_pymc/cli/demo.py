@@ -30,8 +30,8 @@ def demo(*, random_seed: int = 1) -> None:
     kept, whole = ((t["central"].dropna() == "unfavourable").mean() for t in (cases, truth))
     kl = bdl.expected_kl(idata)
     show(
-        f"\nFor P(central=unfavourable), dropping the incomplete rows gives {kept:.3f}, and testing "
-        f"everyone gave {whole:.3f}.\nExpected KL: {kl}\n"
+        f"\nFor P(central=unfavourable), dropping the incomplete rows gives {kept:.3f}, and "
+        f"testing everyone gave {whole:.3f}.\nExpected KL: {kl}\n"
     )
 
     show(f"2. Plan {BUDGET} more tests")

@@ -112,11 +112,11 @@ def learn(
     net_encoding
         The network files' text encoding.
     """
-    from bdl_pymc.io.networks import _format, is_arc_list, read_arcs
+    from bdl_pymc.io.networks import format_of, is_arc_list, read_arcs
 
     if output is not None:
         check_output(output, cases, start, prior_network)
-        _format(output)  # refuses an unknown extension before the search
+        format_of(output)  # refuses an unknown extension before the search
     check_plot(plot, cases)
     needed, banned = _arcs("--required", required), _arcs("--forbidden", forbidden)
     first: bdl.BeliefNet | list[tuple[str, str]] | None = None

@@ -60,9 +60,9 @@ def read_network(
     """
     path = as_path(path)
     if _FORMATS.get(path.suffix.lower()) in ("xmlbif", "xdsl") and encoding == DEFAULT_ENCODING:
-        return _format(path).read(read_bytes(path, MAX_BYTES), path)  # XML declares its encoding
+        return format_of(path).read(read_bytes(path, MAX_BYTES), path)  # XML declares its encoding
     if not is_arc_list(path):
-        return _format(path).read(_text(path, encoding), path)
+        return format_of(path).read(_text(path, encoding), path)
     parents = read_arcs(path, encoding)
     if cases is None:
         raise error_at(
@@ -79,7 +79,7 @@ def write_network(net: BeliefNet, path: PathLike) -> None:
         raise BDLError(
             f"write_network takes a BeliefNet and then a path, not {type(net).__name__}."
         )
-    write_text(path, _format(as_path(path)).write(net))
+    write_text(path, format_of(as_path(path)).write(net))
 
 
 def is_arc_list(path: Path) -> bool:
@@ -87,7 +87,7 @@ def is_arc_list(path: Path) -> bool:
 
 
 def read_arcs(path: Path, encoding: str) -> dict[str, list[str]]:
-    return _format(path).read_parents(_text(path, encoding), path)
+    return format_of(path).read_parents(_text(path, encoding), path)
 
 
 def net_from_arcs(
@@ -96,7 +96,7 @@ def net_from_arcs(
     return BeliefNet(states_from_table(table, list(parents), id_column, count_column), parents)
 
 
-def _format(path: Path) -> ModuleType:
+def format_of(path: Path) -> ModuleType:
     if path.suffix.lower() not in _FORMATS:
         raise error_at(path, None, f"A network file's name ends in one of {', '.join(_FORMATS)}.")
     return importlib.import_module(f"bdl_pymc.io.{_FORMATS[path.suffix.lower()]}")

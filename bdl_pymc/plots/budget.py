@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
+from bdl_pymc.errors import BDLError
 from bdl_pymc.plots.style import COLORS, axes, literal
 from bdl_pymc.study.budget import POLICIES
 
@@ -15,6 +16,8 @@ _MOST_QUERIES = 5
 
 def plot_budget(curve: pd.DataFrame) -> Figure:
     """The curves of `budget_curve`, with two MCSEs either side: J, then up to five widths."""
+    if not isinstance(curve, pd.DataFrame) or "planned_mcse" not in curve:
+        raise BDLError("Pass the table that `budget_curve` returns.")
     curve = curve.sort_index()
     panels = [("{}", "{}_mcse", "What stays unknown", "Expected KL, J (nats)")] + [
         ("{}_width " + braced, "{}_width_mcse " + braced, query, "Width of the 95% interval")

@@ -97,6 +97,8 @@ def plot_missing(idata: xr.DataTree, ax: Axes | None = None) -> Axes:
 
 def plot_gains(ranking: pd.DataFrame, top: int = 15, ax: Axes | None = None) -> Axes:
     """The best cells of `rank_probes`, with two MCSEs either side. Equal cells share a bar."""
+    if not isinstance(ranking, pd.DataFrame) or "gain_per_cost" not in ranking:
+        raise BDLError("Pass the table that `rank_probes` returns.")
     paid = ranking[ranking["cost"] > 0]
     kinds = paid.groupby(["variable", "gain_per_cost", "mcse", "cost"], sort=False)["case"]
     best = kinds.agg(["first", "size"]).reset_index().head(top)

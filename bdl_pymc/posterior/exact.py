@@ -41,6 +41,17 @@ class Mixture:
         )
 
     @property
+    def fourth_moment(self) -> np.ndarray:
+        """About the mean. It sets the Monte Carlo error of a sample's variance."""
+        total = self.layout.row_totals(self.counts)
+        mean = self.counts / total
+        spread, shift = mean * (1 - mean), mean - self.mean
+        second = spread / (total + 1)
+        third = 2 * second * (1 - 2 * mean) / (total + 2)
+        fourth = 3 * second * (spread * (total - 6) + 2) / ((total + 2) * (total + 3))
+        return self.weights @ (fourth + 4 * third * shift + 6 * second * shift**2 + shift**4)
+
+    @property
     def expected_kl(self) -> float:
         totals = self.layout.row_totals(self.counts)
         log_mean = np.log(np.where(self.mean > 0, self.mean, 1))
@@ -125,5 +136,6 @@ def _too_many(ways: list[int], repeats: np.ndarray, limit: int) -> TooLargeError
     exponent = sum(map(log_multisets, ways, repeats.tolist())) / math.log(10)
     return TooLargeError(
         f"The exact posterior has too many components: up to 1e{math.ceil(exponent)}, where the "
-        f'limit for this net is {limit:,}, and fewer if many cases are incomplete. Use method="gibbs".'
+        f"limit for this net is {limit:,}, and fewer if many cases are incomplete. "
+        'Use method="gibbs".'
     )

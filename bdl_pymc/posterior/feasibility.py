@@ -1,12 +1,27 @@
-"""Cases that the prior's structural zeros rule out."""
+"""Whether a study can be fitted: above all, no case may contradict a structural zero."""
 
 import numpy as np
+import pandas as pd
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.cases import Cases
+from bdl_pymc.network.cases import Cases, encode_cases
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.program import MAX_GROUP_ENTRIES, compile_what_fits
+
+
+def checked_net(net: object) -> BeliefNet:
+    if not isinstance(net, BeliefNet):
+        raise BDLError(
+            f"Expected a BeliefNet, but got a {type(net).__name__}. `read_network` reads one."
+        )
+    return net
+
+
+def checked_cases(net: BeliefNet, cases: pd.DataFrame | None) -> Cases:
+    encoded = encode_cases(checked_net(net), cases)
+    refuse_impossible_cases(net, encoded)
+    return encoded
 
 
 def refuse_impossible_cases(net: BeliefNet, cases: Cases) -> None:

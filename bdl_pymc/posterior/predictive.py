@@ -9,7 +9,13 @@ from bdl_pymc.errors import BDLError, TooLargeError, whole_number
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior.gibbs import draw_tables
 from bdl_pymc.posterior.names import names_of
-from bdl_pymc.posterior.trace import Posterior, case_coordinate, from_trace, tables_dataset
+from bdl_pymc.posterior.trace import (
+    Posterior,
+    case_coordinate,
+    from_trace,
+    sample_labels,
+    tables_dataset,
+)
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.program import compile_cases
 
@@ -27,10 +33,9 @@ def add_log_likelihood(idata: xr.DataTree) -> xr.DataTree:
     _check_size(int(informative.sum()) * len(posterior.draws))
     program = compile_cases(posterior.net.layout, codes[informative], ids[informative])
     values = case_log_likelihoods(program, posterior.draws).T
-    samples = {dim: idata["posterior"][dim].to_numpy() for dim in ("chain", "draw")}
     idata["log_likelihood"] = xr.Dataset(
         {"cases": (("chain", "draw", "case"), values.reshape(*posterior.theta.shape[:2], -1))},
-        samples | {"case": ids[informative]},
+        sample_labels(idata) | {"case": ids[informative]},
     )
     return idata
 

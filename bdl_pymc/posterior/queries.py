@@ -14,7 +14,7 @@ from bdl_pymc.errors import BDLError, TooLargeError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.labels import find_state
 from bdl_pymc.posterior.summary import describe
-from bdl_pymc.posterior.trace import from_trace
+from bdl_pymc.posterior.trace import from_trace, sample_labels
 from bdl_pymc.propagation.inference import case_log_likelihoods, log_likelihood_and_counts
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.program import compile_cases
@@ -71,7 +71,8 @@ def query(
             f"{event!r} stands for {len(found)} probabilities. Give every variable a state, as in "
             f"{str(found[0])!r}, or use `query_summary`."
         )
-    return posterior.by_chain(found[0].draws(posterior.net, posterior.draws), str(found[0]))
+    values = found[0].draws(posterior.net, posterior.draws).reshape(posterior.theta.shape[:2])
+    return xr.DataArray(values, sample_labels(idata), ("chain", "draw"), str(found[0]))
 
 
 def query_summary(
@@ -83,12 +84,14 @@ def query_summary(
     """
     posterior = from_trace(idata)
     found = all_queries(posterior.net, queries)
-    values = [posterior.by_chain(q.draws(posterior.net, posterior.draws), "") for q in found]
+    values = [
+        q.draws(posterior.net, posterior.draws).reshape(posterior.theta.shape[:2]) for q in found
+    ]
     return describe(np.stack(values, axis=-1), list(map(str, found)), ci_prob)
 
 
 def all_queries(net: BeliefNet, texts: str | Sequence[str]) -> list[Query]:
-    texts = [texts] if isinstance(texts, str) else texts
+    texts = [texts] if isinstance(texts, str) or not np.iterable(texts) else list(texts)
     if not texts:
         raise BDLError('Give at least one query, such as "P(A=yes | B=high)".')
     return list(dict.fromkeys(found for text in texts for found in queries_of(net, text)))

@@ -29,6 +29,8 @@ def describe(draws: np.ndarray, labels: list[str], ci_prob: float = 0.95) -> pd.
     """Estimates and diagnostics for each quantity of `draws` (chain, draw, X)."""
     if not 0 < ci_prob < 1:
         raise BDLError(f"ci_prob must lie between 0 and 1, such as 0.95, but is {ci_prob!r}.")
+    if draws[..., :1].size == 1:
+        raise BDLError("This needs a trace with at least 2 draws.")
     lower, upper = np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=(0, 1))
     columns = {
         "mean": draws.mean(axis=(0, 1)),

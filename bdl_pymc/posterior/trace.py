@@ -11,7 +11,8 @@ import xarray as xr
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.cases import Cases, encode_cases
+from bdl_pymc.network.cases import Cases
+from bdl_pymc.posterior.feasibility import checked_cases
 from bdl_pymc.posterior.names import names_of, state_coords, table_dims
 from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
@@ -45,10 +46,10 @@ class Posterior:
         """Some of the draws (count, F), as far apart as they can be."""
         return self.draws[((np.arange(count) + 0.5) * len(self.draws) / count).astype(int)]
 
-    def by_chain(self, values: np.ndarray, name: str) -> xr.DataArray:
-        """Label one value a draw (S,) with chain and draw."""
-        coords = _sample_coords(self.theta)
-        return xr.DataArray(values.reshape(self.theta.shape[:2]), coords, list(coords), name)
+
+def sample_labels(idata: xr.DataTree) -> dict[str, np.ndarray]:
+    """The trace's own chain and draw numbers, which slicing may have changed."""
+    return {dim: idata["posterior"][dim].to_numpy() for dim in ("chain", "draw")}
 
 
 def tables_dataset(net: BeliefNet, theta: np.ndarray) -> xr.Dataset:
@@ -102,6 +103,8 @@ def net_of(idata: xr.DataTree) -> BeliefNet:
 def flat_draws(idata: xr.DataTree, net: BeliefNet, prefix: str = "") -> np.ndarray:
     """The CPTs of a trace's posterior group as (chain, draw, F)."""
     names, group = names_of(net), idata["posterior"].to_dataset()
+    if not {"chain", "draw"} <= set(group.dims):
+        raise BDLError("The trace has lost its chain or draw axis. Select with a list: chain=[0].")
     pieces = []
     for variable in net.variables:
         table = _table(group, net, names, variable, prefix).to_numpy()
@@ -143,10 +146,12 @@ def attach(
     """
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise BDLError("`attach` needs the DataTree that `pm.sample` returns.")
-    encoded = encode_cases(net, cases)
+    encoded = checked_cases(net, cases)
     theta = flat_draws(idata, net, f"{name}::" if name else "")
     if theta.min() < 0 or not np.allclose(net.layout.row_totals(theta), 1, atol=1e-5):
         raise BDLError("The trace's tables have rows that are not probability distributions.")
+    if len(ruled_out := np.flatnonzero(theta.any(axis=(0, 1)) & (net.flat_prior == 0))):
+        raise BDLError(f"The trace allows {net.entry_labels()[ruled_out[0]]}, a structural zero.")
     if name:
         stats = idata["sample_stats"].to_dataset() if "sample_stats" in idata.children else None
         return to_trace(Posterior(net, encoded, theta, "attached"), stats)

@@ -9,8 +9,7 @@ import xarray as xr
 
 from bdl_pymc.acquisition.market import Cells, Costs, Market
 from bdl_pymc.acquisition.objective import Target, resolve_target
-from bdl_pymc.acquisition.plan import TRUSTED_FALL
-from bdl_pymc.errors import BDLError, TooLargeError, suggest, whole_number
+from bdl_pymc.errors import BDLError, TooLargeError, suggest, warn, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.network.validation import checked_price, generator
@@ -40,6 +39,7 @@ def budget_curve(
     unavailable: Cells = None,
     method: str = "auto",
     replicates: int | None = None,
+    cores: int | None = None,
     random_seed: Any = 0,
     progressbar: bool = True,
 ) -> pd.DataFrame:
@@ -55,7 +55,8 @@ def budget_curve(
         Also predict the width of the 95% interval of these, and of any queries in the target.
     method
         "gaussian" forecasts from the draws. "simulation" plays the study out `replicates` times,
-        with a plan in four rounds. "auto" simulates where counts are too small to forecast.
+        on `cores`, with a plan in four rounds.
+        "auto" simulates where counts are too small to forecast.
 
     Returns
     -------
@@ -63,7 +64,8 @@ def budget_curve(
         Indexed by budget, with J in the columns `planned`, `random` (any cell on offer) and
         `round_robin` (complete one case after another). Each has more columns, such as
         "planned_mcse", "planned_width P(A=yes)" and "planned_width_mcse P(A=yes)".
-        `attrs["method"]` says which method was used.
+        `attrs["method"]` says which method was used. Each curve follows one order of purchase,
+        so a small budget may leave change that a plan made for it alone would spend.
     """
     if method not in _METHODS:
         raise BDLError(f"There is no method {method!r}. {suggest(method, _METHODS)}")
@@ -95,7 +97,7 @@ def budget_curve(
             ) from error
         usual = int(np.clip(min(4_000 / net.layout.size, 2e5 / (terms.most_purchases + 1)), 4, 24))
         count = usual if replicates is None else whole_number("replicates", replicates, 2)
-        curves = _simulated(terms, sums, asked, count, rng, progressbar)
+        curves = _simulated(terms, sums, asked, count, rng, cores=cores, progressbar=progressbar)
 
     columns = {policy: curves[policy][0][:, 0] for policy in POLICIES}
     columns |= {f"{policy}_mcse": curves[policy][1][:, 0] for policy in POLICIES}
@@ -118,7 +120,7 @@ def as_trace(source: xr.DataTree | BeliefNet, rng: np.random.Generator) -> xr.Da
 def named_queries(
     net: BeliefNet, queries: str | Sequence[str] | None, target: Target
 ) -> list[Query]:
-    asked = all_queries(net, queries) if queries else []
+    asked = all_queries(net, queries) if queries is not None else []
     return list(dict.fromkeys([*asked, *resolve_target(net, target)[1]]))
 
 
@@ -132,8 +134,10 @@ def _forecast(
         curves[name] = (
             gaussian.planned(sums) if name == "planned" else gaussian.blind(whole_cases, sums, rng)
         )
-        if not forced and gaussian.unsafe_fall > TRUSTED_FALL * gaussian.forecast.start:
+        if not forced and gaussian.is_rough:
             return None
+    if gaussian.is_rough:
+        warn("Some CPT rows rest on very few cases, so this Gaussian forecast is rough.")
     return curves
 
 
@@ -143,7 +147,7 @@ def _simulated(
     queries: list[Query],
     replicates: int,
     rng: np.random.Generator,
-    progressbar: bool,
+    **options: Any,
 ) -> Curves:
     net, cases, market = terms.net, terms.cases, terms.market
     rows, columns = np.nonzero((cases.codes < 0) & ~market.open)
@@ -163,7 +167,7 @@ def _simulated(
         queries=list(map(str, queries)) or None,
         match_up_to=1,
         draws=terms.draws,
-        progressbar=progressbar,
+        **options,
     )
     values = race["expected_kl"].to_numpy()[..., None]
     if queries:

@@ -12,6 +12,7 @@ from bdl_pymc.errors import BDLError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.network.validation import generator
+from bdl_pymc.posterior.feasibility import checked_net
 from bdl_pymc.posterior.gibbs import Gibbs, draw_tables
 from bdl_pymc.posterior.summary import free_entries
 from bdl_pymc.progress import progress
@@ -76,7 +77,7 @@ def calibrate(
     thin
         Steps between ranked draws. Raise it if slow mixing piles the ranks up at both ends.
     """
-    rng, layout, free = generator(random_seed), net.layout, free_entries(net)
+    rng, layout, free = generator(random_seed), checked_net(net).layout, free_entries(net)
     length = RANKED_DRAWS * whole_number("thin", thin, 1)
     if isinstance(cases, pd.DataFrame):
         pattern = encode_cases(net, cases).codes < 0

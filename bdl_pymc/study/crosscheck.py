@@ -11,13 +11,13 @@ from scipy import stats
 
 from bdl_pymc.acquisition.objective import Objective
 from bdl_pymc.backend.fit import METHODS
-from bdl_pymc.backend.model import checked_cases
 from bdl_pymc.backend.samplers import SLOW_STOCK_WORK, stock_work
 from bdl_pymc.errors import BDLError, TooLargeError, suggest
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior.exact import Mixture, exact_mixture
+from bdl_pymc.posterior.feasibility import checked_cases
 from bdl_pymc.posterior.summary import diagnostic, free_entries
 from bdl_pymc.progress import progress
 from bdl_pymc.study.methods import Method, method_name, run_method
@@ -43,7 +43,10 @@ class _Estimate(NamedTuple):
     @classmethod
     def of(cls, draws: np.ndarray) -> "_Estimate":
         ess = np.nan_to_num(diagnostic("ess", draws, method="mean"), nan=1.0)
-        ess[np.ptp(draws, axis=(0, 1)) == 0] = 1
+        if not np.ptp(
+            draws, axis=(0, 1)
+        ).any():  # ArviZ would credit a frozen chain with every draw
+            ess[:] = 1
         return cls(draws.mean(axis=(0, 1)), draws.var(axis=(0, 1)), ess)
 
     def z(self, other: "_Estimate") -> np.ndarray:
@@ -94,7 +97,6 @@ def crosscheck(
 
     others = sorted(runs, key=lambda name: name == "prior_imputation")
     reference = next(name for name in (*_TRUST, *others) if name in runs)
-    centre = runs[reference].draws.mean(axis=(0, 1)) if mixture is None else mixture.mean[free]
     moments = {
         name: (
             _Estimate.of(run.draws),
@@ -104,9 +106,11 @@ def crosscheck(
     }
     truth = moments[reference]
     if mixture is not None:
-        known = zip(truth, (centre, mixture.variance[free]), strict=True)
-        mean, spread = (e._replace(value=value, ess=e.ess * np.inf) for e, value in known)
-        truth = mean, spread
+        variance, endless = mixture.variance[free], np.full(free.sum(), np.inf)
+        truth = (
+            _Estimate(mixture.mean[free], variance, endless),
+            _Estimate(variance, mixture.fourth_moment[free] - variance**2, endless),
+        )
     tail = LEVEL / (2 * 2 * free.sum() * (len(runs) - (mixture is None)))
     labels = np.array(net.entry_labels())[free]
     rows, differences = {}, {}
@@ -115,7 +119,7 @@ def crosscheck(
         least_ess = moments[name][0].ess.min()
         limit = stats.t.isf(tail, max(least_ess / 4, 5))  # the MCSEs are estimates too
         verdict = "differs" if np.abs(z).max() > limit else "agrees"
-        if verdict == "agrees" and least_ess < LEAST_ESS:
+        if least_ess < LEAST_ESS:
             verdict = "mixes too slowly to tell"
         differences[name] = {"mean": z[0].tolist(), "spread": z[1].tolist()}
         rows[name] = {
@@ -143,10 +147,11 @@ def _choose(
             return {name: name for name in ["exact", *names]}, exact_mixture(net, cases.codes)
         except TooLargeError:
             return {name: name for name in names}, None
-    chosen = {method_name(m): m for m in ([methods] if isinstance(methods, str) else methods)}
+    given = [methods] if isinstance(methods, str) or not np.iterable(methods) else list(methods)
+    chosen = {method_name(method): method for method in given}
     for name, method in chosen.items():
         if not callable(method) and method not in METHODS:
             raise BDLError(f"There is no method {name!r}. {suggest(name, METHODS)}")
-    if len(chosen) < max(2, 0 if isinstance(methods, str) else len(methods)):
+    if len(chosen) < max(2, len(given)):
         raise BDLError("A cross-check needs at least two methods, each with its own name.")
     return chosen, exact_mixture(net, cases.codes) if "exact" in chosen else None

@@ -12,6 +12,7 @@ from bdl_pymc.acquisition.information import Bundle, Information
 from bdl_pymc.acquisition.market import Market, affordable
 from bdl_pymc.acquisition.objective import Objective, Target
 from bdl_pymc.acquisition.offers import NEW_CASE, Offers
+from bdl_pymc.acquisition.plan import TRUSTED_FALL
 from bdl_pymc.acquisition.planner import Planner
 from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.queries import Query
@@ -30,7 +31,7 @@ class GaussianCurves:
         self.objective = Objective.of(posterior, target)
         self.forecast = Forecast(posterior, self.objective, queries)
         self.offers = Offers(posterior, market)
-        self.unsafe_fall = 0.0  # the most that any curve so far owes to rows with few counts
+        self._unsafe_fall = 0.0
         self._information = lru_cache(maxsize=20_000)(self._fresh_information)
 
         draws = posterior.draws
@@ -63,10 +64,10 @@ class GaussianCurves:
         values, spread = runs.mean(axis=0), runs.std(axis=0, ddof=1) / np.sqrt(shuffles)
         return values, np.hypot(spread, values * self._relative_errors)
 
-    def with_whole_cases(self, count: float) -> np.ndarray:
-        """The measures (1 + Q,) after everything for sale is bought on that many new cases."""
-        everything = self._information(NEW_CASE, tuple(self.market.variables.tolist()))
-        return self._measure(self.forecast.outlook_after([(everything, count)]))
+    @property
+    def is_rough(self) -> bool:
+        """Whether any curve so far leans too hard on CPT rows with few counts."""
+        return self._unsafe_fall > TRUSTED_FALL * self.forecast.start
 
     def _one_order(
         self, whole_cases: bool, budgets: np.ndarray, rng: np.random.Generator
@@ -106,7 +107,7 @@ class GaussianCurves:
         return self.offers.information_of(group, (), [cells])
 
     def _measure(self, outlook: Outlook) -> np.ndarray:
-        self.unsafe_fall = max(self.unsafe_fall, outlook.unsafe_fall)
+        self._unsafe_fall = max(self._unsafe_fall, outlook.unsafe_fall)
         return np.append(outlook.loss, self._widths * outlook.shrinkage)
 
 

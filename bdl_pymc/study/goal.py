@@ -1,6 +1,8 @@
 """The budget that a goal needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import xarray as xr
 
 from bdl_pymc.acquisition.market import Cells, Costs, Market
 from bdl_pymc.acquisition.objective import Target
-from bdl_pymc.errors import BDLError
+from bdl_pymc.errors import BDLError, TooLargeError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import checked_price, generator
 from bdl_pymc.posterior.trace import from_trace
@@ -17,7 +19,7 @@ from bdl_pymc.study.budget import POLICIES, as_trace, budget_curve, named_querie
 from bdl_pymc.study.gaussian_curves import GaussianCurves
 
 MOST_NEW_CELLS = 200_000  # the search for a budget goes no further
-_GRID = np.linspace(0, 1, 21) ** 2  # denser where the curves bend most
+_GRID_RATIO = 1.2
 
 
 def budget_needed(
@@ -62,42 +64,81 @@ def budget_needed(
     market = Market.of(
         posterior.net, posterior.cases, costs, new_cases, enrolment_cost, unavailable
     )
-    options |= {"queries": list(map(str, asked)), "target": target, "random_seed": random_seed}
+    options |= {
+        "queries": list(map(str, asked)) or None,
+        "target": target,
+        "random_seed": random_seed,
+    }
     options |= {"costs": costs, "enrolment_cost": enrolment_cost, "unavailable": unavailable}
 
-    def curve(top: float, enrol: bool | int) -> pd.DataFrame:
-        return budget_curve(idata, np.unique(top * _GRID).tolist(), new_cases=enrol, **options)
+    def curve(budgets: np.ndarray, enrol: bool | int) -> pd.DataFrame:
+        return budget_curve(idata, budgets.tolist(), new_cases=enrol, **options)
 
-    everything = market.cohort_cost
-    used = curve(everything, False)
-    best = _measures(used, "planned", bool(asked))[0][-1]
-    result = pd.DataFrame(index=pd.Index(POLICIES, name="policy"))
-    result[["cohort", "cohort_mcse"]] = _crossings(used, goal, bool(asked))
-    result[["with_new_cases", "with_new_cases_mcse"]] = np.nan
-    if market.new_cases or best > goal:
-        gaussian = GaussianCurves(posterior, market, target, asked)
-        count = _whole_cases_needed(gaussian, goal, bool(asked))
+    result, methods, best = pd.DataFrame(index=pd.Index(POLICIES, name="policy")), set(), np.inf
+    most_cases = MOST_NEW_CELLS // max(len(market.variables), 1)
+    for column, cap in (
+        ("cohort", 0),
+        ("with_new_cases", min(market.new_cases or np.inf, most_cases)),
+    ):
+        if cap and not market.new_cases and best <= goal:
+            result[[column, f"{column}_mcse"]] = np.nan
+            continue
+        own = replace(market, new_cases=cap)
+        limit = own.cohort_cost + cap * own.case_cost
+        # A cap makes a plan slower, so it is passed on only where it binds.
+        enrol = True if cap == most_cases and own.case_cost else int(cap)
+        gaussian = GaussianCurves(posterior, own, target, asked)
+        ends = gaussian.blind(True, np.array([limit]), generator(0))[0][0]
+        end = ends[1:].max() if asked else ends[0]
+        if not cap:
+            if gaussian.is_rough:
+                end = _measures(curve(np.array([limit]), 0), "round_robin", bool(asked))[0][0]
+            best = end
         crossings = np.tile([np.inf, np.nan], (len(POLICIES), 1))
-        if count is not None:
-            enough = min(count, market.new_cases or count) * market.case_cost + everything
-            used = curve(enough, new_cases or True)
-            crossings = _crossings(used, goal, bool(asked))
-        result[["with_new_cases", "with_new_cases_mcse"]] = crossings
+        if end <= goal:
+            prices = own.costs[own.variables] + own.enrolment_cost * (not own.open.any())
+            first = prices[prices > 0].min(initial=limit)
+            crossings, method = _search(
+                partial(curve, enrol=enrol), goal, bool(asked), first, limit
+            )
+            methods.add(method)
+        result[[column, f"{column}_mcse"]] = crossings
     aim = f"a width of {goal:g}" if asked else f"J = {goal:g}"
-    verdict = _verdict(result.loc["planned"], aim, best, everything, len(posterior.cases.codes))
-    result.attrs = {"method": used.attrs["method"], "cohort_best": float(best), "verdict": verdict}
+    verdict = _verdict(result.loc["planned"], aim, best, market)
+    method = "simulation" if "simulation" in methods else "gaussian"
+    result.attrs = {"method": method, "cohort_best": float(best), "verdict": verdict}
     return result
 
 
-def _whole_cases_needed(gaussian: GaussianCurves, goal: float, by_width: bool) -> float | None:
-    """Twice the forecast number or more, so that the grid spans every policy's crossing."""
-    variables, count = len(gaussian.market.variables), 2
-    while 0 < count * variables <= MOST_NEW_CELLS:
-        measures = gaussian.with_whole_cases(count)
-        if (measures[1:].max() if by_width else measures[0]) <= goal:
-            return 2 * count
-        count *= 2
-    return None
+def _search(
+    curve: Callable[[np.ndarray], pd.DataFrame],
+    goal: float,
+    by_width: bool,
+    first: float,
+    limit: float,
+) -> tuple[np.ndarray, str]:
+    """Extend a geometric grid of budgets until every policy meets a goal that `limit` can buy."""
+    stages: list[pd.DataFrame] = []
+    low, top = first / _GRID_RATIO, min(32 * first, limit)
+    while True:
+        steps = 1 + int(np.ceil(np.log(top / low) / np.log(_GRID_RATIO))) if top else 0
+        budgets = np.geomspace(low, top, steps)[1:] if top else np.empty(0)
+        try:
+            stages.append(curve(budgets if stages else np.append(0, budgets)))
+        except TooLargeError as error:
+            raise TooLargeError(
+                f"The search for this goal's budget had to stop. {error}"
+            ) from error
+        whole = pd.concat(stages)
+        whole.attrs = stages[-1].attrs
+        crossings = _crossings(whole, goal, by_width)
+        short = np.isinf(crossings[:, 0])
+        if top >= limit or not short.any():
+            crossings[short] = limit, 0  # every policy has then bought the same cells
+            return crossings, whole.attrs["method"]
+        worst = max(_measures(whole, policy, by_width)[0][-1] for policy in POLICIES)
+        growth = 2 * (worst / max(goal, 1e-100)) ** (1 + by_width)
+        low, top = top, min(top * np.clip(growth, 3, 8), limit)
 
 
 def _measures(curve: pd.DataFrame, policy: str, by_width: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -128,16 +169,17 @@ def _crossings(curve: pd.DataFrame, goal: float, by_width: bool) -> np.ndarray:
     return np.array(found)
 
 
-def _verdict(planned: pd.Series, aim: str, best: float, everything: float, cases: int) -> str:
+def _verdict(planned: pd.Series, aim: str, best: float, market: Market) -> str:
     cohort, enrolling = planned["cohort"], planned["with_new_cases"]
     if cohort == 0:
-        return f"The study has reached {aim} without spending more."
+        free = ", once its free cells are collected" * bool(market.open[:, market.costs == 0].any())
+        return f"The study reaches {aim} without spending more{free}."
     if np.isfinite(cohort):
         cheaper = f", or {_about(enrolling)} with new cases" if enrolling < 0.9 * cohort else ""
         return f"A plan reaches {aim} for {_about(cohort)} in this cohort{cheaper}."
     short = (
-        f"This cohort cannot reach {aim}: every cell for sale, for {everything:,.10g}, gives "
-        f"{best:.3g}. " * bool(cases)
+        f"This cohort cannot reach {aim}: every cell for sale, for "
+        f"{market.cohort_cost:,.10g}, gives {best:.3g}. " * bool(len(market.open))
     )
     if np.isfinite(enrolling):
         return f"{short}With new cases, a plan reaches {aim} for {_about(enrolling)}."

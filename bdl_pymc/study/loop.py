@@ -20,11 +20,11 @@ from bdl_pymc.network.cases import Cases, encode_cases, unknown_state
 from bdl_pymc.network.labels import find_state
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior import summary
-from bdl_pymc.posterior.feasibility import refuse_impossible_cases
+from bdl_pymc.posterior.feasibility import checked_net, refuse_impossible_cases
 from bdl_pymc.posterior.trace import Posterior, to_trace
 from bdl_pymc.progress import progress
 from bdl_pymc.study.carried import CarriedPosterior
-from bdl_pymc.study.terms import Terms, checked_net
+from bdl_pymc.study.terms import Terms
 
 
 def choices(study: StudyState, policy: Policy) -> Iterator[Cell]:

@@ -17,10 +17,11 @@ from bdl_pymc.acquisition.policies.state import Policy, StudyState
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
+from bdl_pymc.posterior.feasibility import checked_net
 from bdl_pymc.posterior.queries import Query
 from bdl_pymc.study.judge import Judge
 from bdl_pymc.study.loop import choices
-from bdl_pymc.study.terms import Terms, checked_net
+from bdl_pymc.study.terms import Terms
 from bdl_pymc.study.truth import Truth, World
 
 NetMaker = Callable[[np.random.Generator], BeliefNet]

@@ -16,10 +16,10 @@ from bdl_pymc.errors import BDLError, TooLargeError, warn, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.network.validation import checked_price, generator
+from bdl_pymc.posterior.feasibility import checked_net
 from bdl_pymc.posterior.queries import all_queries
 from bdl_pymc.progress import progress
 from bdl_pymc.study.replicate import NetMaker, Race, Rules
-from bdl_pymc.study.terms import checked_net
 from bdl_pymc.study.workers import run_batches
 
 MAX_REPLICATES = 1_000_000

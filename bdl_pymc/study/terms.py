@@ -67,9 +67,3 @@ class Terms:
             self.net, self.cases.codes, self.market, money, self.target, rng, posterior
         )
         return state, posterior
-
-
-def checked_net(net: object) -> BeliefNet:
-    if not isinstance(net, BeliefNet):
-        raise BDLError(f"Expected a BeliefNet, but got a {type(net).__name__}.")
-    return net

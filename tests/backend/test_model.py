@@ -91,3 +91,15 @@ def test_users_priors_enter_the_density_and_their_traces_attach():
         bdl.attach(own, net, frame, name="south")
     with pytest.raises(bdl.BDLError, match="prior given for B has shape"):
         bdl.build_model(net, frame, prior={"B": np.ones(3)})
+
+
+def test_attach_holds_cases_and_draws_to_the_structural_zeros():
+    net, frame = oracles.two_node_study()
+    idata, strict = (
+        bdl.fit(net, frame, "exact", draws=10),
+        net.replace(prior={"B": [[1, 0], [1, 1]]}),
+    )
+    with pytest.raises(bdl.BDLError, match="Case 18 is impossible"):
+        bdl.attach(idata, strict, frame)
+    with pytest.raises(bdl.BDLError, match=r"allows P\(B=1 \| A=0\)"):
+        bdl.attach(idata, strict)

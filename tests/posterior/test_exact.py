@@ -13,6 +13,7 @@ def test_the_mixture_matches_brute_force(seed):
     expected, mixture = oracles.brute_force_posterior(net, codes), exact_mixture(net, codes)
     assert mixture.mean == pytest.approx(expected["mean"])
     assert mixture.variance == pytest.approx(expected["variance"])
+    assert mixture.fourth_moment == pytest.approx(expected["fourth"])
     assert mixture.expected_kl == pytest.approx(expected["kl"])
     assert mixture.log_evidence == pytest.approx(expected["log_evidence"])
 

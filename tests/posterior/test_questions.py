@@ -145,3 +145,11 @@ def test_rows_without_data_are_reported_as_unmoved():
     rows = bdl.checks.prior_movement(idata)
     assert rows.index[rows["unmoved"]].tolist() == ["P(B | A=yes)"]
     assert abs(rows.at["P(A)", "contraction"] - 1 / 3) < 4 * rows.at["P(A)", "mcse_contraction"]
+
+
+def test_a_query_keeps_the_labels_of_a_sliced_trace(wilms_trace):
+    late = wilms_trace.sel(draw=slice(400, None))
+    difference = bdl.query(late, {"age": "under2"}) - bdl.cpt(late, "age").sel(age="under2")
+    assert difference.shape == (4, 600) and np.abs(difference).max() < 1e-12
+    with pytest.raises(bdl.BDLError, match=r"chain=\[0\]"):
+        bdl.summary(wilms_trace.sel(chain=0))

@@ -52,7 +52,7 @@ def test_the_predicted_narrowing_is_what_the_complete_table_gives(wilms_curve):
 @pytest.mark.parametrize(("prior", "method"), [(1, "simulation"), (30, "gaussian")])
 def test_from_the_prior_alone_the_curve_matches_the_closed_form(prior, method):
     curve = bdl.budget_curve(
-        coin(prior, costs=2), [0, 15, 150], enrolment_cost=1, progressbar=False
+        coin(prior, costs=2), [0, 15, 150], enrolment_cost=1, cores=1, progressbar=False
     )
     assert curve.attrs["method"] == method
     for policy in POLICIES:
@@ -76,8 +76,8 @@ def test_goals_within_beyond_and_behind_the_cohort(wilms_trace):
     beyond = bdl.budget_needed(wilms_trace, expected_kl=0.003, new_cases=False)
     assert np.isinf(beyond["cohort"]).all() and np.isfinite(beyond["with_new_cases"]).all()
     assert "cannot reach J = 0.003" in beyond.attrs["verdict"]
-    assert "has reached" in bdl.budget_needed(wilms_trace, expected_kl=1).attrs["verdict"]
-    hopeless = bdl.budget_needed(wilms_trace, expected_kl=0.001, costs={"central": np.inf})
+    assert "without spending" in bdl.budget_needed(wilms_trace, expected_kl=1).attrs["verdict"]
+    hopeless = bdl.budget_needed(wilms_trace, expected_kl=0.0005, costs={"relapse": np.inf})
     assert "New cases do not reach" in hopeless.attrs["verdict"]
 
 
@@ -105,3 +105,25 @@ def test_planned_rounds_respect_every_price():
 def test_bad_requests_are_refused(call, message):
     with pytest.raises(bdl.BDLError, match=message):
         call(coin(1))
+
+
+def test_one_dear_variable_does_not_blur_a_small_budget(wilms_trace):
+    costs = {"central": 40, "age": 5000}
+    needed = bdl.budget_needed(wilms_trace, expected_kl=0.0043, costs=costs).loc["planned"]
+    plan = bdl.plan_probes(wilms_trace, 8000, costs)
+    spent = plan["cost"].cumsum()[plan["predicted_kl"] <= 0.0043].iloc[0]
+    assert abs(needed["with_new_cases"] - spent) < needed["with_new_cases_mcse"]
+
+
+def test_the_cohort_counts_towards_a_goal_that_new_cases_cannot_reach_alone():
+    net = bdl.BeliefNet({"A": ["0", "1"], "B": ["0", "1"]}, {"B": ["A"]}, 10, {"A": np.inf})
+    idata = bdl.fit(net, net.decode(np.array([[0, -1], [1, -1]] * 100)), "exact", random_seed=0)
+    needed = bdl.budget_needed(idata, expected_kl=0.01)
+    assert needed.at["planned", "cohort"] < 200 and np.isfinite(needed["with_new_cases"]).all()
+    free = bdl.budget_needed(idata, expected_kl=0.01, costs={"B": 0}, new_cases=False)
+    assert "once its free cells are collected" in free.attrs["verdict"]
+
+
+def test_a_forced_forecast_says_when_it_is_rough():
+    with pytest.warns(bdl.BDLWarning, match="rough"):
+        bdl.budget_curve(coin(1), [50], method="gaussian")

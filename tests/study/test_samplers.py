@@ -98,3 +98,12 @@ def test_the_uniformity_test_keeps_its_level():
     ranks = np.random.default_rng(0).integers(100, size=(200, 20_000))
     alarms = (uniformity(ranks) < 0.01).mean()
     assert abs(alarms - 0.01) < 4 * np.sqrt(0.01 / 20_000)
+
+
+@pytest.mark.filterwarnings("ignore:The chains have not mixed")
+@pytest.mark.parametrize("count", [1e-4, 1e-6])
+def test_entries_that_are_almost_always_zero_raise_no_false_alarm(count):
+    net, frame = oracles.two_node_study()
+    assert bdl.crosscheck(net.replace(prior=count), frame[:4], ["exact", "gibbs"], **QUIET)[
+        "agrees"
+    ].all()
