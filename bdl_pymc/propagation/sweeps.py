@@ -51,7 +51,7 @@ def _long_products(
 def _products(
     steps: Any, values: np.ndarray, step: int, first: int, count: int, table: np.ndarray
 ) -> float:
-    """Put `count` entries of a step's table, from `first` on, in `table`. Returns their log scale."""
+    """Put `count` entries of a step's table, from `first` on, in `table`; return the log scale."""
     start, stop = index(steps.operand_start[step]), index(steps.operand_start[step + index(1)])
     if stop - start > _MOST_PLAIN_OPERANDS:
         return _long_products(steps, values, step, first, count, table)
@@ -237,7 +237,7 @@ def expected_counts(steps: Any, theta: np.ndarray) -> Any:
 
 @kernel
 def marginal_likelihood(steps: Any, observed: np.ndarray, theta: np.ndarray) -> Any:
-    """The log-likelihood of all cases, and its gradient (F,): each expected count over its entry."""
+    """The log-likelihood of all cases, and its gradient (F,): expected count over entry."""
     log_likelihood, gradient = expected_counts(steps, theta)
     for entry in range(len(theta)):
         if observed[entry] > 0:
