@@ -31,7 +31,7 @@ class _CompileNotice(event.Listener):
         module = started.data["dispatcher"].py_func.__module__ or ""
         if module.startswith("bdl_pymc") and not self.given:
             self.given = True
-            print("Compiling kernels. This happens once, for all nets.", file=sys.stderr)
+            print("Compiling kernels for this task, once for all nets.", file=sys.stderr)
 
     def on_end(self, ended: Any) -> None:
         """Nothing to add."""

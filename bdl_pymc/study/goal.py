@@ -190,4 +190,5 @@ def _verdict(planned: pd.Series, aim: str, best: float, market: Market) -> str:
 
 
 def _about(money: float) -> str:
-    return f"about {float(f'{money:.3g}'):,.10g}"
+    rounded = float(f"{money:.3g}")
+    return f"about {np.ceil(rounded) if rounded > 10 else rounded:,.10g}"
