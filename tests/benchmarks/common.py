@@ -46,6 +46,12 @@ def timed(function, repeats=1, clock=time.process_time):
     return min(times), result
 
 
+def timed_in_turn(functions, repeats, clock=time.process_time):
+    """Each function's shortest run. They alternate, since a machine's speed drifts."""
+    rounds = [[timed(function, 1, clock)[0] for function in functions] for _ in range(repeats)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
 def header(*names):
     print("\n| " + " | ".join(names) + " |\n" + "|---" * len(names) + "|")
 

@@ -36,13 +36,11 @@ def jags(net, frame, work):
     model, data = [], [f"N <- {len(codes)}"]
     for v in layout.order:
         *parents, _ = layout.family(v)
-        card, size = layout.cards[v], layout.table(v).stop - layout.table(v).start
-        strides = layout.family_stride[layout.family_start[v] :] // card
-        place = " + ".join(
-            ["1", *(f"{s} * (x{p}[n] - 1)" for p, s in zip(parents, strides, strict=False))]
-        )
-        model.append(f"for (r in 1:{size // card}) {{ p{v}[r, 1:{card}] ~ ddirch(a{v}) }}")
-        model.append(f"for (n in 1:N) {{ x{v}[n] ~ dcat(p{v}[{place}, 1:{card}]) }}")
+        card = layout.cards[v]
+        for states in itertools.product(*(range(1, layout.cards[p] + 1) for p in parents)):
+            model.append(f"p{v}[{''.join(f'{s}, ' for s in states)}1:{card}] ~ ddirch(a{v})")
+        given = "".join(f"x{p}[n], " for p in parents)
+        model.append(f"for (n in 1:N) {{ x{v}[n] ~ dcat(p{v}[{given}1:{card}]) }}")
         data.append(f"a{v} <- c({', '.join('1' * card)})")
         data.append(f"x{v} <- c({', '.join(str(x + 1) if x >= 0 else 'NA' for x in codes[:, v])})")
     script = ['model in "model.bug"', 'data in "data.R"', "compile, nchains(1)"]
@@ -60,8 +58,8 @@ def jags(net, frame, work):
     for line in (work / "CODAindex.txt").read_text().splitlines():
         name, first, last = line.split()
         v, *place = map(int, name[1:-1].replace("[", ",").split(","))
-        table_row, state = [1, *place][-2:]
-        entry = layout.table_start[v] + (table_row - 1) * layout.cards[v] + state - 1
+        shape = layout.cards[layout.family(v)]
+        entry = layout.table_start[v] + np.ravel_multi_index(np.subtract(place, 1), shape)
         theta[0, :, entry] = values[int(first) - 1 : int(last)]
     # JAGS has no clock, but it has the core to itself, so the files' times are its CPU time.
     return theta, (work / "finished.R").stat().st_mtime - (work / "started.R").stat().st_mtime

@@ -8,6 +8,7 @@ import time
 import tracemalloc
 import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +18,20 @@ from threadpoolctl import threadpool_limits
 import bdl_pymc as bdl
 from bdl_pymc.posterior.gibbs import Gibbs
 from bdl_pymc.posterior.summary import diagnostic
-from tests.benchmarks.common import ONE_THREAD, figure, header, row, run_parts, study, timed
+from tests.benchmarks.common import (
+    ONE_THREAD,
+    figure,
+    header,
+    row,
+    run_parts,
+    study,
+    timed,
+    timed_in_turn,
+)
 from tests.oracles import codes_of
 
 QUIET = {"random_seed": 1, "progressbar": False}
-IMPUTATION_LIMIT = 90  # seconds, set-up included
+IMPUTATION_LIMIT = 150  # seconds, set-up included
 PEERS = {
     ("asia", 0.3): ["jags", "nutpie_by_hand", "pymc_imputation"],
     ("alarm", 0.3): ["jags", "pymc_imputation"],
@@ -77,40 +87,38 @@ def peers(folder):
             row(label, engine, *cells, f"{result['memory']:.0f}", agreement * (result is not ours))
 
 
-def sweep_seconds(net, frame, sweeps):
+def sweeper(net, frame, sweeps):
     gibbs, rng = Gibbs(net, codes_of(net, frame)), np.random.default_rng(0)
     theta = gibbs.run(gibbs.start(rng), 50, rng)[-1]
-    return timed(lambda: gibbs.run(theta, sweeps, rng), 3)[0] / sweeps
+    return partial(gibbs.run, theta, sweeps, rng)
 
 
 def scaling(folder):
     header("Study", "Sweep (ms)", "For each cell, against Alarm", "`fit` (s)", "Peak MB")
-    base = None
-    for name, cases in [
+    sizes = [
         ("alarm", 1000),
         ("alarm", 10_000),
         ("alarm", 100_000),
         ("andes", 1000),
         ("pigs", 1000),
-    ]:
-        net, frame = study(folder, name, cases=cases)
-        sweep, result = sweep_seconds(net, frame, 100), run_engine("ours", folder, name, 0.3, cases)
-        base = base or sweep / frame.size
-        cells = [1000 * sweep, sweep / frame.size / base, result["sampling"], result["memory"]]
+    ]
+    studies = [study(folder, name, cases=cases) for name, cases in sizes]
+    sweeps = np.divide(timed_in_turn([sweeper(*own, 100) for own in studies], 5), 100)
+    by_cell = sweeps / [frame.size for _, frame in studies]
+    for (name, cases), sweep, ratio in zip(sizes, sweeps, by_cell / by_cell[0], strict=True):
+        result = run_engine("ours", folder, name, 0.3, cases)
+        cells = [1000 * sweep, ratio, result["sampling"], result["memory"]]
         row(f"{name}, {cases:,} cases", *map(figure, cells))
 
 
 def repeats(folder):
     header("Study", "Sweep (µs)", "`fit` (s)")
     net, cases = bdl.load_example("wilms")
-    for copies in (1, 100):
-        frame = pd.concat([cases] * copies, ignore_index=True)
-        seconds = timed(lambda frame=frame: bdl.fit(net, frame, cores=1, **QUIET), 5)[0]
-        row(
-            f"Wilms, {len(frame):,} cases",
-            figure(1e6 * sweep_seconds(net, frame, 20_000)),
-            figure(seconds),
-        )
+    frames = [pd.concat([cases] * copies, ignore_index=True) for copies in (1, 100)]
+    sweeps = timed_in_turn([sweeper(net, frame, 20_000) for frame in frames], 9)
+    fits = timed_in_turn([partial(bdl.fit, net, frame, cores=1, **QUIET) for frame in frames], 9)
+    for frame, sweep, fit in zip(frames, sweeps, fits, strict=True):
+        row(f"Wilms, {len(frame):,} cases", figure(1e6 * sweep / 20_000), figure(fit))
 
 
 def scoring(folder):
@@ -120,10 +128,9 @@ def scoring(folder):
     outcomes = int(frame.isna().to_numpy().sum(axis=0) @ net.layout.cards)
     left, right = np.ones((outcomes, 1000)), np.ones((1000, 2 * net.layout.size))
     with threadpool_limits(1):
-        bare = timed(lambda: left @ right, 3)[0]
-        full = timed(lambda: bdl.rank_probes(idata), 3)[0]
-        best = timed(lambda: bdl.rank_probes(idata, top=100), 3)[0]
-        plan = timed(lambda: bdl.plan_probes(idata, 500), 3)[0]
+        rank = partial(bdl.rank_probes, idata)
+        tasks = [lambda: left @ right, rank, partial(rank, top=100)]
+        bare, full, best, plan = timed_in_turn([*tasks, partial(bdl.plan_probes, idata, 500)], 5)
         tracemalloc.start()
         cells = len(bdl.rank_probes(idata, new_cases=False))
         peak = tracemalloc.get_traced_memory()[1] / 2**20
@@ -149,14 +156,8 @@ def cores(folder):
     header("Alarm, two chains", "One core (s)", "Two cores (s)", "Speed-up")
     net, frame = study(folder, "alarm")
     for draws in (1000, 10_000):
-        one, two = (
-            timed(
-                lambda n=n, d=draws: bdl.fit(net, frame, draws=d, chains=2, cores=n, **QUIET),
-                3,
-                time.perf_counter,
-            )[0]
-            for n in (1, 2)
-        )
+        fit = partial(bdl.fit, net, frame, draws=draws, chains=2, **QUIET)
+        one, two = timed_in_turn([partial(fit, cores=n) for n in (1, 2)], 4, time.perf_counter)
         row(f"{draws:,} draws each", figure(one), figure(two), figure(one / two))
 
 
