@@ -5,11 +5,12 @@ is the variance of the score given those cells, averaged over their outcomes.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 from scipy.linalg import block_diag
 
 from bdl_pymc.propagation.inference import family_probabilities, outcome_counts, sample_group
@@ -18,6 +19,7 @@ from bdl_pymc.propagation.program import WANTED, Program, compile_cases
 
 Bundle = tuple[int, ...]  # variables, in ascending order
 MOST_OUTCOMES = 512  # a bundle with more is averaged over a sample of them
+CACHE_BYTES = 256 * 2**20
 
 
 class Information(NamedTuple):
@@ -32,6 +34,21 @@ class Information(NamedTuple):
             return self
         rows = np.split(self.rows, self.starts[1:])[bundle]
         return Information(self.entries, rows, self.starts[:1])
+
+
+class InformationCache:
+    """Bounded in bytes, since one bundle's rows can take a hundred bytes or several megabytes."""
+
+    def __init__(self) -> None:
+        self._kept: LRUCache = LRUCache(CACHE_BYTES, getsizeof=lambda kept: kept.rows.nbytes)
+
+    def recall(self, compute: Callable[..., Information], *key: Any) -> Information:
+        if key in self._kept:
+            return self._kept[key]
+        information = compute(*key)
+        if information.rows.nbytes <= self._kept.maxsize:
+            self._kept[key] = information
+        return information
 
 
 class Informer:

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import bdl_pymc as bdl
-from bdl_pymc.acquisition import covariance
+from bdl_pymc.acquisition import covariance, information
 from bdl_pymc.acquisition.information import Informer
 from bdl_pymc.posterior.exact import exact_mixture
 from tests import oracles
@@ -37,6 +37,26 @@ def test_buying_everything_promises_no_more_than_the_complete_table_gives(wilms_
     plan = bdl.plan_probes(wilms_trace, np.inf, new_cases=False)
     assert len(plan) == 2874
     assert abs(plan["predicted_kl"].iloc[-1] - 0.00380) < 4 * plan["mcse"].iloc[-1]
+
+
+@pytest.mark.parametrize("room", [1, 2_000])
+def test_a_plan_does_not_depend_on_what_its_cache_holds(wilms_trace, monkeypatch, room):
+    roomy = bdl.plan_probes(wilms_trace, 30)
+    monkeypatch.setattr(information, "CACHE_BYTES", room)
+    assert bdl.plan_probes(wilms_trace, 30).equals(roomy)
+
+
+def test_the_cache_forgets_by_size_and_not_by_count(monkeypatch):
+    monkeypatch.setattr(information, "CACHE_BYTES", 1_000)
+    cache, computed = information.InformationCache(), []
+
+    def compute(length):
+        computed.append(length)
+        return information.Information(np.arange(length), np.ones(length), np.zeros(1, int))
+
+    for length in [1, 2, 3, 1, 2, 3, 122, 3, 1]:  # 8 bytes each
+        assert len(cache.recall(compute, length).rows) == length
+    assert computed == [1, 2, 3, 122, 1]
 
 
 def test_cells_of_one_case_are_planned_jointly(pair):
