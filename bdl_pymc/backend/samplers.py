@@ -53,7 +53,7 @@ def sample_gibbs(
 ) -> tuple[np.ndarray, xr.Dataset]:
     gibbs, length = Gibbs(net, cases.codes), run.tune + run.draws
     thin = thin or gibbs.automatic_thin
-    entries = {k: held for parts in dirichlet_entries(net).values() for k, held in parts.items()}
+    entries = _entries_by_name(net)
     free = np.concatenate(list(entries.values()), axis=None)
     chains = [
         gibbs.blocks(gibbs.start(rng), length, rng, thin) for rng in run.rng.spawn(run.chains)
@@ -64,7 +64,6 @@ def sample_gibbs(
     ):
         with pm.Model(model=None) as model:
             add_likelihood(add_tables(net, {}, {}, default_transform=None), gibbs.program)
-        mean = net.layout.normalize(gibbs.counts)
         step = ConjugateGibbs(
             model.value_vars, model=model, entries=entries, chains=chains, thin=thin
         )
@@ -73,7 +72,7 @@ def sample_gibbs(
                 model,
                 step=step,
                 trace=PointRecorder.of(model, len(free)),
-                initvals={name: mean[held] for name, held in entries.items()},
+                initvals=_start_from(net, gibbs.counts),
                 cores=1,
                 blas_cores=None,
                 quiet=True,
@@ -98,10 +97,13 @@ def sample_nuts(
             f"The prior has counts as small as {smallest:.2g}. NUTS can mix badly there without "
             "reporting any divergence; the Gibbs sampler is not affected in this way."
         )
+    program = compile_cases(net.layout, cases.codes, cases.ids)
     with pm.Model(model=None) as model:
-        add_likelihood(add_tables(net, {}, {}), compile_cases(net.layout, cases.codes, cases.ids))
+        add_likelihood(add_tables(net, {}, {}), program)
+    # From the prior's centre, every chain can settle in one minor mode, which R-hat cannot see.
+    start = _start_from(net, net.flat_prior + program.observed_counts)
     try:
-        idata = run.sample(model, nuts_sampler=nuts_sampler)
+        idata = run.sample(model, nuts_sampler=nuts_sampler, initvals=start)
     except ImportError as error:
         raise BDLError(f"nuts_sampler={nuts_sampler!r} is not installed: {error}") from error
     stats = idata["sample_stats"].to_dataset()
@@ -128,6 +130,15 @@ def sample_stock(net: BeliefNet, cases: Cases, run: Run) -> tuple[np.ndarray, xr
     start = {} if (net.flat_prior > 0).all() else _possible_cells(net, cases, run.rng)
     idata = run.sample(model, initvals=start, var_names=tables)
     return flat_draws(idata, net), idata["sample_stats"].to_dataset()
+
+
+def _entries_by_name(net: BeliefNet) -> dict[str, np.ndarray]:
+    return {k: held for parts in dirichlet_entries(net).values() for k, held in parts.items()}
+
+
+def _start_from(net: BeliefNet, counts: np.ndarray) -> dict[str, np.ndarray]:
+    mean = net.layout.normalize(counts)
+    return {name: mean[held] for name, held in _entries_by_name(net).items()}
 
 
 def _possible_cells(net: BeliefNet, cases: Cases, rng: np.random.Generator) -> dict[str, Any]:

@@ -34,6 +34,22 @@ def test_every_route_gives_the_same_posterior():
     assert np.all(np.abs(result["expected_kl"] - result.at["exact", "expected_kl"]) < 4 * errors)
 
 
+@pytest.mark.filterwarnings("ignore:The chains have not mixed")
+def test_nuts_finds_the_main_mode_when_a_variable_is_seldom_seen():
+    # A minor mode, 109 nats lower, uses central to explain the link between age and relapse.
+    net, cases = bdl.load_example("wilms")
+    assayed = bdl.load_example("wilms_complete")[1].sample(60, random_state=0)
+    cases = cases.assign(central=assayed["central"])
+    nuts, gibbs = (
+        bdl.query_summary(
+            bdl.fit(net, cases, method, 200, 300, cores=1, **QUIET), "P(central=unfavourable)"
+        ).iloc[0]
+        for method in ("nuts", "gibbs")
+    )
+    assert nuts["r_hat"] < 1.1
+    assert abs(nuts["mean"] - gibbs["mean"]) < 4 * np.hypot(nuts["mcse_mean"], gibbs["mcse_mean"])
+
+
 def test_the_crosscheck_flags_figure_6_whichever_comes_first():
     result = bdl.crosscheck(*oracles.two_node_study(), ["prior_imputation", "gibbs"], **QUIET)
     assert result["agrees"].to_dict() == {"prior_imputation": False, "gibbs": True}
