@@ -72,7 +72,7 @@ def sample_gibbs(
                 model,
                 step=step,
                 trace=PointRecorder.of(model, len(free)),
-                initvals=_start_from(net, gibbs.counts),
+                initvals=_start_from(net, entries, gibbs.counts),
                 cores=1,
                 blas_cores=None,
                 quiet=True,
@@ -101,7 +101,7 @@ def sample_nuts(
     with pm.Model(model=None) as model:
         add_likelihood(add_tables(net, {}, {}), program)
     # From the prior's centre, every chain can settle in one minor mode, which R-hat cannot see.
-    start = _start_from(net, net.flat_prior + program.observed_counts)
+    start = _start_from(net, _entries_by_name(net), net.flat_prior + program.observed_counts)
     try:
         idata = run.sample(model, nuts_sampler=nuts_sampler, initvals=start)
     except ImportError as error:
@@ -136,9 +136,11 @@ def _entries_by_name(net: BeliefNet) -> dict[str, np.ndarray]:
     return {k: held for parts in dirichlet_entries(net).values() for k, held in parts.items()}
 
 
-def _start_from(net: BeliefNet, counts: np.ndarray) -> dict[str, np.ndarray]:
+def _start_from(
+    net: BeliefNet, entries: dict[str, np.ndarray], counts: np.ndarray
+) -> dict[str, np.ndarray]:
     mean = net.layout.normalize(counts)
-    return {name: mean[held] for name, held in _entries_by_name(net).items()}
+    return {name: mean[held] for name, held in entries.items()}
 
 
 def _possible_cells(net: BeliefNet, cases: Cases, rng: np.random.Generator) -> dict[str, Any]:
