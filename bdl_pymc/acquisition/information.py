@@ -7,10 +7,10 @@ is the variance of the score given those cells, averaged over their outcomes.
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 from scipy.linalg import block_diag
 
 from bdl_pymc.propagation.inference import family_probabilities, outcome_counts, sample_group
@@ -36,19 +36,9 @@ class Information(NamedTuple):
         return Information(self.entries, rows, self.starts[:1])
 
 
-class InformationCache:
+def cached_by_size(compute: Callable[..., Information]) -> Callable[..., Information]:
     """Bounded in bytes, since one bundle's rows can take a hundred bytes or several megabytes."""
-
-    def __init__(self) -> None:
-        self._kept: LRUCache = LRUCache(CACHE_BYTES, getsizeof=lambda kept: kept.rows.nbytes)
-
-    def recall(self, compute: Callable[..., Information], *key: Any) -> Information:
-        if key in self._kept:
-            return self._kept[key]
-        information = compute(*key)
-        if information.rows.nbytes <= self._kept.maxsize:
-            self._kept[key] = information
-        return information
+    return cached(LRUCache(CACHE_BYTES, getsizeof=lambda kept: kept.rows.nbytes))(compute)
 
 
 class Informer:

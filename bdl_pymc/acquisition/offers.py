@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bdl_pymc.acquisition.information import Bundle, Information, InformationCache, Informer
+from bdl_pymc.acquisition.information import Bundle, Information, Informer, cached_by_size
 from bdl_pymc.acquisition.market import Market
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.layout import MISSING
@@ -49,7 +49,7 @@ class Offers:
         self.program = compile_cases(layout, wanting(self.codes, market.open), posterior.cases.ids)
         self._by_group = self.program.case_groups.tocsc()
         self.informer = Informer(layout, posterior.mean, np.random.default_rng(0))
-        self._cache = InformationCache()
+        self.information = cached_by_size(self.fresh_information)
         self._prices: list[float] = market.costs.tolist()
         self._families: list[list[frozenset[int]]] = [[] for _ in layout.cards]
         for variable in range(len(layout.cards)):
@@ -84,9 +84,6 @@ class Offers:
         if key not in self._contents:
             self._contents[key] = self._menu_contents(lot)
         return [Menu(lot, *contents) for contents in self._contents[key]]
-
-    def information(self, menu: Menu) -> Information:
-        return self._cache.recall(self.fresh_information, menu)
 
     def fresh_information(self, menu: Menu) -> Information:
         return self.information_of(menu.lot.group, menu.lot.bought, menu.bundles)

@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bdl_pymc.acquisition.forecast import Forecast, Outlook
-from bdl_pymc.acquisition.information import Bundle, Information, InformationCache
+from bdl_pymc.acquisition.information import Bundle, Information, cached_by_size
 from bdl_pymc.acquisition.market import Market, affordable
 from bdl_pymc.acquisition.objective import Objective, Target
 from bdl_pymc.acquisition.offers import NEW_CASE, Offers
@@ -32,7 +32,7 @@ class GaussianCurves:
         self.forecast = Forecast(posterior, self.objective, queries)
         self.offers = Offers(posterior, market)
         self._unsafe_fall = 0.0
-        self._cache = InformationCache()
+        self._information = cached_by_size(self._fresh_information)
 
         draws = posterior.draws
         answers = np.reshape([q.draws(posterior.net, draws) for q in queries], (-1, len(draws)))
@@ -91,10 +91,7 @@ class GaussianCurves:
                 kinds += last.kinds(left - finished * price) + Counter(
                     {(NEW_CASE, variables): finished}
                 )
-            purchases = (
-                (self._cache.recall(self._fresh_information, *kind), count)
-                for kind, count in kinds.items()
-            )
+            purchases = ((self._information(*kind), count) for kind, count in kinds.items())
             yield self._measure(self.forecast.outlook_after(purchases))
 
     @cached_property

@@ -48,14 +48,15 @@ def test_a_plan_does_not_depend_on_what_its_cache_holds(wilms_trace, monkeypatch
 
 def test_the_cache_forgets_by_size_and_not_by_count(monkeypatch):
     monkeypatch.setattr(information, "CACHE_BYTES", 1_000)
-    cache, computed = information.InformationCache(), []
+    computed = []
 
+    @information.cached_by_size
     def compute(length):
         computed.append(length)
         return information.Information(np.arange(length), np.ones(length), np.zeros(1, int))
 
     for length in [1, 2, 3, 1, 2, 3, 122, 3, 1]:  # 8 bytes each
-        assert len(cache.recall(compute, length).rows) == length
+        assert len(compute(length).rows) == length
     assert computed == [1, 2, 3, 122, 1]
 
 
