@@ -1,7 +1,6 @@
 """A whole budget's purchases, with the J that they should bring."""
 
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from bdl_pymc.acquisition.forecast import FEW_COUNTS, Forecast
 from bdl_pymc.acquisition.market import Cells, Costs, Market
 from bdl_pymc.acquisition.objective import Objective, Target
 from bdl_pymc.acquisition.planner import Planner
-from bdl_pymc.acquisition.rank import case_column
 from bdl_pymc.errors import warn
+from bdl_pymc.network.purchases import purchase_list
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.posterior.trace import Posterior, from_trace
 
@@ -89,20 +88,9 @@ def plan_for(
             if refit_after is None and unsafe > TRUSTED_FALL * forecast.start:
                 refit_after = len(rows)
     case, variable, cost, predicted = np.array(rows, dtype=float).reshape(-1, 4).T
-    ids = posterior.cases.ids
-    enrolled = list(itertools.islice(new_case_ids(ids), planner.enrolled))
-    plan = pd.DataFrame(
-        {
-            "case": case_column(ids, case.astype(int), enrolled),
-            "variable": np.array(posterior.net.variables)[variable.astype(int)],
-            "cost": cost,
-            "predicted_kl": predicted,
-            "mcse": predicted * (forecast.mcse / forecast.start if forecast.start else 0),
-        }
-    )
+    plan = purchase_list(posterior.net, posterior.cases, case.astype(int), variable.astype(int))
+    plan["cost"] = cost
+    plan["predicted_kl"] = predicted
+    plan["mcse"] = predicted * (forecast.mcse / forecast.start if forecast.start else 0)
     plan.attrs["refit_after"] = None if refit_after == len(plan) else refit_after
     return plan
-
-
-def new_case_ids(taken: pd.Index) -> Iterator[str]:
-    return (name for number in itertools.count(1) if (name := f"new-{number}") not in taken)

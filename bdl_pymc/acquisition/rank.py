@@ -10,6 +10,7 @@ from bdl_pymc.acquisition.gains import Gains
 from bdl_pymc.acquisition.market import Cells, Costs, Market
 from bdl_pymc.acquisition.objective import Objective, Target
 from bdl_pymc.errors import BDLError, warn, whole_number
+from bdl_pymc.network.purchases import case_column
 from bdl_pymc.posterior.trace import Posterior, from_trace
 from bdl_pymc.propagation.inference import cell_probabilities, in_chunks
 from bdl_pymc.propagation.program import compile_cases, ranges, wanting
@@ -67,13 +68,6 @@ def rank_probes(
             "mcse": mcse[kind],
         }
     )
-
-
-def case_column(ids: pd.Index, rows: np.ndarray, new_ids: list[str]) -> np.ndarray:
-    """The ids of some rows, where those past the table's end are new cases."""
-    if (rows < len(ids)).all():
-        return ids.to_numpy()[rows]
-    return np.concatenate([ids.to_numpy(dtype=object), np.array(new_ids, dtype=object)])[rows]
 
 
 class OpenCells:

@@ -11,13 +11,13 @@ import xarray as xr
 
 from bdl_pymc.acquisition.market import Cells, Costs, Market
 from bdl_pymc.acquisition.objective import Target
-from bdl_pymc.acquisition.plan import new_case_ids
 from bdl_pymc.acquisition.policies.registry import policy_of
 from bdl_pymc.acquisition.policies.state import Cell, Policy, StudyState
 from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases, encode_cases, unknown_state
 from bdl_pymc.network.labels import find_state
+from bdl_pymc.network.purchases import new_case_ids
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior import summary
 from bdl_pymc.posterior.feasibility import checked_net, refuse_impossible_cases
