@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bdl_pymc.backend.likelihood import log_likelihood
+from bdl_pymc.backend.overrides import given_counts, given_table
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
@@ -40,7 +41,8 @@ def build_model(
     prior
         By variable, Dirichlet counts that replace the net's. They may be PyMC variables.
     cpts
-        By variable, a tensor (*parents, variable) that replaces the Dirichlet altogether.
+        By variable, a tensor (*parents, variable) that replaces the Dirichlet altogether. If it is
+        constant, its rows must be distributions that keep the net's structural zeros.
     name
         A prefix for the model's variables, so that one model can hold several studies.
     """
@@ -90,11 +92,11 @@ def add_tables(
         name, dims = names[variable].table, table_dims(net, names, variable)
         counts, shape = net.prior[variable], net.shape(variable)
         if variable in cpts:
-            table = _with_shape(cpts[variable], shape, f"The CPT given for {variable}")
+            table = given_table(net, variable, cpts[variable])
             tables[variable] = pm.Deterministic(name, table, dims=dims)
             continue
         if variable in prior:
-            counts = _with_shape(prior[variable], shape, f"The prior given for {variable}")
+            counts = given_counts(net, variable, prior[variable])
         if name in dirichlets:
             tables[variable] = pm.Dirichlet(name, counts, dims=dims, shape=shape, **options)
             continue
@@ -131,14 +133,3 @@ def add_cells(net: BeliefNet, tables: Mapping[str, Any], cases: Cases) -> None:
             cells[variable] = pm.Categorical(
                 names[variable].cells, p=rows, observed=None if missing.all() else partial, dims=dim
             )
-
-
-def _with_shape(values: Any, shape: tuple[int, ...], what: str) -> Any:
-    try:
-        tensor = pt.as_tensor(values)
-    except (NotImplementedError, TypeError, ValueError):
-        raise BDLError(f"{what} must be numbers or a PyTensor variable, not {values!r}.") from None
-    known = zip(tensor.type.shape[::-1], shape[::-1], strict=False)
-    if tensor.ndim > len(shape) or any(given not in (None, 1, size) for given, size in known):
-        raise BDLError(f"{what} has shape {tensor.type.shape}, but needs {shape}.")
-    return pt.broadcast_to(tensor, shape)

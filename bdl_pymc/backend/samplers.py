@@ -78,7 +78,8 @@ def sample_gibbs(
                 quiet=True,
             )
         except (Interrupted, ValueError):
-            if step.steps_left:
+            # After Ctrl-C, PyMC goes on to the next chain, or complains that it has too few draws.
+            if step.steps_left and not step.failed:
                 raise KeyboardInterrupt from None
             raise
     theta = idata["posterior"]["theta"].to_numpy()

@@ -40,6 +40,7 @@ class ConjugateGibbs(BlockedStep):
         self.vars, self._entries, self._chains = list(vars), entries, iter(chains)
         self._stats = [{"sweeps": thin}]
         self.steps_left = 0
+        self.failed = False  # a chain raised an error, as opposed to being interrupted
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         if self.steps_left:
@@ -48,7 +49,11 @@ class ConjugateGibbs(BlockedStep):
         self._points = self._as_points(next(self._chains))
 
     def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[Any]]:
-        point = next(self._points)
+        try:
+            point = next(self._points)
+        except Exception:
+            self.failed = True
+            raise
         self.steps_left -= 1
         return point, self._stats
 

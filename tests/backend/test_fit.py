@@ -144,3 +144,18 @@ def test_a_long_run_of_stock_steps_is_announced_before_it_starts():
         warnings.simplefilter("error", bdl.BDLWarning)
         with pytest.raises(bdl.BDLWarning, match=r"2,874 missing cells .* minutes"):
             bdl.fit(*bdl.load_example("wilms"), method="pymc")
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+@pytest.mark.parametrize("good_draws", [0, 30])
+def test_an_error_inside_a_chain_is_not_taken_for_an_interrupt(monkeypatch, cores, good_draws):
+    blocks = Gibbs.blocks
+
+    def failing(self, theta, draws, rng, thin):
+        if good_draws:
+            yield from blocks(self, theta, good_draws, rng, thin)
+        raise ValueError("the real cause")
+
+    monkeypatch.setattr(Gibbs, "blocks", failing)
+    with pytest.raises((ValueError, KeyboardInterrupt), match="the real cause"):
+        bdl.fit(*oracles.two_node_study(), cores=cores, **QUIET)
