@@ -8,7 +8,7 @@ from bdl_pymc.acquisition.fixed_allocation import allocation_kl
 from bdl_pymc.acquisition.independent.iga import iga
 from bdl_pymc.acquisition.independent.optimal_allocation import optimal_allocation
 from bdl_pymc.acquisition.independent.optimal_policy import Induction
-from bdl_pymc.acquisition.independent.problem import Problem, Variables
+from bdl_pymc.acquisition.independent.problem import AllocationProblem, Variables
 from bdl_pymc.acquisition.independent.risk_curves import DirichletRisk, GaussianRisk, RiskCurve
 from bdl_pymc.acquisition.market import Costs
 from bdl_pymc.errors import BDLError, suggest
@@ -46,7 +46,7 @@ def allocate(
         Probes by variable. Its `attrs` hold the exact `expected_kl`, and what is `spent`.
     """
     _check_method(method, ["optimal", "iga"])
-    problem = Problem.of(net, budget, costs)
+    problem = AllocationProblem.of(net, budget, costs)
     return problem.labelled(iga(problem) if method == "iga" else optimal_allocation(problem))
 
 
@@ -67,7 +67,7 @@ def policy_value(
     The other arguments are those of `allocate`. `run_study` follows either policy by that name.
     """
     _check_method(method, ["optimal", "aga"])
-    problem = Problem.of(net, budget, costs)
+    problem = AllocationProblem.of(net, budget, costs)
     solved = Induction(problem, greedy=method == "aga")
     first = solved.choice(problem.curves)
     return PolicyValue(solved.expected_kl, None if first is None else problem.names[first])

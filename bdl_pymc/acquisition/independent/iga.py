@@ -3,11 +3,11 @@
 import heapq
 from collections.abc import Iterable, Iterator
 
-from bdl_pymc.acquisition.independent.problem import Problem
+from bdl_pymc.acquisition.independent.problem import AllocationProblem
 from bdl_pymc.acquisition.market import affordable
 
 
-def iga(problem: Problem) -> list[int]:
+def iga(problem: AllocationProblem) -> list[int]:
     """The probes of each variable. Optimal where costs are equal and the curves convex."""
     probes = [0] * len(problem.curves)
     for variable, _ in iga_steps(problem, problem.paid):
@@ -15,7 +15,7 @@ def iga(problem: Problem) -> list[int]:
     return probes
 
 
-def iga_steps(problem: Problem, variables: Iterable[int]) -> Iterator[tuple[int, float]]:
+def iga_steps(problem: AllocationProblem, variables: Iterable[int]) -> Iterator[tuple[int, float]]:
     """Each probe in turn, as its variable and its decrement: the best per cost that still fits.
 
     Figure 2 as printed stops only once the budget is passed. This never passes it.

@@ -11,7 +11,7 @@ from fractions import Fraction
 import numpy as np
 
 from bdl_pymc.acquisition.independent.iga import iga_steps
-from bdl_pymc.acquisition.independent.problem import Problem
+from bdl_pymc.acquisition.independent.problem import AllocationProblem
 from bdl_pymc.acquisition.market import affordable
 from bdl_pymc.compiled import kernel
 from bdl_pymc.errors import TooLargeError
@@ -20,7 +20,7 @@ _MAX_STEPS = 20_000_000_000
 _MAX_CELLS = 100_000_000
 
 
-def optimal_allocation(problem: Problem) -> list[int]:
+def optimal_allocation(problem: AllocationProblem) -> list[int]:
     lots: dict[tuple[float, int], list[int]] = defaultdict(list)
     for variable in problem.paid:
         if affordable(cost := problem.costs[variable], 0, problem.budget):
@@ -47,7 +47,9 @@ def optimal_allocation(problem: Problem) -> list[int]:
     return probes.tolist()
 
 
-def _in_order(problem: Problem, variables: list[int], most: int) -> tuple[np.ndarray, np.ndarray]:
+def _in_order(
+    problem: AllocationProblem, variables: list[int], most: int
+) -> tuple[np.ndarray, np.ndarray]:
     """One lot's probes, best first, and what each number of them gains."""
     curve = problem.curves[variables[0]]
     if curve.convex:

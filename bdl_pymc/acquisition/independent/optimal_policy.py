@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from bdl_pymc.acquisition.independent.aga import aga_choice
-from bdl_pymc.acquisition.independent.problem import Problem
+from bdl_pymc.acquisition.independent.problem import AllocationProblem
 from bdl_pymc.acquisition.independent.risk_curves import RiskCurve
 from bdl_pymc.acquisition.market import affordable
 from bdl_pymc.errors import BDLError, TooLargeError
@@ -36,7 +36,7 @@ class _Posteriors:
 class Induction:
     """What to probe in every situation that the budget can reach, and the J that this brings."""
 
-    def __init__(self, problem: Problem, greedy: bool = False) -> None:
+    def __init__(self, problem: AllocationProblem, greedy: bool = False) -> None:
         if 0 in problem.costs:
             free = problem.names[problem.costs.index(0)]
             raise BDLError(f"{free} is free, so a sequential policy could probe it for ever.")

@@ -17,14 +17,14 @@ MAX_PROBES = 100_000
 
 
 @dataclass(frozen=True)
-class Problem:
+class AllocationProblem:
     names: tuple[str, ...]
     curves: tuple[RiskCurve, ...]
     costs: tuple[float, ...]
     budget: float
 
     @classmethod
-    def of(cls, variables: Variables, budget: float, costs: Costs = None) -> "Problem":
+    def of(cls, variables: Variables, budget: float, costs: Costs = None) -> "AllocationProblem":
         if isinstance(variables, BeliefNet):
             refuse_arcs(variables, "Allocation", "Use `plan_probes` (`bdl next --budget`).")
             prices = dict(variables.costs)

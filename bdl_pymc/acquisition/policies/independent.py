@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from bdl_pymc.acquisition.independent.aga import aga_choice
 from bdl_pymc.acquisition.independent.optimal_policy import Induction
-from bdl_pymc.acquisition.independent.problem import Problem, refuse_arcs
+from bdl_pymc.acquisition.independent.problem import AllocationProblem, refuse_arcs
 from bdl_pymc.acquisition.independent.risk_curves import DirichletRisk, dirichlet_decrement
 from bdl_pymc.acquisition.policies.state import Cell, StudyState
 from bdl_pymc.errors import BDLError
@@ -33,7 +33,7 @@ def optimal(study: StudyState) -> Cell | None:
         raise BDLError('The policy "optimal" needs new cases without a cap or an enrolment cost.')
 
     start = {v: DirichletRisk(counts) for v, counts in study.starting_counts.items()}
-    problem = Problem.of(start, study.budget, study.costs)
+    problem = AllocationProblem.of(start, study.budget, study.costs)
     choice = _solved(problem).choice(tuple(map(DirichletRisk, study.counts.values())))
     if choice is None:
         return None
