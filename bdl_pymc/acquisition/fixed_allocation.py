@@ -12,7 +12,7 @@ from bdl_pymc.acquisition.independent.problem import MAX_PROBES
 from bdl_pymc.acquisition.independent.risk_curves import DirichletRisk
 from bdl_pymc.errors import BDLError, TooLargeError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior.exact import exact_mixture
+from bdl_pymc.posterior.samplers.exact import exact_mixture
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.program import compile_cases

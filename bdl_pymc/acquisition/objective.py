@@ -9,9 +9,9 @@ import numpy as np
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.jackknife import Blocks
-from bdl_pymc.posterior.queries import Query, queries_of
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
+from bdl_pymc.questions.queries import Query, queries_of
 
 Target = str | Sequence[str] | None
 _BLOCKS = 32

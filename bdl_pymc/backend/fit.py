@@ -12,9 +12,9 @@ from bdl_pymc.errors import BDLError, TooLargeError, suggest, warn, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior import summary
-from bdl_pymc.posterior.exact import exact_mixture
 from bdl_pymc.posterior.feasibility import checked_cases
-from bdl_pymc.posterior.prior_imputation import prior_imputation
+from bdl_pymc.posterior.samplers.exact import exact_mixture
+from bdl_pymc.posterior.samplers.prior_imputation import prior_imputation
 from bdl_pymc.posterior.trace import Posterior, to_trace
 
 METHODS = ("gibbs", "exact", "nuts", "pymc", "prior_imputation")

@@ -12,8 +12,8 @@ from bdl_pymc.backend.step import ConjugateGibbs, Interrupted, PointRecorder, ru
 from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
-from bdl_pymc.posterior.gibbs import Gibbs
 from bdl_pymc.posterior.names import names_of
+from bdl_pymc.posterior.samplers.gibbs import Gibbs
 from bdl_pymc.posterior.trace import flat_draws
 from bdl_pymc.progress import progress
 from bdl_pymc.propagation.inference import impute

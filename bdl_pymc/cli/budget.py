@@ -102,7 +102,7 @@ def budget(
 
 
 def _print_curve(curve: pd.DataFrame) -> None:
-    from bdl_pymc.study.budget import POLICIES
+    from bdl_pymc.study.budgets.curve import POLICIES
 
     sections = [("Expected KL in nats", "", "_mcse")] + [
         (f"Width of the 95% interval of {query}", f"_width {query}", f"_width_mcse {query}")

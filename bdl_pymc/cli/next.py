@@ -109,7 +109,7 @@ def _refuse_to_lose_results(worklist: Path, idata: xr.DataTree) -> None:
 
 
 def print_plan(idata: xr.DataTree, plan: pd.DataFrame, budget: float, before: float) -> None:
-    from bdl_pymc.acquisition.shopping import shopping_list
+    from bdl_pymc.acquisition.planning.shopping import shopping_list
     from bdl_pymc.posterior.trace import from_trace
 
     if plan.empty:

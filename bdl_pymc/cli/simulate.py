@@ -97,7 +97,7 @@ def simulate(
         The network file's text encoding, if it is not UTF-8.
     """
     from bdl_pymc.io.files import replacing
-    from bdl_pymc.study.compare import compare_policies
+    from bdl_pymc.study.simulation.compare import compare_policies
 
     buying = buying or BuyingOptions()
     if truth is not None and replay is not None:

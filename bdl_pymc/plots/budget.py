@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.plots.style import COLORS, axes, literal
-from bdl_pymc.study.budget import POLICIES
+from bdl_pymc.study.budgets.curve import POLICIES
 
 _NAMES = {"planned": "planned", "random": "random cells", "round_robin": "whole cases"}
 _MOST_QUERIES = 5

@@ -13,15 +13,15 @@ import xarray as xr
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
-from bdl_pymc.acquisition.expected_kl import expected_kl
-from bdl_pymc.acquisition.plan import plan_probes
-from bdl_pymc.acquisition.rank import rank_probes
-from bdl_pymc.acquisition.shopping import shopping_list
+from bdl_pymc.acquisition.losses.expected_kl import expected_kl
+from bdl_pymc.acquisition.planning.plan import plan_probes
+from bdl_pymc.acquisition.planning.shopping import shopping_list
+from bdl_pymc.acquisition.ranking.rank import rank_probes
+from bdl_pymc.checks.movement import prior_movement
+from bdl_pymc.checks.pairwise import pairwise_fit
 from bdl_pymc.errors import BDLWarning, listing
 from bdl_pymc.io.files import replacing
 from bdl_pymc.plots.study import plot_cpts, plot_gains, plot_missing, plot_net
-from bdl_pymc.posterior.movement import prior_movement
-from bdl_pymc.posterior.pairwise import pairwise_fit
 from bdl_pymc.posterior.summary import convergence_problem, summary, warn_about_label_switching
 from bdl_pymc.posterior.trace import Posterior, from_trace
 

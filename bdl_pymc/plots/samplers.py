@@ -8,9 +8,9 @@ from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 from scipy import stats
 
+from bdl_pymc.checks.calibration import LOG_LIKELIHOOD, RANKED_DRAWS, Calibration
 from bdl_pymc.errors import BDLError
 from bdl_pymc.plots.style import COLORS, axes, literal
-from bdl_pymc.study.calibration import LOG_LIKELIHOOD, RANKED_DRAWS, Calibration
 
 _BINS = 10
 

@@ -7,7 +7,7 @@ from bdl_pymc.acquisition.policies.state import WeightedDraws
 from bdl_pymc.errors import TooLargeError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
-from bdl_pymc.posterior.gibbs import Gibbs
+from bdl_pymc.posterior.samplers.gibbs import Gibbs
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.layout import MISSING

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.acquisition.market import Cells, Costs, Market
 from bdl_pymc.acquisition.objective import Target
 from bdl_pymc.acquisition.policies.registry import policy_of
 from bdl_pymc.acquisition.policies.state import Cell, Policy, StudyState
+from bdl_pymc.acquisition.problem import Cells, Costs, Market
 from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases, encode_cases, unknown_state
@@ -24,7 +24,7 @@ from bdl_pymc.posterior.feasibility import checked_net, refuse_impossible_cases
 from bdl_pymc.posterior.trace import Posterior, to_trace
 from bdl_pymc.progress import progress
 from bdl_pymc.study.carried import CarriedPosterior
-from bdl_pymc.study.terms import Terms
+from bdl_pymc.study.setup import Terms
 
 
 def choices(study: StudyState, policy: Policy) -> Iterator[Cell]:

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import bdl_pymc as bdl
-from bdl_pymc.posterior.gibbs import Gibbs
+from bdl_pymc.posterior.samplers.gibbs import Gibbs
 from bdl_pymc.posterior.trace import from_trace
 from tests import oracles
 

@@ -16,7 +16,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import bdl_pymc as bdl
-from bdl_pymc.posterior.gibbs import Gibbs
+from bdl_pymc.posterior.samplers.gibbs import Gibbs
 from bdl_pymc.posterior.summary import diagnostic
 from tests.benchmarks.common import (
     ONE_THREAD,

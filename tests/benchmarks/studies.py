@@ -9,7 +9,7 @@ from scipy import stats
 
 import bdl_pymc as bdl
 from bdl_pymc.acquisition.policies.batches import Planned, random_cell
-from bdl_pymc.study.compare import compare_policies
+from bdl_pymc.study.simulation.compare import compare_policies
 from tests.benchmarks.common import figure, header, row, run_parts, study
 
 QUIET = {"random_seed": 1, "progressbar": False}

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 import bdl_pymc as bdl
-from bdl_pymc.posterior.exact import exact_mixture
-from bdl_pymc.posterior.queries import queries_of
+from bdl_pymc.posterior.samplers.exact import exact_mixture
 from bdl_pymc.posterior.trace import from_trace
+from bdl_pymc.questions.queries import queries_of
 from tests import oracles
 
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.acquisition.forecast import Forecast
 from bdl_pymc.acquisition.objective import Objective
-from bdl_pymc.acquisition.planner import Planner
+from bdl_pymc.acquisition.planning.forecast import Forecast
+from bdl_pymc.acquisition.planning.planner import Planner
 from bdl_pymc.acquisition.policies.state import Cell, StudyState
 from bdl_pymc.network.cases import Cases
 from bdl_pymc.posterior.trace import Posterior

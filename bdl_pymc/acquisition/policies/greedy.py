@@ -7,7 +7,7 @@ import pandas as pd
 
 from bdl_pymc.acquisition.policies.independent import aga
 from bdl_pymc.acquisition.policies.state import Cell, StudyState
-from bdl_pymc.acquisition.rank import OpenCells
+from bdl_pymc.acquisition.ranking.rank import OpenCells
 from bdl_pymc.network.cases import Cases
 from bdl_pymc.posterior.trace import Posterior
 

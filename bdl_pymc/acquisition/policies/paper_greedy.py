@@ -11,7 +11,7 @@ from bdl_pymc.acquisition.policies.state import Cell, StudyState
 from bdl_pymc.errors import TooLargeError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
-from bdl_pymc.posterior.gibbs import draw_tables
+from bdl_pymc.posterior.samplers.gibbs import draw_tables
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import case_log_likelihoods, impute
 from bdl_pymc.propagation.layout import MISSING

@@ -10,9 +10,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.acquisition.gains import Gains
-from bdl_pymc.acquisition.market import Market, affordable
+from bdl_pymc.acquisition.losses.kl_gains import Gains
 from bdl_pymc.acquisition.objective import Objective, Target
+from bdl_pymc.acquisition.problem import Market, affordable
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.layout import MISSING

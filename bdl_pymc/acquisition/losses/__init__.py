@@ -1,0 +1,1 @@
+"""What a study wants to learn, as a loss. `loss.py` has the protocol."""

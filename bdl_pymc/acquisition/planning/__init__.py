@@ -1,0 +1,1 @@
+"""Spending a whole budget. `planner.py` says how a plan is made."""

@@ -1,0 +1,1 @@
+"""What each open cell would teach if it alone were bought."""

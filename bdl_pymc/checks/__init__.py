@@ -1,0 +1,5 @@
+"""Checks of a fitted model, and of the sampler that fitted it."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

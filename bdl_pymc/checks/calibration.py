@@ -1,0 +1,122 @@
+"""Simulation-based calibration: does a sampler's posterior hold the truth as often as it says?"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from bdl_pymc.checks.methods import Method, run_method
+from bdl_pymc.errors import BDLError, whole_number
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import encode_cases
+from bdl_pymc.network.validation import generator
+from bdl_pymc.posterior.feasibility import checked_net
+from bdl_pymc.posterior.samplers.gibbs import Gibbs, draw_tables
+from bdl_pymc.posterior.summary import free_entries
+from bdl_pymc.progress import progress
+from bdl_pymc.propagation.inference import case_log_likelihoods
+from bdl_pymc.propagation.layout import MISSING
+from bdl_pymc.propagation.program import compile_cases
+
+LEVEL = 0.01  # for all quantities together
+RANKED_DRAWS = 99
+LOG_LIKELIHOOD = "log-likelihood"
+Hider = Callable[[pd.DataFrame, np.random.Generator], pd.DataFrame]
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """`ranks` (replicate, quantity) counts the 99 draws below the truth: uniform if all is well.
+
+    `p_values` tests that for each quantity, and `passed` for all together at the 1% level.
+    """
+
+    ranks: pd.DataFrame
+    p_values: pd.Series
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.p_values.min() * len(self.p_values) > LEVEL)
+
+    def __repr__(self) -> str:
+        return (
+            f"Calibration {'passed' if self.passed else 'FAILED'} on {len(self.ranks)} replicates. "
+            f"The least uniform of {len(self.p_values)} quantities is {self.p_values.idxmin()} "
+            f"(p = {self.p_values.min():.2g}; the limit is {LEVEL / len(self.p_values):.2g})."
+        )
+
+
+def calibrate(
+    net: BeliefNet,
+    cases: int | pd.DataFrame = 50,
+    missing: float | Hider | None = None,
+    *,
+    method: Method = "gibbs",
+    replicates: int = 200,
+    thin: int = 20,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> Calibration:
+    """Draw a truth from the prior, simulate a study, fit it and rank the truth, many times over.
+
+    Every CPT entry is ranked, and so is the log-likelihood, since entries alone pass a sampler
+    that ignores the data.
+
+    Parameters
+    ----------
+    cases
+        The number of cases, or a table whose empty cells give the pattern to copy.
+    missing
+        The chance that a cell is empty: 0.3, unless a table is given. Or a design, as a function
+        `hide(table, rng)` that returns the table with some cells emptied.
+    method
+        A method of `fit`, or a function `sampler(net, cases, random_seed)` that returns a trace.
+    thin
+        Steps between ranked draws. Raise it if slow mixing piles the ranks up at both ends.
+    """
+    rng, layout, free = generator(random_seed), checked_net(net).layout, free_entries(net)
+    length = RANKED_DRAWS * whole_number("thin", thin, 1)
+    if isinstance(cases, pd.DataFrame):
+        pattern = encode_cases(net, cases).codes < 0
+    else:
+        pattern = np.zeros((whole_number("cases", cases, 1), len(net.variables)), dtype=bool)
+        missing = 0.3 if missing is None else missing
+    if not (missing is None or callable(missing) or 0 <= missing <= 1):
+        raise BDLError(f"missing must lie between 0 and 1, or be a function, but is {missing!r}.")
+
+    ranks = np.empty((whole_number("replicates", replicates, 20), 1 + free.sum()), dtype=int)
+    with progress("Calibrating", replicates, progressbar) as advance:
+        for row, own in zip(ranks, rng.spawn(replicates), strict=True):
+            truth = draw_tables(layout, net.flat_prior, own)
+            codes = np.where(pattern, MISSING, layout.sample_cases(truth, len(pattern), own))
+            if callable(missing):
+                codes = encode_cases(net, missing(net.decode(codes), own)).codes
+            elif missing:
+                codes[own.random(codes.shape) < missing] = MISSING
+            if method == "gibbs":  # the same sweeps as `fit`, without building a model each time
+                draws = Gibbs(net, codes).sample(RANKED_DRAWS, 20, 1, own, thin)[0]
+            else:
+                fitted = run_method(method, net, net.decode(codes), own, draws=length, chains=1)
+                if len(fitted.draws) < RANKED_DRAWS:
+                    raise BDLError(f"The sampler must return at least {RANKED_DRAWS} draws.")
+                draws = fitted.spaced_draws(RANKED_DRAWS)
+            thetas = np.vstack([truth, draws])
+            likelihood = case_log_likelihoods(compile_cases(layout, codes), thetas).sum(axis=0)
+            values = np.column_stack([likelihood.round(9), thetas[:, free]])
+            ties = (values[1:] == values[0]).sum(axis=0)
+            row[:] = (values[1:] < values[0]).sum(axis=0) + own.integers(ties + 1)
+            advance(1)
+    labels = [LOG_LIKELIHOOD, *np.array(net.entry_labels())[free].tolist()]
+    table = pd.DataFrame(ranks, columns=labels).rename_axis("replicate")
+    return Calibration(table, pd.Series(uniformity(ranks), labels, name="p_value"))
+
+
+def uniformity(ranks: np.ndarray) -> np.ndarray:
+    """P-values for columns of ranks, by Neyman's smooth test: slope, bowl, and two more shapes."""
+    shapes = np.linalg.qr(np.vander(np.linspace(-1, 1, RANKED_DRAWS + 1), 5, increasing=True))[0]
+    scores = shapes[ranks, 1:].sum(axis=0) * np.sqrt((RANKED_DRAWS + 1) / len(ranks))
+    # One shape at a time, since a chi-square's far tail is too light for their sum.
+    return np.minimum(1, 4 * 2 * stats.norm.sf(np.abs(scores).max(axis=-1)))

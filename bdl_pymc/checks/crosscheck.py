@@ -1,0 +1,157 @@
+"""Independent routes to one posterior, compared in units of their Monte Carlo error."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from bdl_pymc.acquisition.objective import Objective
+from bdl_pymc.backend.fit import METHODS
+from bdl_pymc.backend.samplers import SLOW_STOCK_WORK, stock_work
+from bdl_pymc.checks.methods import Method, method_name, run_method
+from bdl_pymc.errors import BDLError, TooLargeError, suggest
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import Cases
+from bdl_pymc.network.validation import generator
+from bdl_pymc.posterior.feasibility import checked_cases
+from bdl_pymc.posterior.samplers.exact import Mixture, exact_mixture
+from bdl_pymc.posterior.summary import diagnostic, free_entries
+from bdl_pymc.progress import progress
+
+LEVEL = 0.01  # the chance of any false alarm, over all methods and entries
+LEAST_ESS = 20  # below this an MCSE means little, and a stuck chain would pass
+_TRUST = ("exact", "gibbs", "nuts", "pymc")
+
+
+class _Run(NamedTuple):
+    draws: np.ndarray  # (chain, draw, X)
+    kl: tuple[float, float]
+    seconds: float
+
+
+class _Estimate(NamedTuple):
+    """The mean (X,) of some function of the draws, with what its error depends on."""
+
+    value: np.ndarray
+    variance: np.ndarray
+    ess: np.ndarray
+
+    @classmethod
+    def of(cls, draws: np.ndarray) -> "_Estimate":
+        ess = np.nan_to_num(diagnostic("ess", draws, method="mean"), nan=1.0)
+        if not np.ptp(
+            draws, axis=(0, 1)
+        ).any():  # ArviZ would credit a frozen chain with every draw
+            ess[:] = 1
+        return cls(draws.mean(axis=(0, 1)), draws.var(axis=(0, 1)), ess)
+
+    def z(self, other: "_Estimate") -> np.ndarray:
+        # The larger variance serves both: a run that missed a long tail understates its own.
+        error = np.sqrt(np.maximum(self.variance, other.variance) * (1 / self.ess + 1 / other.ess))
+        return (self.value - other.value) / np.maximum(error, 1e-300)
+
+
+def crosscheck(
+    net: BeliefNet,
+    cases: pd.DataFrame | None = None,
+    methods: Sequence[Method] | None = None,
+    random_seed: Any = None,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    cores: int | None = None,
+    progressbar: bool = True,
+) -> pd.DataFrame:
+    """Fit one study by several methods, and say whether they agree.
+
+    `methods` are those of `fit`, or functions `sampler(net, cases, random_seed)` that return a
+    trace. By default they are all that suit the study's size. The reference is the first of
+    "exact", "gibbs", "nuts" and "pymc" that is among them; the exact one has no error of its own.
+
+    Returns
+    -------
+    pandas.DataFrame
+        By method: J and its `mcse`; `mean_z` and `spread_z`, the largest differences from the
+        reference in any entry's mean and variance, in MCSE units; the `limit` for those at the 1%
+        level; the `worst` entry; the median `ess_per_second`, compilation included; `agrees`; and
+        a `verdict` in words. `attrs["z"]` has every entry's differences, for `plot_crosscheck`.
+    """
+    encoded, rng = checked_cases(net, cases), generator(random_seed)
+    free, frame = free_entries(net), net.decode(encoded.codes, encoded.ids)
+    if not free.any():
+        raise BDLError("The prior fixes every CPT entry, so there is nothing to compare.")
+    chosen, mixture = _choose(net, encoded, methods, chains * (draws + 1000))
+    runs = {}
+    with progress("Cross-checking", len(chosen), progressbar) as advance, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "prior_imputation is")
+        for name, method in chosen.items():
+            start = time.perf_counter()
+            fitted = run_method(method, net, frame, rng, draws=draws, chains=chains, cores=cores)
+            seconds = time.perf_counter() - start
+            runs[name] = _Run(fitted.theta[..., free], Objective.of(fitted).estimate, seconds)
+            advance(1)
+
+    others = sorted(runs, key=lambda name: name == "prior_imputation")
+    reference = next(name for name in (*_TRUST, *others) if name in runs)
+    moments = {
+        name: (
+            _Estimate.of(run.draws),
+            _Estimate.of((run.draws - run.draws.mean(axis=(0, 1))) ** 2),
+        )
+        for name, run in runs.items()
+    }
+    truth = moments[reference]
+    if mixture is not None:
+        variance, endless = mixture.variance[free], np.full(free.sum(), np.inf)
+        truth = (
+            _Estimate(mixture.mean[free], variance, endless),
+            _Estimate(variance, mixture.fourth_moment[free] - variance**2, endless),
+        )
+    tail = LEVEL / (2 * 2 * free.sum() * (len(runs) - (mixture is None)))
+    labels = np.array(net.entry_labels())[free]
+    rows, differences = {}, {}
+    for name, run in runs.items():
+        z = np.array([own.z(other) for own, other in zip(moments[name], truth, strict=True)])
+        least_ess = moments[name][0].ess.min()
+        limit = stats.t.isf(tail, max(least_ess / 4, 5))  # the MCSEs are estimates too
+        verdict = "differs" if np.abs(z).max() > limit else "agrees"
+        if least_ess < LEAST_ESS:
+            verdict = "mixes too slowly to tell"
+        differences[name] = {"mean": z[0].tolist(), "spread": z[1].tolist()}
+        rows[name] = {
+            "expected_kl": run.kl[0],
+            "mcse": run.kl[1],
+            "mean_z": np.abs(z[0]).max(),
+            "spread_z": np.abs(z[1]).max(),
+            "limit": limit,
+            "worst": labels[np.abs(z).max(axis=0).argmax()],
+            "ess_per_second": np.median(diagnostic("ess", run.draws, method="bulk")) / run.seconds,
+            "agrees": verdict == "agrees",
+            "verdict": "reference" if (name, verdict) == (reference, "agrees") else verdict,
+        }
+    result = pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
+    result.attrs = {"reference": reference, "entries": labels.tolist(), "z": differences}
+    return result
+
+
+def _choose(
+    net: BeliefNet, cases: Cases, methods: Sequence[Method] | None, sweeps: int
+) -> tuple[dict[str, Method], Mixture | None]:
+    if methods is None:
+        names = ["gibbs", "nuts"] + ["pymc"] * (stock_work(cases, sweeps) < SLOW_STOCK_WORK)
+        try:
+            return {name: name for name in ["exact", *names]}, exact_mixture(net, cases.codes)
+        except TooLargeError:
+            return {name: name for name in names}, None
+    given = [methods] if isinstance(methods, str) or not np.iterable(methods) else list(methods)
+    chosen = {method_name(method): method for method in given}
+    for name, method in chosen.items():
+        if not callable(method) and method not in METHODS:
+            raise BDLError(f"There is no method {name!r}. {suggest(name, METHODS)}")
+    if len(chosen) < max(2, len(given)):
+        raise BDLError("A cross-check needs at least two methods, each with its own name.")
+    return chosen, exact_mixture(net, cases.codes) if "exact" in chosen else None

@@ -1,0 +1,81 @@
+"""The groups that ArviZ needs for model comparison and predictive plots."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bdl_pymc.errors import BDLError, TooLargeError, whole_number
+from bdl_pymc.network.validation import generator
+from bdl_pymc.posterior.names import names_of
+from bdl_pymc.posterior.samplers.gibbs import draw_tables
+from bdl_pymc.posterior.trace import (
+    Posterior,
+    case_coordinate,
+    from_trace,
+    sample_labels,
+    tables_dataset,
+)
+from bdl_pymc.propagation.inference import case_log_likelihoods
+from bdl_pymc.propagation.program import compile_cases
+
+MAX_GROUP_VALUES = 500_000_000
+
+
+def add_log_likelihood(idata: xr.DataTree) -> xr.DataTree:
+    """Add log p(a case's observed cells | theta) for `az.loo` and `az.compare`; returns `idata`.
+
+    A case with no observed cell has nothing to predict, and gets no column.
+    """
+    posterior = from_trace(idata)
+    codes, ids = posterior.cases.codes, case_coordinate(posterior.cases)
+    informative = (codes >= 0).any(axis=1)
+    _check_size(int(informative.sum()) * len(posterior.draws))
+    program = compile_cases(posterior.net.layout, codes[informative], ids[informative])
+    values = case_log_likelihoods(program, posterior.draws).T
+    idata["log_likelihood"] = xr.Dataset(
+        {"cases": (("chain", "draw", "case"), values.reshape(*posterior.theta.shape[:2], -1))},
+        sample_labels(idata) | {"case": ids[informative]},
+    )
+    return idata
+
+
+def add_predictive(idata: xr.DataTree, draws: int = 400, random_seed: Any = None) -> xr.DataTree:
+    """Add `prior`, `prior_predictive`, `posterior_predictive` and `observed_data`; returns `idata`.
+
+    Each variable X gets `cells_X`: state positions, for the cases in which X was observed. The
+    replicates are ordinary cases, so they should resemble the data only where the choice of what
+    to measure did not depend on other cells. `pairwise_fit` needs no such condition. The prior is
+    the net's own.
+    """
+    posterior, rng = from_trace(idata), generator(random_seed)
+    net, codes = posterior.net, posterior.cases.codes
+    _check_size(2 * whole_number("draws", draws, 1) * codes.size)
+    prior = draw_tables(net.layout, np.tile(net.flat_prior, (draws, 1)), rng)
+    idata["prior"] = tables_dataset(net, prior[None])
+    idata["observed_data"] = _observed_cells(posterior, codes, {})
+    for group, thetas in (("prior", prior), ("posterior", posterior.spaced_draws(draws))):
+        replicates = np.stack([net.layout.sample_cases(theta, len(codes), rng) for theta in thetas])
+        samples = {"chain": [0], "draw": np.arange(draws)}
+        idata[f"{group}_predictive"] = _observed_cells(posterior, replicates[None], samples)
+    return idata
+
+
+def _observed_cells(posterior: Posterior, values: np.ndarray, samples: dict) -> xr.Dataset:
+    ids, arrays = case_coordinate(posterior.cases), {}
+    for column, names in enumerate(names_of(posterior.net).values()):
+        seen = posterior.cases.codes[:, column] >= 0
+        if seen.any():
+            coords = samples | {f"{names.cells}[case]": ids[seen]}
+            arrays[names.cells] = xr.DataArray(values[..., seen, column], coords, list(coords))
+    return xr.Dataset(arrays)
+
+
+def _check_size(values: int) -> None:
+    if values == 0:
+        raise BDLError("This trace has no cases with an observed cell.")
+    if values > MAX_GROUP_VALUES:
+        raise TooLargeError(
+            f"That would add {values:,} numbers to the trace; the limit is {MAX_GROUP_VALUES:,}. "
+            "Use fewer draws."
+        )

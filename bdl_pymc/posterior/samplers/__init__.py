@@ -1,0 +1,1 @@
+"""Ways from a net and its cases to draws. `sampler.py` has the interface."""

@@ -1,0 +1,1 @@
+"""What can be asked of a net, with the value and the gradient of each answer."""

@@ -1,0 +1,1 @@
+"""What each sum of money would teach, and the sum that a goal needs."""

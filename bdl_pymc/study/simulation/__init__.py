@@ -1,0 +1,1 @@
+"""Races between policies, on simulated or replayed studies."""

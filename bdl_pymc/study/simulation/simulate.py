@@ -1,0 +1,183 @@
+"""`simulate`: race policies on the same truths and the same cases."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bdl_pymc.acquisition.objective import Target
+from bdl_pymc.acquisition.policies.baselines import round_robin
+from bdl_pymc.acquisition.policies.registry import Policies, named_policies
+from bdl_pymc.acquisition.problem import Cells, Costs
+from bdl_pymc.errors import BDLError, TooLargeError, warn, whole_number
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import encode_cases
+from bdl_pymc.network.validation import checked_price, generator
+from bdl_pymc.posterior.feasibility import checked_net
+from bdl_pymc.progress import progress
+from bdl_pymc.questions.queries import all_queries
+from bdl_pymc.study.simulation.race import NetMaker, Race, Rules
+from bdl_pymc.study.simulation.workers import run_batches
+
+MAX_REPLICATES = 1_000_000
+MAX_RESULTS = 100_000_000
+_MOST_STEPS = 20
+_OVERTIME_STEPS = 8
+_BY_CHECKPOINT = ("policy", "replicate", "spent")
+_DIMS = {
+    "expected_kl": _BY_CHECKPOINT,
+    "mcse": _BY_CHECKPOINT,
+    "true_kl": _BY_CHECKPOINT,
+    "interval_width": (*_BY_CHECKPOINT, "query"),
+    "probes": ("policy", "replicate", "variable"),
+    "paid": ("policy", "replicate"),
+    "overtime_expected_kl": ("replicate", "overtime"),
+    "overtime_true_kl": ("replicate", "overtime"),
+}
+
+
+def simulate(
+    net: BeliefNet | NetMaker,
+    policies: Policies,
+    budget: float,
+    replicates: int = 200,
+    random_seed: Any = None,
+    cores: int | None = None,
+    *,
+    truth: str | pd.DataFrame = "prior",
+    cases: pd.DataFrame | None = None,
+    costs: Costs = None,
+    new_cases: bool | int = True,
+    enrolment_cost: float = 0.0,
+    target: Target = None,
+    unavailable: Cells = None,
+    checkpoints: Sequence[float] | None = None,
+    queries: str | Sequence[str] | None = None,
+    match_up_to: float = 3.0,
+    draws: int = 2000,
+    scheduler: str | None = None,
+    progressbar: bool = True,
+) -> xr.Dataset:
+    """Run each policy through many simulated studies, and record the loss against money spent.
+
+    Parameters
+    ----------
+    net
+        A net; or a function from a NumPy generator to a net, for new priors or costs each time.
+    policies
+        Names or functions, as in `run_study`; or {name: policy}.
+    random_seed, cores
+        A seed gives the same results on any number of workers. The default is all cores.
+    truth
+        "prior" draws the true tables from the prior, or from the posterior if there are `cases`.
+        "tables" takes `net.tables`. A complete DataFrame is replayed: it fills the `cases` by id,
+        its other rows are the new cases in random order, and its posterior mean counts as true.
+    cases, costs, new_cases, enrolment_cost, target, unavailable
+        The cases at the start, and the arguments of `plan_probes`. A target is also the loss.
+    checkpoints
+        The sums at which to judge each run. The budget is always the last.
+    queries
+        Also record the width of the 95% equal-tailed interval of these, such as "P(B=high | A)".
+    match_up_to
+        Round robin, if it takes part, runs on to this multiple of the budget, so that
+        `compare_policies` can tell what it needs to catch up. 1 saves that time.
+    draws
+        Posterior draws for a policy's choices, and as many again for each verdict.
+    scheduler
+        The address of a dask.distributed scheduler, to run there in place of `cores`.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over (policy, replicate, spent): `expected_kl`, which is J, with its `mcse`; and `true_kl`,
+        the divergence from the true tables to the posterior mean. At the end of each run: `probes`
+        by variable, and what was `paid`.
+    """
+    named, rng = named_policies(policies), generator(random_seed)
+    budget = checked_price("The budget", budget, finite=True)
+    replicates = whole_number("replicates", replicates, 1)
+    cores = joblib.cpu_count() if cores is None else whole_number("cores", cores, 1)
+    entropy = int(rng.integers(2**63))
+    first = checked_net(net(rng) if callable(net) else net)
+    market = {
+        "costs": costs,
+        "new_cases": new_cases,
+        "enrolment_cost": enrolment_cost,
+        "unavailable": unavailable,
+    }
+    rules = Rules(encode_cases(first, cases), budget, market, target, draws, truth)
+    baseline = next((name for name, policy in named.items() if policy is round_robin), None)
+    overtime = _overtime(budget, match_up_to)
+    race = Race(
+        *rules.applied_to(first),
+        redraw=(net, rules) if callable(net) else None,
+        policies=named,
+        checkpoints=_checkpoints(budget, checkpoints),
+        overtime=overtime if baseline and len(named) > 1 else overtime[:0],
+        queries=() if queries is None else all_queries(first, queries),
+        entropy=entropy,
+    )
+    size = replicates * len(named) * len(race.checkpoints) * (3 + len(race.queries))
+    if replicates > MAX_REPLICATES or size > MAX_RESULTS:
+        raise TooLargeError(
+            f"The limits are {MAX_REPLICATES:,} replicates and {MAX_RESULTS:,} recorded numbers. "
+            "Take fewer replicates or checkpoints."
+        )
+    results = []
+    with progress("Simulating", replicates, progressbar) as advance:
+        for batch in run_batches(race, replicates, cores, scheduler):
+            results += batch
+            advance(len(batch))
+    if unmixed := sum(bool(result["unmixed"]) for result in results):
+        warn(
+            f"In {unmixed:,} of {replicates:,} replicates the judge's chains mixed slowly, so the "
+            "losses and interval widths may be too small. Raise `draws`."
+        )
+    attrs = {
+        "budget": budget,
+        "truth": truth if isinstance(truth, str) else "replay",
+        "prior": "drawn for each replicate" if callable(net) else first.prior_description,
+    }
+    return _dataset(race, results).assign_attrs(
+        attrs | ({"baseline": baseline} if baseline else {})
+    )
+
+
+def _checkpoints(budget: float, given: Sequence[float] | None) -> np.ndarray:
+    if given is None:
+        even = np.linspace(0, budget, _MOST_STEPS + 1)
+        return np.unique(even.round() if budget.is_integer() and budget > 1 else even)
+    if isinstance(given, str) or not np.iterable(given):
+        raise BDLError(f"`checkpoints` must be a list of sums of money, not {given!r}.")
+    sums = [checked_price("A checkpoint", money) for money in given]
+    if max(sums, default=0) > budget:
+        raise BDLError(f"The checkpoint {max(sums):g} is past the budget of {budget:g}.")
+    return np.unique([*sums, budget])
+
+
+def _overtime(budget: float, multiple: float) -> np.ndarray:
+    if not 1 <= checked_price("match_up_to", multiple) <= 100:
+        raise BDLError(f"match_up_to is a multiple of the budget from 1 to 100, not {multiple!r}.")
+    sums = budget * multiple ** np.linspace(0, 1, _OVERTIME_STEPS + 1) ** 1.5  # denser at first
+    sums = np.unique(sums.round() if budget.is_integer() and budget > 1 else sums)
+    return sums[sums > budget]
+
+
+def _dataset(race: Race, results: list[dict[str, np.ndarray]]) -> xr.Dataset:
+    labels: dict[str, Any] = {
+        "policy": list(race.policies),
+        "replicate": np.arange(len(results)),
+        "spent": race.checkpoints,
+        "variable": list(race.terms.net.variables),
+        "query": list(map(str, race.queries)),
+        "overtime": race.overtime,
+    }
+    variables = {
+        name: (dims, np.stack([result[name] for result in results], axis=dims.index("replicate")))
+        for name, dims in _DIMS.items()
+        if all(len(labels[dim]) for dim in dims)
+    }
+    return xr.Dataset(variables, {dim: values for dim, values in labels.items() if len(values)})
