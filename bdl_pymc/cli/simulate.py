@@ -96,7 +96,7 @@ def simulate(
     net_encoding
         The network file's text encoding, if it is not UTF-8.
     """
-    from bdl_pymc.io.files import replacing
+    from bdl_pymc.io.netcdf import write_netcdf
     from bdl_pymc.study.simulation.compare import compare_policies
 
     buying = buying or BuyingOptions()
@@ -135,8 +135,7 @@ def simulate(
     else:
         _print_comparison(tables, budget, replicates)
     if output is not None:
-        with replacing(output) as temporary:
-            race.to_netcdf(temporary, engine="h5netcdf")
+        write_netcdf(race, output)
         say(f"Wrote {output}.")
     if plot is not None:
         _save_plot(race, plot)

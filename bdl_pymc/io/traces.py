@@ -6,16 +6,25 @@ from pathlib import Path
 import xarray as xr
 
 from bdl_pymc.errors import BDLError
-from bdl_pymc.io.files import replacing
+from bdl_pymc.io.netcdf import read_netcdf, write_netcdf
 from bdl_pymc.posterior.trace import from_trace, net_of
 
 
 def read_trace(path: str | PathLike[str]) -> xr.DataTree:
-    """Load a saved trace into memory, so that its file may then be replaced."""
+    """Load a saved trace into memory, so that its file may then be replaced.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
+    >>> bdl.write_trace(bdl.fit(net, None, "exact", draws=10, chains=2), "prior.nc")
+    >>> bdl.read_trace("prior.nc")["posterior"]["theta_A"].shape
+    (2, 10, 2)
+    """
     if not Path(path).is_file():
         raise BDLError(f"{path}: there is no such file.")
     try:
-        idata = xr.load_datatree(path, engine="h5netcdf")
+        idata = read_netcdf(Path(path))
         from_trace(idata)
     except BDLError as error:
         raise BDLError(f"{path}: {error}") from None
@@ -27,7 +36,13 @@ def read_trace(path: str | PathLike[str]) -> xr.DataTree:
 
 
 def write_trace(idata: xr.DataTree, path: str | PathLike[str]) -> None:
-    """Save a trace as netCDF. An interrupted write leaves any earlier file as it was."""
+    """Save a trace as netCDF. A failed write leaves any earlier file as it was.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
+    >>> bdl.write_trace(bdl.fit(net, None, "exact", draws=10), "prior.nc")
+    """
     net_of(idata)
-    with replacing(path) as temporary:
-        idata.to_netcdf(temporary, engine="h5netcdf")
+    write_netcdf(idata, path)

@@ -1,4 +1,8 @@
-"""GeNIe's XDSL, with chance and deterministic nodes. In a table the child varies fastest."""
+"""GeNIe's XDSL, with chance and deterministic nodes.
+
+In a table the child varies fastest. Next comes the last parent in GeNIe's files, but the first in
+those that aGrUM (pyAgrum) writes, which name it as their `app`.
+"""
 
 import json
 import math
@@ -42,10 +46,19 @@ def read(content: str | bytes, path: Path) -> BeliefNet:
         extra = extras[node.attributes.get("id", "")]
         states = [extra["states"].get(state, state) for state in _state_ids(node)]
         draft.declare(extra["name"], states, node.line)
+    first_parent_fastest = _written_by_agrum(root)
     for node in nodes:
         with draft.at(node.line):
-            _fill(draft, node, names)
+            _fill(draft, node, names, first_parent_fastest)
     return draft.net()
+
+
+def _written_by_agrum(root: Element) -> bool:
+    for extensions in root.all("extensions"):
+        for genie in extensions.all("genie"):
+            if genie.attributes.get("app", "").startswith("aGrUM"):
+                return True
+    return False
 
 
 def _extras(node: Element, name: str) -> dict[str, Any]:
@@ -68,13 +81,16 @@ def _state_ids(node: Element) -> list[str]:
     return [state.attributes.get("id", "") for state in node.all("state")]
 
 
-def _fill(draft: Draft, node: Element, names: dict[str, str]) -> None:
+def _fill(draft: Draft, node: Element, names: dict[str, str], first_parent_fastest: bool) -> None:
     variable = names[node.attributes.get("id", "")]
     parents = [name for element in node.all("parents") for name in element.text.split()]
     shape = draft.link(variable, [names.get(parent, parent) for parent in parents], node.line)
     if node.tag == "cpt":
         table, what = node.one("probabilities", variable), f"The table of {variable}"
         values = draft.numbers(table.text.split(), math.prod(shape), what, table.line)
+        if first_parent_fastest:
+            rows = np.reshape(values, (-1, shape[-1]))
+            values = rows.reshape(shape, order="F").ravel().tolist()
         draft.fill(variable, values, table.line)
         return
     results = node.one("resultingstates", variable).text.split()

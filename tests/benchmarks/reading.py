@@ -41,6 +41,20 @@ def networks(folder):
     report("pigs.bif", "pgmpy", partial(bdl.read_network, path), theirs, 0.2)
 
 
+def traces(folder, path):
+    """A trace of pigs must cost little more for each variable than one of Alarm."""
+    reading, writing = {}, {}
+    for name in ("alarm", "pigs"):
+        net = bdl.read_network(folder / "networks" / f"{name}.bif")
+        idata = bdl.fit(net, None, draws=50, chains=2, random_seed=1, progressbar=False)
+        writing[name] = seconds(partial(bdl.write_trace, idata, path), 2) / len(net.variables)
+        reading[name] = seconds(partial(bdl.read_trace, path), 2) / len(net.variables)
+    for task, times in (("reading", reading), ("writing", writing)):
+        pigs, alarm = times["pigs"], times["alarm"]
+        subject = f"{task} a trace of pigs, for each variable"
+        print(f"| {subject} | {pigs:.4f} | Alarm | {alarm:.4f} | {pigs / alarm:.2f} | 5 |")
+
+
 def tables(rows, path):
     net, cases = bdl.load_example("wilms")
     rng = np.random.default_rng(1)
@@ -68,6 +82,8 @@ def main():
     if arguments.folder:
         networks(arguments.folder)
     with tempfile.TemporaryDirectory() as scratch:
+        if arguments.folder:
+            traces(arguments.folder, Path(scratch) / "trace.nc")
         tables(arguments.rows, Path(scratch) / "cases.csv")
 
 

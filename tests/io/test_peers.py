@@ -103,3 +103,14 @@ def test_the_module_loads_without_either_peer(monkeypatch):
         monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(bdl.BDLError, match="pip install pyagrum"):
         importlib.reload(interop).to_pyagrum(NET)
+
+
+def test_an_xdsl_file_of_pyagrum_with_three_parents_keeps_its_tables(tmp_path):
+    gum = pytest.importorskip("pyagrum")
+    gum.initRandom(1)
+    theirs = gum.fastBN("C[4]->D[3]<-A[2];B[3]->D")
+    gum.saveBN(theirs, str(tmp_path / "net.xdsl"))
+    net = bdl.read_network(tmp_path / "net.xdsl")
+    for index in np.ndindex(net.shape("D")):
+        states = dict(zip((*net.parents["D"], "D"), index, strict=True))
+        assert net.tables["D"][index] == pytest.approx(theirs.cpt("D")[states], abs=1e-5)
