@@ -11,7 +11,8 @@ import pandas as pd
 from bdl_pymc.errors import BDLError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
-from bdl_pymc.network.validation import checked_costs, checked_price
+from bdl_pymc.network.validation import checked_price
+from bdl_pymc.network.variable import checked_costs
 
 Costs = Mapping[str, float] | None
 type Cells = Iterable[tuple[Any, str]] | pd.DataFrame | None
@@ -35,8 +36,7 @@ class Market:
         unavailable: Cells = None,
     ) -> "Market":
         """`costs` replaces the net's prices for the variables that it names."""
-        changed = {**net.costs, **costs} if costs is not None and hasattr(costs, "keys") else costs
-        prices = net.costs if costs is None else checked_costs(net, changed)
+        prices = checked_costs(net.costs, costs)
         by_position = np.array(list(prices.values()))
         for_sale = (cases.codes < 0) & np.isfinite(by_position)
         if unavailable is not None:

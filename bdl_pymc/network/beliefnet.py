@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
@@ -12,10 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.errors import BDLError, suggest, whole_number
-from bdl_pymc.graphs import topological_order
+from bdl_pymc.errors import BDLError, listing, suggest, warn, whole_number
 from bdl_pymc.network import priors, validation
+from bdl_pymc.network.family import frozen
 from bdl_pymc.network.labels import find_state, states_from_frame
+from bdl_pymc.network.variable import Variable, checked_variables
 from bdl_pymc.propagation.layout import Layout
 
 
@@ -43,32 +42,46 @@ class BeliefNet:
     (2, 2)
     """
 
-    variables: tuple[str, ...]
-    states: Mapping[str, tuple[str, ...]]
-    parents: Mapping[str, tuple[str, ...]]
-    prior: Mapping[str, np.ndarray]
-    costs: Mapping[str, float]
-    tables: Mapping[str, np.ndarray] | None
+    specification: Mapping[str, Variable]
 
     def __init__(
         self,
         states: Mapping[str, Iterable[Any]],
         parents: Mapping[str, Iterable[str]] | None = None,
-        prior: Mapping[str, Any] | float | None = None,
+        prior: Any = None,
         costs: Mapping[str, float] | float | None = None,
         tables: Mapping[str, Any] | None = None,
     ) -> None:
-        fields = vars(self)
-        fields["states"] = MappingProxyType(validation.checked_states(states))
-        fields["variables"] = tuple(self.states)
-        fields["parents"] = MappingProxyType(validation.checked_parents(self, parents))
-        topological_order(self.parents)
-        validation.check_size(self)
-        fields["prior"] = MappingProxyType(validation.checked_prior(self, prior))
-        fields["costs"] = MappingProxyType(validation.checked_costs(self, costs))
-        fields["tables"] = (
-            None if tables is None else MappingProxyType(validation.checked_tables(self, tables))
-        )
+        checked = checked_variables(states, parents, prior, costs, tables)
+        vars(self)["specification"] = MappingProxyType(checked)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(self.specification)
+
+    @cached_property
+    def states(self) -> Mapping[str, tuple[str, ...]]:
+        return self._view(lambda variable: variable.states)
+
+    @cached_property
+    def parents(self) -> Mapping[str, tuple[str, ...]]:
+        return self._view(lambda variable: variable.parents)
+
+    @cached_property
+    def prior(self) -> Mapping[str, Any]:
+        return self._view(lambda variable: variable.prior.shown)
+
+    @cached_property
+    def costs(self) -> Mapping[str, float]:
+        return self._view(lambda variable: variable.cost)
+
+    @cached_property
+    def tables(self) -> Mapping[str, np.ndarray] | None:
+        tables = self._view(lambda variable: variable.table)
+        return None if tables[self.variables[0]] is None else tables
+
+    def _view(self, field: Callable[[Variable], Any]) -> Mapping[str, Any]:
+        return MappingProxyType({name: field(own) for name, own in self.specification.items()})
 
     @classmethod
     def from_arcs(cls, arcs: Iterable[Sequence[str]], frame: pd.DataFrame) -> BeliefNet:
@@ -76,6 +89,12 @@ class BeliefNet:
 
         An arc is (parent, child). A one-item arc, (variable,), adds a variable on its own.
         With no arcs at all, every column is a variable.
+
+        Examples
+        --------
+        >>> frame = pd.DataFrame({"smokes": ["no", "yes", "no"], "coughs": ["no", "yes", None]})
+        >>> BeliefNet.from_arcs([("smokes", "coughs")], frame).states["coughs"]
+        ('no', 'yes')
         """
         parents: dict[str, list[str]] = {}
         for arc in arcs:
@@ -88,24 +107,61 @@ class BeliefNet:
         return cls(states_from_frame(frame, list(parents) or None), parents)
 
     def replace(self, **changes: Any) -> BeliefNet:
-        """A copy with some of the constructor's arguments replaced."""
-        return BeliefNet(**(self.to_dict() | changes))
+        """A copy with some of the constructor's arguments replaced, each as a whole.
+
+        A variable that new `costs` or a new `prior` leaves out goes back to the default, with a
+        warning if it had anything else.
+
+        Examples
+        --------
+        >>> net = BeliefNet({"A": [0, 1], "B": [0, 1]}, costs={"A": 5})
+        >>> dict(net.replace(costs={**net.costs, "B": 2}).costs)
+        {'A': 5.0, 'B': 2.0}
+        """
+        arguments = ("states", "parents", "prior", "costs", "tables")
+        copy = BeliefNet(**({name: getattr(self, name) for name in arguments} | changes))
+        for name in ("costs", "prior"):
+            self._warn_of_resets(name, changes.get(name), copy)
+        return copy
+
+    def _warn_of_resets(self, argument: str, given: Any, copy: BeliefNet) -> None:
+        if not hasattr(given, "items"):
+            return
+        before, after = getattr(self, argument), getattr(copy, argument)
+        left_out = [v for v in after if v in before and v not in given]
+        if lost := [v for v in left_out if np.any(before[v] != 1)]:
+            warn(
+                f"`replace` has reset the {argument} of {listing(lost)} to 1. To keep what you do "
+                f"not name, pass {argument}={{**net.{argument}, ...}}."
+            )
 
     def with_prior(self, strength: float, center: str = "uniform") -> BeliefNet:
         """A copy whose prior is worth `strength` cases.
 
         `center="uniform"` gives BDeu, and `"tables"` gives BDe on the known tables. Both keep
         the structural zeros of the present prior.
+
+        Examples
+        --------
+        >>> BeliefNet({"A": [0, 1]}).with_prior(10).prior["A"]
+        array([5., 5.])
         """
-        return self.replace(prior=self.unflatten(priors.equivalent_sample(self, strength, center)))
+        counts = priors.equivalent_sample(self.layout, self.allowed, self._theta, strength, center)
+        return self.replace(prior=self.unflatten(counts))
 
     def sample(self, size: int, random_seed: Any = None) -> pd.DataFrame:
-        """Draw complete cases from the known tables."""
+        """Draw complete cases from the known tables.
+
+        Examples
+        --------
+        >>> BeliefNet({"A": ["no", "yes"]}, tables={"A": [0, 1]}).sample(2)["A"].tolist()
+        ['yes', 'yes']
+        """
         size = whole_number("size", size, 0)
-        if self.tables is None:
+        if self._theta is None:
             raise BDLError("This net has no known tables to sample from. Give it `tables`.")
         rng = validation.generator(random_seed)
-        return self.decode(self.layout.sample_cases(self.flatten(self.tables), size, rng))
+        return self.decode(self.layout.sample_cases(self._theta, size, rng))
 
     @property
     def arcs(self) -> tuple[tuple[str, str], ...]:
@@ -114,7 +170,7 @@ class BeliefNet:
     @cached_property
     def prior_description(self) -> str:
         """The prior in a few words, for output."""
-        return priors.describe(self)
+        return priors.describe(self.layout, self.flat_prior, self._theta)
 
     @cached_property
     def layout(self) -> Layout:
@@ -125,7 +181,22 @@ class BeliefNet:
 
     @cached_property
     def flat_prior(self) -> np.ndarray:
-        return validation.frozen(self.flatten(self.prior))
+        """The Dirichlet counts (F,) of all tables, end to end."""
+        return frozen(self.flatten(self._view(lambda variable: variable.prior.counts)))
+
+    @cached_property
+    def allowed(self) -> np.ndarray:
+        """A mask (F,) of the entries that are no structural zeros."""
+        return frozen(self.flat_prior > 0)
+
+    @cached_property
+    def free(self) -> np.ndarray:
+        """A mask (F,) of the entries that are to be learned: those not fixed at 0 or 1."""
+        return frozen(self.allowed & (self.layout.row_totals(self.allowed.astype(int)) > 1))
+
+    @property
+    def _theta(self) -> np.ndarray | None:
+        return None if self.tables is None else self.flatten(self.tables)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -148,7 +219,7 @@ class BeliefNet:
         return position
 
     def shape(self, variable: str) -> tuple[int, ...]:
-        return tuple(len(self.states[axis]) for axis in (*self.parents[variable], variable))
+        return self.specification[variable].family.shape
 
     def flatten(self, tables: Mapping[str, np.ndarray]) -> np.ndarray:
         """One table a variable, as one vector in `layout` order."""
@@ -171,8 +242,7 @@ class BeliefNet:
 
     def conditions(self, variable: str) -> list[str]:
         """For each row of a table, its parents' states as " | A=no, B=low"; "" for a root."""
-        axes = [[f"{p}={state}" for state in self.states[p]] for p in self.parents[variable]]
-        return [" | " + ", ".join(row) if row else "" for row in itertools.product(*axes)]
+        return self.specification[variable].family.conditions()
 
     def row_labels(self) -> list[str]:
         return [f"P({v}{given})" for v in self.variables for given in self.conditions(v)]
@@ -190,7 +260,7 @@ class BeliefNet:
         return {
             "states": {v: list(states) for v, states in self.states.items()},
             "parents": {v: list(parents) for v, parents in self.parents.items()},
-            "prior": {v: counts.tolist() for v, counts in self.prior.items()},
+            "prior": {v: own.prior.to_plain() for v, own in self.specification.items()},
             "costs": dict(self.costs),
             "tables": self.tables and {v: table.tolist() for v, table in self.tables.items()},
         }
@@ -212,8 +282,7 @@ class BeliefNet:
         return hash((self.variables, self.arcs))
 
     def __repr__(self) -> str:
-        entries = sum(math.prod(self.shape(v)) for v in self.variables)
         return (
             f"<BeliefNet: {len(self.variables)} variables, {len(self.arcs)} arcs, "
-            f"{entries:,} CPT entries; prior: {self.prior_description}>"
+            f"{self.layout.size:,} CPT entries; prior: {self.prior_description}>"
         )

@@ -98,3 +98,13 @@ def test_forward_samples_follow_the_joint_distribution(seed):
     scaled = expected[common] * observed[common].sum() / expected[common].sum()
     assert chisquare(observed[common], scaled).pvalue > 0.001
     assert cases.equals(net.sample(size, random_seed=seed))
+
+
+def test_replace_warns_where_it_loses_a_price_or_a_prior(recwarn):
+    net = pair(costs={"B": 5}, prior={"B": 2})
+    assert net.replace(costs={"B": 3}, prior={"B": 4}).costs == {"A": 1, "B": 3}
+    assert net.replace(costs=2).costs == {"A": 2, "B": 2} and not recwarn.list
+    with pytest.warns(bdl.BDLWarning, match="reset the costs of B to 1"):
+        assert net.replace(costs={"A": 3}).costs == {"A": 3, "B": 1}
+    with pytest.warns(bdl.BDLWarning, match="reset the prior of B to 1"):
+        net.replace(prior={"A": 3})

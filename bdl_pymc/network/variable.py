@@ -1,0 +1,124 @@
+"""All that a net says about one variable, and the way there from the constructor's arguments."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bdl_pymc.errors import BDLError, TooLargeError, listing, suggest
+from bdl_pymc.graphs import topological_order
+from bdl_pymc.network import validation
+from bdl_pymc.network.family import Family
+from bdl_pymc.network.tables.dirichlet import Dirichlet
+from bdl_pymc.network.tables.kind import TableKind
+
+DEFAULT_COST = 1.0
+FLAT_COUNT = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One variable's specification."""
+
+    family: Family
+    prior: TableKind
+    cost: float  # of one cell; infinite if it is not for sale
+    table: np.ndarray | None  # probabilities that came with the net, to sample from
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return self.family.states[-1]
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return self.family.members[:-1]
+
+
+def checked_variables(
+    states: Any, parents: Any, prior: Any, costs: Any, tables: Any
+) -> dict[str, Variable]:
+    """The arguments of `BeliefNet`, checked and sorted out by variable."""
+    families = _families(validation.checked_states(states), parents)
+    priors = by_variable(families, "prior", prior, FLAT_COUNT)
+    prices = checked_costs(dict.fromkeys(families, DEFAULT_COST), costs)
+    known = by_variable(families, "tables", tables, None)
+    absent = [name for name, table in known.items() if table is None]
+    if tables is not None and absent:
+        raise BDLError(
+            f"Known tables must cover every variable; none is given for {listing(absent)}."
+        )
+    return {
+        name: Variable(
+            family,
+            prior=_kind_of(priors[name]).checked(family),
+            cost=prices[name],
+            table=None if tables is None else family.probabilities(known[name]),
+        )
+        for name, family in families.items()
+    }
+
+
+def checked_costs(present: Mapping[str, float], changes: Any) -> dict[str, float]:
+    """Every variable's price: the present one, unless `changes` gives another."""
+    if hasattr(changes, "keys") or changes is None:
+        changes = {**present, **({} if changes is None else changes)}
+    return {
+        name: validation.checked_price(f"The cost of {name}", cost)
+        for name, cost in by_variable(present, "costs", changes, None).items()
+    }
+
+
+def by_variable(names: Mapping[str, Any], what: str, given: Any, default: Any) -> dict[str, Any]:
+    """An argument that is one value for all variables, or a mapping for some of them."""
+    if given is None or isinstance(given, numbers.Real | TableKind):
+        return dict.fromkeys(names, default if given is None else given)
+    if not hasattr(given, "items"):
+        raise BDLError(f"`{what}` must map variable names to values, but is {given!r}.")
+    given = dict(given.items())
+    for name in given:
+        if name not in names:
+            raise BDLError(
+                f"`{what}` names {name!r}, which is not a variable. {suggest(name, names)}"
+            )
+    return {name: given.get(name, default) for name in names}
+
+
+def _kind_of(prior: Any) -> TableKind:
+    return prior if isinstance(prior, TableKind) else Dirichlet(prior)
+
+
+def _families(states: Mapping[str, tuple[str, ...]], parents: Any) -> dict[str, Family]:
+    families = {}
+    for name, given in by_variable(states, "parents", parents, ()).items():
+        own = validation.as_tuple(given, f"The parents of {name}")
+        for parent in own:
+            if not isinstance(parent, str) or parent not in states:
+                raise BDLError(
+                    f"{name} has the parent {parent!r}, which is not a variable. "
+                    + suggest(parent, states)
+                )
+        validation.refuse_repeats(own, f"{name} lists the parent")
+        members = (*own, name)
+        families[name] = Family(members, tuple(states[member] for member in members))
+    topological_order({name: family.members[:-1] for name, family in families.items()})
+    _check_size(families)
+    return families
+
+
+def _check_size(families: Mapping[str, Family]) -> None:
+    sizes = {name: math.prod(family.shape) for name, family in families.items()}
+    parents = {name: len(family.members) - 1 for name, family in families.items()}
+    if sum(sizes.values()) > validation.MAX_ENTRIES:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise TooLargeError(
+            f"The tables would hold more than the limit of {validation.MAX_ENTRIES:,} entries. "
+            f"The largest is that of {largest}, with {parents[largest]} parents."
+        )
+    for name, count in parents.items():
+        if count > validation.MAX_PARENTS:
+            raise TooLargeError(
+                f"{name} has {count} parents; the limit is {validation.MAX_PARENTS}."
+            )
