@@ -1,14 +1,30 @@
-"""The names that a net's variables go by inside PyMC, ArviZ and netCDF."""
+"""The names that a net's variables go by inside PyMC, ArviZ and netCDF.
 
+A variable X has the dimension `X`, the table `theta_X` and the node `cells_X`. Each is replaced
+only where it could not work, and then by a name that is built to be safe:
+
+- netCDF takes any name that is made of letters, digits, spaces and `_.+-`;
+- PyMC drops a name that ends in `__`, and derives `cells_X_observed` and `cells_X_unobserved`;
+- ArviZ derives dimensions such as `hist_dim_theta_X`, and has some of its own.
+
+ArviZ's own are plain words, such as `label`, which it uses without looking at the trace. No rule
+tells them from `age`, so they have to be listed; a test finds those that the installed ArviZ uses.
+"""
+
+import itertools
 import re
-from typing import NamedTuple
+from collections.abc import Container, Mapping
+from typing import Any, NamedTuple
 
 from bdl_pymc.network.beliefnet import BeliefNet
 
-# Dimensions that a trace has, or that ArviZ adds on the way to a table or a plot.
-_RESERVED = frozenset(
+# Stored traces depend on this set, so it never changes. New words go in the next one.
+_RESERVED_FROM_THE_START = frozenset(
     {"chain", "draw", "sample", "case", "cases", "variable", "likelihood", "summary", "quantile"}
     | {"model", "group", "column", "plot_axis", "ci_bound"}
+)
+_ARVIZ_WORDS = frozenset(
+    {"label", "plot", "row_index", "col_index", "kde_dim", "ecdf_dim", "pit_dim", "qd_dim"}
 )
 
 
@@ -19,8 +35,47 @@ class Names(NamedTuple):
 
 
 def names_of(net: BeliefNet) -> dict[str, Names]:
-    """Each variable keeps its own name as a dimension, unless that cannot be stored or is taken."""
-    taken, names = set(_RESERVED), {}
+    """Each variable's plain names, with those replaced that PyMC or ArviZ would trip over."""
+    plain = _plain_names(net)
+    unsafe = set(_ARVIZ_WORDS)
+    for own in plain.values():
+        unsafe.update(_derived(own))
+    taken = unsafe.union(_RESERVED_FROM_THE_START, *plain.values())
+    names = {}
+    for variable, own in plain.items():
+        if own.table.endswith("__"):
+            own = _unused(own.dim.rstrip("_ .") or "x", taken)
+        elif own.dim in unsafe or own.cells in unsafe:
+            spare = _unused(own.dim, taken)
+            dim = spare.dim if own.dim in unsafe else own.dim
+            cells = spare.cells if own.cells in unsafe else own.cells
+            own = Names(dim, own.table, cells)
+        taken.update(own, _derived(own))
+        names[variable] = own
+    return names
+
+
+def names_in(stored: Mapping[Any, Any], net: BeliefNet, prefix: str = "") -> dict[str, Names]:
+    """The names that a trace's variables have. An older trace holds the plain ones throughout."""
+    names = names_of(net)
+    for variable, plain in _plain_names(net).items():
+        table = stored.get(prefix + plain.table)
+        if table is not None and plain.dim in table.dims:
+            names[variable] = plain
+    return names
+
+
+def table_dims(net: BeliefNet, names: dict[str, Names], variable: str) -> tuple[str, ...]:
+    return tuple(names[axis].dim for axis in (*net.parents[variable], variable))
+
+
+def state_coords(net: BeliefNet, names: dict[str, Names]) -> dict[str, list[str]]:
+    return {names[variable].dim: list(states) for variable, states in net.states.items()}
+
+
+def _plain_names(net: BeliefNet) -> dict[str, Names]:
+    """Distinct names that netCDF can store. Stored traces depend on this rule."""
+    taken, names = set(_RESERVED_FROM_THE_START), {}
     for variable in net.variables:
         stem = re.sub(r"[^\w .+-]|__+", "_", variable).strip(" .") or "x"
         number, own = 1, _around(stem)
@@ -32,12 +87,18 @@ def names_of(net: BeliefNet) -> dict[str, Names]:
     return names
 
 
-def table_dims(net: BeliefNet, names: dict[str, Names], variable: str) -> tuple[str, ...]:
-    return tuple(names[axis].dim for axis in (*net.parents[variable], variable))
+def _unused(stem: str, taken: Container[str]) -> Names:
+    """The first of stem, stem_2, ... of which nothing is taken, even what libraries derive."""
+    own, numbers = _around(stem), itertools.count(2)
+    while any(name in taken for name in (*own, *_derived(own))):
+        own = _around(f"{stem}_{next(numbers)}")
+    return own
 
 
-def state_coords(net: BeliefNet, names: dict[str, Names]) -> dict[str, list[str]]:
-    return {names[variable].dim: list(states) for variable, states in net.states.items()}
+def _derived(own: Names) -> list[str]:
+    by_pymc = [f"{own.cells}_observed", f"{own.cells}_unobserved"]
+    by_arviz = [f"{kind}_dim_{own.table}" for kind in ("ecdf", "hist", "edges")]
+    return by_pymc + by_arviz
 
 
 def _around(stem: str) -> Names:

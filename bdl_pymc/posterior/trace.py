@@ -13,7 +13,7 @@ from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
 from bdl_pymc.posterior.feasibility import checked_cases
-from bdl_pymc.posterior.names import names_of, state_coords, table_dims
+from bdl_pymc.posterior.names import names_in, names_of, state_coords, table_dims
 from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
 
@@ -102,7 +102,8 @@ def net_of(idata: xr.DataTree) -> BeliefNet:
 
 def flat_draws(idata: xr.DataTree, net: BeliefNet, prefix: str = "") -> np.ndarray:
     """The CPTs of a trace's posterior group as (chain, draw, F)."""
-    names, group = names_of(net), idata["posterior"].to_dataset()
+    group = idata["posterior"].to_dataset()
+    names = names_in(group.variables, net, prefix)
     if not {"chain", "draw"} <= set(group.dims):
         raise BDLError("The trace has lost its chain or draw axis. Select with a list: chain=[0].")
     pieces = []
@@ -122,7 +123,7 @@ def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
     A variable that is itself called `chain` or `draw` becomes `chain_2` or `draw_2`.
     """
     net = net_of(idata)
-    names = names_of(net)
+    names = names_in(idata["posterior"].variables, net)
     family = (*net.parents[net.variables[net.index(variable)]], variable)
     group = idata["posterior"].to_dataset()
     table = group[names[variable].table].transpose(*_table(group, net, names, variable, "").dims)
