@@ -1,11 +1,21 @@
-"""Support for each arc: how often it is found again in resampled cases."""
+"""Support for each arc: how often it is found again in resampled cases.
+
+    support = the share of replicates whose equivalence class joins the pair
+
+Each replicate learns from N cases drawn with replacement from the N given.
+
+References
+----------
+Friedman, Goldszmidt and Wyner (1999). Data analysis with Bayesian networks: a bootstrap
+approach. UAI.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.structure.constraints import matrix_of
+from bdl_pymc.structure.dag import matrix_of
 from bdl_pymc.structure.equivalence import equivalence_class
 from bdl_pymc.structure.search import Search
 
@@ -23,13 +33,15 @@ def bootstrap_support(
     joined, directed = np.zeros((2, *learned.shape))
     for own in rng.spawn(replicates):
         resampled = np.asfortranarray(codes[own.integers(len(codes), size=len(codes))])
-        graph = equivalence_class(matrix_of(search.run(resampled, own)[0].dag), fixed)
+        fitted, _ = search.run(resampled, own)
+        graph = equivalence_class(matrix_of(fitted.dag), fixed)
         joined += graph | graph.T
         directed += graph & ~graph.T
         advance(1)
     upper = np.triu(np.ones_like(learned))
     usual_way = (directed > directed.T) | (directed == directed.T) & upper
-    child, parent = np.nonzero(learned | (joined > 0) & usual_way & ~learned.T)
+    only_in_replicates = (joined > 0) & usual_way & ~learned.T
+    child, parent = np.nonzero(learned | only_in_replicates)
     names, share = np.array(search.rules.names, dtype=object), joined[child, parent] / replicates
     # Half a success and half a failure are added, so that 0 and 1 do not pass for certain.
     smoothed = (share * replicates + 0.5) / (replicates + 1)

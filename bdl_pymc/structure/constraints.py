@@ -10,8 +10,8 @@ from bdl_pymc.errors import BDLError, TooLargeError, listing, suggest, whole_num
 from bdl_pymc.graphs import topological_order
 from bdl_pymc.network.labels import find_columns, label
 from bdl_pymc.network.validation import MAX_PARENTS
-from bdl_pymc.structure.counting import MAX_CELLS
-from bdl_pymc.structure.scores import Dag
+from bdl_pymc.structure.dag import Dag, dag_of
+from bdl_pymc.structure.scores.counting import MAX_CELLS
 
 type Arcs = Iterable[Sequence[str]]
 
@@ -62,7 +62,8 @@ class Constraints:
     def first_dag(self, start: Arcs | None, cards: np.ndarray) -> Dag:
         """The starting net's arcs together with the required ones."""
         arcs = arc_matrix(self.names, start, "start") | self.required
-        self.check(arcs, "The starting" + " and required" * bool(self.required.any()) + " arcs")
+        subject = "The starting and required arcs" if self.required.any() else "The starting arcs"
+        self.check(arcs, subject)
         for child, row in enumerate(arcs):
             if cards[row].prod(dtype=float) * cards[child] > MAX_CELLS:
                 raise TooLargeError(
@@ -98,17 +99,3 @@ def arc_matrix(names: list[str], arcs: Arcs | None, subject: str) -> np.ndarray:
         parent, child = (position(names, name, subject) for name in arc)
         matrix[child, parent] = True
     return matrix
-
-
-def dag_of(arcs: np.ndarray) -> Dag:
-    parents: list[list[int]] = [[] for _ in arcs]
-    for index in np.flatnonzero(arcs).tolist():
-        parents[index // len(arcs)].append(index % len(arcs))
-    return tuple(map(tuple, parents))
-
-
-def matrix_of(dag: Dag) -> np.ndarray:
-    arcs = np.zeros((len(dag), len(dag)), dtype=bool)
-    for child, parents in enumerate(dag):
-        arcs[child, list(parents)] = True
-    return arcs

@@ -1,6 +1,12 @@
 """What a DAG says about independence, and the class of DAGs that say the same.
 
 A partly directed graph is a matrix (V, V) indexed [child, parent]. An undirected edge has both.
+Two DAGs are equivalent if they have the same edges and the same colliders with unjoined parents.
+
+References
+----------
+Verma and Pearl (1990). Equivalence and synthesis of causal models. UAI.
+Meek (1995). Causal inference and causal explanation with background knowledge. UAI.
 """
 
 from collections.abc import Iterable
@@ -20,7 +26,8 @@ def d_separated(net: BeliefNet, first: Names, second: Names, given: Names = ()) 
 
     Examples
     --------
-    >>> net = BeliefNet(dict.fromkeys("ABC", ["no", "yes"]), {"C": ["A", "B"]})
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet(dict.fromkeys("ABC", ["no", "yes"]), {"C": ["A", "B"]})
     >>> d_separated(net, "A", "B"), d_separated(net, "A", "B", given="C")
     (True, False)
     """
@@ -36,13 +43,24 @@ def shd(first: BeliefNet, second: BeliefNet) -> int:
 
     It counts the pairs of variables that are joined in one and not the other, or whose edge is
     directed differently. Nets that no data can tell apart are at distance 0.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> states = dict.fromkeys("AB", ["no", "yes"])
+    >>> forward = bdl.BeliefNet(states, {"B": ["A"]})
+    >>> bdl.structure.shd(forward, bdl.BeliefNet(states, {"A": ["B"]}))
+    0
+    >>> bdl.structure.shd(forward, bdl.BeliefNet(states))
+    1
     """
     require_net("shd", first, second)
     if odd := sorted({*first.variables} ^ {*second.variables}):
         raise BDLError(f"The nets must have the same variables, but only one has {listing(odd)}.")
     names = list(first.variables)
     one, other = (equivalence_class(arc_matrix(names, net.arcs, "net")) for net in (first, second))
-    return int(np.triu((one != other) | (one != other).T).sum())
+    differs = one != other
+    return int(np.triu(differs | differs.T).sum())
 
 
 def equivalence_class(arcs: np.ndarray, fixed: np.ndarray | None = None) -> np.ndarray:

@@ -45,6 +45,14 @@ def estimate_tables(
         Stop with a warning after this many steps.
     random_seed
         Fixes the starting point.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
+    >>> cases = pd.DataFrame({"A": ["no", "yes", "yes", "yes"]})
+    >>> bdl.structure.estimate_tables(net, cases).tables["A"].round(2)
+    array([0.25, 0.75])
     """
     require_net("estimate_tables", net)
     climb = _METHODS[one_of("method", method, _METHODS)]
@@ -56,7 +64,8 @@ def estimate_tables(
     program = compile_cases(layout, encoded.codes, encoded.ids)
     # An uneven start, since an even one is a saddle point for a variable that is never seen.
     jitter = generator(random_seed).uniform(0.5, 1.5, layout.size) * (net.flat_prior > 0)
-    start, extra = layout.normalize(program.observed_counts + jitter), net.flat_prior * bool(smooth)
+    start = layout.normalize(program.observed_counts + jitter)
+    extra = net.flat_prior if smooth else np.zeros(layout.size)
     found = climb(program, start, extra, tolerance, max_steps)
     if found.gap >= tolerance:
         warn(f"An entry was still moving by {found.gap:.1g} a step after max_steps={max_steps}.")

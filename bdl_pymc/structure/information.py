@@ -1,4 +1,7 @@
-"""Mutual information in a table of cases."""
+"""Mutual information in a table of cases, from the entropies H of their frequencies.
+
+I(X; Y | Z) = H(X, Z) + H(Y, Z) - H(X, Y, Z) - H(Z)
+"""
 
 import numpy as np
 import pandas as pd
@@ -18,8 +21,15 @@ def mutual_information(
 
     Each side is a column's name or a list of them. Only cases that show all of those columns can
     be counted, and a warning says if that leaves any out.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> cases = pd.DataFrame({"A": ["no", "yes"] * 20, "B": ["no", "yes"] * 20})
+    >>> round(bdl.structure.mutual_information(cases, "A", "B"), 4)  # log 2
+    0.6931
     """
-    xs, ys, zs = ([label(name) for name in side] for side in disjoint(first, second, given))
+    xs, ys, zs = (list(map(label, side)) for side in disjoint(first, second, given))
     net = BeliefNet(states_from_frame(cases, [*xs, *ys, *zs]))
     columns = list(Table.of(cases).find(net.variables).values())
     codes = encode_cases(net, cases.iloc[:, columns].reset_index(drop=True)).codes

@@ -11,7 +11,8 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import generator
 from bdl_pymc.progress import progress
 from bdl_pymc.structure.bootstrap import bootstrap_support
-from bdl_pymc.structure.constraints import Arcs, Constraints, matrix_of, position
+from bdl_pymc.structure.constraints import Arcs, Constraints, position
+from bdl_pymc.structure.dag import matrix_of
 from bdl_pymc.structure.equivalence import equivalence_class, require_net
 from bdl_pymc.structure.options import checked_options
 from bdl_pymc.structure.result import LearnedStructure
@@ -93,6 +94,15 @@ def learn_structure(
     -------
     LearnedStructure
         With `network`, `score`, `history`, `arcs` and `support`.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> cases = pd.DataFrame({"A": ["no", "yes"] * 20, "B": ["no", "yes"] * 20})
+    >>> learned = bdl.learn_structure(cases, "hill_climbing", forbidden=[("B", "A")])
+    >>> learned.arcs
+      parent child   direction
+    0      A     B  constraint
     """
     options = checked_options(
         method,
@@ -150,6 +160,14 @@ def score_structure(
     """The score in nats that `learn_structure` gives to a net's arcs; its own prior is not used.
 
     With empty cells, a Bayesian score is the Cheeseman-Stutz approximation.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> cases = pd.DataFrame({"A": ["no", "yes"] * 20, "B": ["no", "yes"] * 20})
+    >>> net = bdl.BeliefNet(dict.fromkeys("AB", ["no", "yes"]), {"B": ["A"]})
+    >>> round(bdl.structure.score_structure(net, cases, "bic"), 2)  # -40 log 2 - 1.5 log 40
+    -33.26
     """
     require_net("score_structure", net)
     sample = Sample.of(net, cases)
@@ -165,9 +183,14 @@ def _arc_table(
 ) -> pd.DataFrame:
     by_data = equivalence_class(learned)
     by_both = equivalence_class(learned, fixed) if fixed.any() else by_data
-    verdicts = np.select([~by_data, ~by_both], [0, 1], 2)
-    number, words = {name: i for i, name in enumerate(names)}, ("data", "constraint", "undecided")
-    rows = [(p, v, words[verdicts[number[p], number[v]]]) for p, v in network.arcs]
+    # An arc is decided where the class lacks its reverse, which is the entry [parent, child].
+    number, rows = {name: i for i, name in enumerate(names)}, []
+    for parent, child in network.arcs:
+        reverse = number[parent], number[child]
+        if not by_data[reverse]:
+            rows.append((parent, child, "data"))
+        else:
+            rows.append((parent, child, "undecided" if by_both[reverse] else "constraint"))
     return pd.DataFrame(rows, columns=["parent", "child", "direction"], dtype=str)
 
 

@@ -1,12 +1,24 @@
-"""Sparse Candidate's measures (V, V) of how much a variable [child] needs another [parent]."""
+"""Sparse Candidate's measures (V, V) of how much a variable X [child] needs another, Y [parent].
+
+    score        score(X | parents and Y)
+    shield       I(X; Y | parents)
+    discrepancy  KL(P_data(X, Y) || P_net(X, Y))
+
+References
+----------
+Friedman, Nachman and Pe'er (1999). Learning Bayesian network structure from massive datasets:
+the "Sparse Candidate" algorithm. UAI.
+"""
 
 import numpy as np
 from scipy.special import rel_entr
 
-from bdl_pymc.structure.scores import Dag, Scores, as_base, mean_tables
+from bdl_pymc.structure.dag import Dag
+from bdl_pymc.structure.scores.bdeu import Scores, as_base, mean_tables
 
-SIMULATED_CASES = 50_000
-_CELLS_AT_ONCE = 4_000_000
+SIMULATED_CASES = 50_000  # gives each joint probability to about 0.002
+_MOST_SIMULATED_CELLS = 100_000_000  # 200 MB of codes
+_CELLS_AT_ONCE = 4_000_000  # 16 MB of indicators
 
 
 def score_measure(scores: Scores, dag: Dag, rng: np.random.Generator) -> np.ndarray:
@@ -31,7 +43,7 @@ def discrepancy(scores: Scores, dag: Dag, rng: np.random.Generator) -> np.ndarra
         return information
     layout, theta = mean_tables(scores, dag)
     first = np.cumsum(scores.cards) - scores.cards
-    size = min(SIMULATED_CASES, 25 * _CELLS_AT_ONCE // len(dag))
+    size = min(SIMULATED_CASES, _MOST_SIMULATED_CELLS // len(dag))
     simulated = _pair_counts(layout.sample_cases(theta, size, rng), scores.cards)
     even = np.repeat(1 / scores.cards, scores.cards)
     in_net = (simulated + np.outer(even, even)) / (size + 1)  # one more case keeps off zero

@@ -5,7 +5,7 @@ from typing import Any
 
 from bdl_pymc.errors import BDLError, listing, suggest, whole_number
 from bdl_pymc.network.validation import checked_price
-from bdl_pymc.structure.parent_sets import MAX_CANDIDATES
+from bdl_pymc.structure.searches.parent_sets import MAX_CANDIDATES
 from bdl_pymc.structure.sparse_candidate import LOCAL_SEARCHES, MAXIMIZERS, MEASURES, STOPS
 
 # What each method takes, beside the constraints.

@@ -13,14 +13,16 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import COUNT_NAMES, encode_cases
 from bdl_pymc.network.labels import find_columns, folded, label, states_from_frame
 from bdl_pymc.network.table import OWN_ID_COLUMN, Table
-from bdl_pymc.structure.bde import BDe, PriorJoint
+from bdl_pymc.structure.dag import Dag
 from bdl_pymc.structure.equivalence import require_net
 from bdl_pymc.structure.options import one_of, positive
-from bdl_pymc.structure.scores import BIC, BDeu, Dag, Scores
+from bdl_pymc.structure.scores.bde import BDe, PriorJoint
+from bdl_pymc.structure.scores.bdeu import BDeu, Scores
+from bdl_pymc.structure.scores.bic import BIC
 
-MAX_VARIABLES = 2_000
+MAX_VARIABLES = 2_000  # searches hold several matrices (V, V)
 MAX_STATES = 300  # so that any pair has a count table
-MAX_TOTAL_STATES = 10_000
+MAX_TOTAL_STATES = 10_000  # the discrepancy measure counts every pair of states
 SCORES = ("bdeu", "bde", "bic", "mdl")
 
 type Scorer = Callable[..., Scores]  # from complete cases, and weight=

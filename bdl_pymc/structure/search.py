@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.structure.chow_liu import chow_liu
 from bdl_pymc.structure.constraints import Constraints
-from bdl_pymc.structure.naive_bayes import naive_bayes
-from bdl_pymc.structure.order_search import order_search
-from bdl_pymc.structure.pc import GSquared, pc
+from bdl_pymc.structure.dag import Dag
 from bdl_pymc.structure.sample import Scorer
-from bdl_pymc.structure.scores import Dag, Scores, mean_tables
+from bdl_pymc.structure.scores.bdeu import Scores, mean_tables
+from bdl_pymc.structure.searches.chow_liu import chow_liu
+from bdl_pymc.structure.searches.naive_bayes import naive_bayes
+from bdl_pymc.structure.searches.order_search import order_search
+from bdl_pymc.structure.searches.pc import GSquared, pc
 from bdl_pymc.structure.sparse_candidate import LOCAL_SEARCHES, sparse_candidate
 from bdl_pymc.structure.structural_em import Fitted, StructuralEM
 

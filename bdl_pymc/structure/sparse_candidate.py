@@ -1,21 +1,34 @@
-"""The Sparse Candidate algorithm (Friedman, Nachman and Pe'er 1999): restrict, then maximise."""
+"""The Sparse Candidate algorithm, which alternates two steps.
+
+Restrict: each variable X gets k candidates C(X), its present parents and the best of the others
+under a measure (V, V). Maximise: find the DAG with the best sum of score(X | parents), with each
+variable's parents inside C(X). The last net is always among them, so the score never falls.
+
+References
+----------
+Friedman, Nachman and Pe'er (1999). Learning Bayesian network structure from massive datasets:
+the "Sparse Candidate" algorithm. UAI.
+"""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bdl_pymc.structure.best_first import best_first
-from bdl_pymc.structure.cluster_tree import cluster_tree
-from bdl_pymc.structure.cluster_tree_heuristic import cluster_tree_heuristic
-from bdl_pymc.structure.constraints import Constraints, matrix_of
-from bdl_pymc.structure.hill_climbing import hill_climbing
+from bdl_pymc.structure.constraints import Constraints
+from bdl_pymc.structure.dag import Dag, matrix_of
+from bdl_pymc.structure.decompositions.cluster_tree import cluster_tree
+from bdl_pymc.structure.decompositions.cluster_tree_heuristic import cluster_tree_heuristic
+from bdl_pymc.structure.decompositions.separator_decomposition import separator_decomposition
+from bdl_pymc.structure.decompositions.strongly_connected_components import (
+    strongly_connected_components,
+)
 from bdl_pymc.structure.measures import discrepancy, score_measure, shield
-from bdl_pymc.structure.order_search import best_order
-from bdl_pymc.structure.scores import Dag, Scores
-from bdl_pymc.structure.separator_decomposition import separator_decomposition
-from bdl_pymc.structure.simulated_annealing import simulated_annealing
-from bdl_pymc.structure.strongly_connected_components import strongly_connected_components
-from bdl_pymc.structure.tabu import tabu
+from bdl_pymc.structure.scores.bdeu import Scores
+from bdl_pymc.structure.searches.best_first import best_first
+from bdl_pymc.structure.searches.hill_climbing import hill_climbing
+from bdl_pymc.structure.searches.order_search import best_order
+from bdl_pymc.structure.searches.simulated_annealing import simulated_annealing
+from bdl_pymc.structure.searches.tabu import tabu
 
 type Maximizer = Callable[[Scores, Constraints, Dag, np.random.Generator], Dag]
 

@@ -1,7 +1,18 @@
-"""Structural EM (Friedman 1998): fill the empty cells from the present net, search, and repeat.
+"""Structural EM: fill the empty cells from the present net, search, and repeat.
 
-The search sees several completions of each case, which share its weight. Completions favour the
-net that made them, so a new net is kept only if it scores better on the observed cells alone.
+The search sees C completions of each case, as (C * N, V), each with weight 1 / C. Completions
+favour the net that made them, so a new net is kept only if it scores better on the observed cells.
+That is judged as Cheeseman and Stutz do, at EM's tables theta and expected counts n, both (F,):
+
+    score = score(n) + log p(observed cells | theta) - sum of n log theta
+
+For BIC this comes to the BIC of the observed cells.
+
+References
+----------
+Friedman (1998). The Bayesian structural EM algorithm. UAI.
+Cheeseman and Stutz (1996). Bayesian classification (AutoClass): theory and results. In Advances
+in Knowledge Discovery and Data Mining.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,16 +27,26 @@ from bdl_pymc.propagation.inference import impute
 from bdl_pymc.propagation.layout import MISSING, Layout
 from bdl_pymc.propagation.program import Program, compile_what_fits, wanting
 from bdl_pymc.structure.constraints import Constraints
-from bdl_pymc.structure.neighbourhood import Neighbourhood
+from bdl_pymc.structure.dag import Dag
 from bdl_pymc.structure.sample import Scorer
-from bdl_pymc.structure.scores import Dag, Scores, mean_tables
+from bdl_pymc.structure.scores.bdeu import Scores, mean_tables
+from bdl_pymc.structure.searches.neighbourhood import Neighbourhood
 
-COMPLETED_CASES = 30_000  # aimed at, with 2 to 50 completions of each case
+COMPLETED_CASES = 30_000  # aimed at, over all completions
 PATIENCE = 2  # rounds without a better net
 WIDE_ROUNDS = 6  # in a row, while no exact score says whether they help
-_EM_TOLERANCE, _EM_STEPS, _EM_WORK = 1e-4, 300, 3e8
-_LEAST_BOLDNESS, _MOST_BOLDNESS, _PRUNING_ROUNDS = 2.5, 8, 4
-_CELLS_TO_CHECK = 2_000_000
+_COMPLETIONS = (2, 50)  # of each case, at least and at most
+_EM_TOLERANCE = 1e-4  # on an entry's change in one step
+_EM_SHORTFALL = 0.05  # nats: EM stops about this far below the maximum
+_EM_WORK = 3e8  # table entries visited in one fit, which sets its number of steps
+_EM_STEPS = (10, 300)
+_TYPICAL_FAMILY = 3  # variables, all of which a case must show to bear on an arc
+_LEAST_INFLATION = 2.5  # of the cases' weight; a smaller one is not worth a search
+_MOST_INFLATION = 8  # a larger one brings more false arcs than can be pruned
+_PRUNING_ROUNDS = 4
+_CELLS_TO_CHECK = 2_000_000  # cells times moves that get an exact score at a stall
+_MOVES_TO_CHECK = (2, 40)
+_WIDE_BLOCK_DIVISOR = 50  # a wide case is sampled in many blocks, so each must be cheap
 
 
 class Fitted(NamedTuple):
@@ -42,7 +63,7 @@ class StructuralEM:
         self, codes: np.ndarray, cards: np.ndarray, scorer: Scorer, rng: np.random.Generator
     ) -> None:
         self.codes, self.scorer, self.rng = codes, scorer, rng
-        self.copies = int(np.clip(COMPLETED_CASES // len(codes), 2, 50))
+        self.copies = int(np.clip(COMPLETED_CASES // len(codes), *_COMPLETIONS))
         self._earlier_tables = 0
         filled = np.asfortranarray(np.tile(codes, (self.copies, 1)))
         for column, card in zip(filled.T, cards, strict=True):
@@ -69,46 +90,46 @@ class StructuralEM:
             found = best if best is not None and best.exact and dag == best.dag else self.fit(dag)
             if best is None or not (best.exact and found.exact) or self._beats(found, best):
                 best, idle = found, 0
-            elif (
-                free_moves
-                and idle
-                and (moved := self._overshoot(best, search) or self._try_moves(best, free_moves))
-            ):
-                best = moved
             else:
-                idle += 1
+                moved = None
+                if free_moves and idle:
+                    moved = self._grow_and_prune(best, search) or self._try_moves(best, free_moves)
+                if moved is None:
+                    idle += 1
+                else:
+                    best = moved
             wide = 0 if best.exact else wide + 1
             yield best
 
     def fit(self, dag: Dag) -> Fitted:
-        """Estimate the tables by EM, and score the DAG as Cheeseman and Stutz (1996) do.
-
-        That is the score of the expected counts, plus the log-likelihood of the observed cells
-        less that of the expected counts. For BIC it comes to the BIC of the observed cells.
-        """
+        """Estimate the tables by EM, and score the DAG on the observed cells."""
         layout, theta = mean_tables(self.scores, dag)
         program = compile_what_fits(layout, wanting(self.codes), WIDEST_EXACT_GROUP)
         if program.too_wide.any():
             return Fitted(dag, layout, theta, self.scores.total(dag), False, program)
         prior = self.scores.prior_counts(dag, layout)
-        steps = int(np.clip(_EM_WORK // (program.group_sizes.sum() + 1), 10, _EM_STEPS))
+        steps = int(np.clip(_EM_WORK // (program.group_sizes.sum() + 1), *_EM_STEPS))
         found = expectation_maximization(program, theta, prior, _EM_TOLERANCE, steps)
         score = self.scores.of_counts(layout, found.counts, prior) + found.log_likelihood
         score -= found.counts @ np.log(found.theta)
         return Fitted(dag, layout, found.theta, float(score), True, program)
 
     def _beats(self, found: Fitted, best: Fitted) -> bool:
-        return found.exact and found.score > best.score + 0.05  # EM stops about this short
+        return found.exact and found.score > best.score + _EM_SHORTFALL
 
-    def _overshoot(self, best: Fitted, search: Callable[[Scores, Dag], Dag]) -> Fitted | None:
+    def _grow_and_prune(self, best: Fitted, search: Callable[[Scores, Dag], Dag]) -> Fitted | None:
         """An absent arc shows only in the cases that observe its family, yet pays the penalty of
         them all. So search as if there were more cases, and let further rounds prune the result."""
-        boldness = min((self.codes != MISSING).mean() ** -3, self.copies, _MOST_BOLDNESS)
-        if boldness < _LEAST_BOLDNESS:
+        share_observed = (self.codes != MISSING).mean()
+        inflation = min(share_observed**-_TYPICAL_FAMILY, self.copies, _MOST_INFLATION)
+        if inflation < _LEAST_INFLATION:
             return None
-        usual, bold = self.scores, self.scorer(self.scores.codes, weight=boldness / self.copies)
-        here = self.fit(search(bold, best.dag))
-        self._earlier_tables += bold.count_tables
+        usual, inflated = (
+            self.scores,
+            self.scorer(self.scores.codes, weight=inflation / self.copies),
+        )
+        here = self.fit(search(inflated, best.dag))
+        self._earlier_tables += inflated.count_tables
         for _ in range(_PRUNING_ROUNDS):
             if not here.exact or here.dag == best.dag:
                 break
@@ -121,9 +142,9 @@ class StructuralEM:
 
     def _try_moves(self, best: Fitted, rules: Constraints) -> Fitted | None:
         """Completions overrate the arcs that made them and underrate the rest, so the moves that
-        they narrowly reject get an exact hearing."""
+        they narrowly reject get an exact score."""
         here = Neighbourhood(self.scores, rules, best.dag)
-        count = int(np.clip(_CELLS_TO_CHECK // self.codes.size, 2, 40))
+        count = int(np.clip(_CELLS_TO_CHECK // self.codes.size, *_MOVES_TO_CHECK))
         moves, gains = here.best_moves(count + len(best.dag))
         for move in moves[np.abs(gains) > self.scores.tolerance][:count].tolist():
             if self._beats(found := self.fit(here.after(move)), best):
@@ -135,7 +156,11 @@ class StructuralEM:
         copies = [impute(net.program, self.codes, net.theta, self.rng) for _ in range(self.copies)]
         if (wide := net.program.too_wide).any():
             chain = WideCases(
-                net.layout, self.codes[wide], WIDEST_EXACT_GROUP // 50, net.theta, self.rng
+                net.layout,
+                self.codes[wide],
+                WIDEST_EXACT_GROUP // _WIDE_BLOCK_DIVISOR,
+                net.theta,
+                self.rng,
             )
             # Carry on from the last completion, which is nearer the mark than a fresh guess.
             chain.state = np.where(chain.hidden, self.scores.codes[-len(wide) :][wide], chain.state)
@@ -155,5 +180,6 @@ def _fill_barren(
         empty = codes[:, variable] == MISSING
         codes[empty, variable] = 0
         rows = layout.entries(codes[empty], variable)[:, None] + np.arange(layout.cards[variable])
+        # The greatest of probability over exponential noise is a draw from the row.
         codes[empty, variable] = (theta[rows] / rng.exponential(size=rows.shape)).argmax(axis=1)
     return codes

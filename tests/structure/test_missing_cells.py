@@ -90,6 +90,6 @@ def test_overshooting_finds_arcs_that_completions_hide(monkeypatch):
     monkeypatch.setattr(structural_em.StructuralEM, "_try_moves", lambda *_: None)
     cases = oracles.masked_sample(garden(), 1000, 0.65, 1)
     bold = bdl.learn_structure(cases, "tabu", random_seed=1)
-    monkeypatch.setattr(structural_em, "_LEAST_BOLDNESS", np.inf)
+    monkeypatch.setattr(structural_em, "_LEAST_INFLATION", np.inf)
     assert bold.score > bdl.learn_structure(cases, "tabu", random_seed=1).score + 1
     assert bold.history[["score", "count_tables"]].diff().min().min() >= 0

@@ -1,12 +1,25 @@
-"""Chow and Liu's (1968) tree: the maximum spanning tree under mutual information."""
+"""The Chow-Liu tree: of all trees, the one with the greatest likelihood.
+
+    log-likelihood = N * sum over edges of I(X; Y) + constant
+
+So it is the maximum spanning tree under the mutual informations (V, V). Where the constraints
+allow an arc in one direction only, it is the maximum branching.
+
+References
+----------
+Chow and Liu (1968). Approximating discrete probability distributions with dependence trees.
+IEEE Transactions on Information Theory 14.
+"""
 
 import networkx as nx
 import numpy as np
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.structure.constraints import Constraints
-from bdl_pymc.structure.measures import shield
-from bdl_pymc.structure.scores import Dag, Scores
+from bdl_pymc.structure.dag import Dag
+from bdl_pymc.structure.scores.bdeu import Scores
+
+_ABOVE_ANY_WEIGHT = 10.0  # with at most 300 states, 1 + I is below 7
 
 
 def chow_liu(scores: Scores, rules: Constraints, start: Dag, rng: np.random.Generator) -> Dag:
@@ -23,16 +36,17 @@ def chow_liu(scores: Scores, rules: Constraints, start: Dag, rng: np.random.Gene
     bound = rules.required.any(axis=1)
     usable = np.where(bound[:, None], rules.required, rules.allowed)
     # Every arc is worth taking, and a required one more than all the others together.
-    weights = 1 + shield(scores, tuple(parents), rng) + 10.0 * size * rules.required
+    information = np.array([scores.information(v, (), np.arange(size)) for v in range(size)])
+    weights = 1 + information + np.where(rules.required, _ABOVE_ANY_WEIGHT * size, 0)
     graph = nx.DiGraph()
     graph.add_weighted_edges_from((p, v, weights[v, p]) for v, p in np.argwhere(usable).tolist())
     if (usable != usable.T).any():
         arcs = list(nx.maximum_branching(graph).edges)
     else:
         forest = nx.maximum_spanning_tree(graph.to_undirected(as_view=True))
-        arcs = [
-            a for tree in nx.connected_components(forest) for a in nx.bfs_edges(forest, min(tree))
-        ]
+        arcs = []
+        for tree in nx.connected_components(forest):
+            arcs.extend(nx.bfs_edges(forest, min(tree)))
     for parent, child in arcs:
         parents[child] = (parent,)
     return tuple(parents)

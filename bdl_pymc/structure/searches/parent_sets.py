@@ -3,9 +3,11 @@
 import numpy as np
 
 from bdl_pymc.structure.constraints import Constraints
-from bdl_pymc.structure.scores import Scores
+from bdl_pymc.structure.scores.bdeu import Scores
 
-MAX_CANDIDATES = 62
+MAX_CANDIDATES = 62  # so that a mask fits a signed 64-bit integer
+_TRIALS_A_SET = 4  # several trials find the same winner
+_MOST_BARRED = 0.8  # share of the candidates; past this, hardly any set is left
 
 
 def mask_of(candidates: np.ndarray, members: tuple[int, ...] | np.ndarray) -> int:
@@ -37,31 +39,34 @@ def promising_sets(
     """
     candidates = np.flatnonzero(rules.allowed[child])
     bits, required = 1 << np.arange(len(candidates)), np.flatnonzero(rules.required[child])
-    least, present = mask_of(candidates, required), mask_of(candidates, parents)
-    masks, floors = np.array([least]), np.array([scores.family(child, required.tolist())])
-    found = [(masks, floors), (np.array([present]), np.array([scores.family(child, parents)]))]
-    near = np.append(present, present ^ bits[bits & present & ~least > 0])
+    required_mask, present = mask_of(candidates, required), mask_of(candidates, parents)
+    masks, to_beat = np.array([required_mask]), np.array([scores.family(child, required.tolist())])
+    found = [(masks, to_beat), (np.array([present]), np.array([scores.family(child, parents)]))]
+    removable = bits[(bits & present & ~required_mask) > 0]
+    near = np.append(present, present ^ removable)
     for size in range(len(required), min(rules.max_parents, len(candidates))):
         seeds = near[np.bitwise_count(near) == size]
         if len(seeds):
             own = scores.extended(child, bases_of(candidates, seeds), scores.nothing)[:, 0]
             found.append((seeds, own))
-            masks, floors = np.append(masks, seeds), np.append(floors, own)
+            masks, to_beat = np.append(masks, seeds), np.append(to_beat, own)
         if not len(masks):
             if size > len(parents):
                 break
             continue
         values = scores.extended(child, bases_of(candidates, masks), candidates)
         rows, columns = np.nonzero(values > -np.inf)
-        grown, first, inverse = np.unique(masks[rows] | bits[columns], True, True)
+        grown, first, inverse = np.unique(
+            masks[rows] | bits[columns], return_index=True, return_inverse=True
+        )
         values, best_subset = values[rows[first], columns[first]], np.full(len(grown), -np.inf)
-        np.maximum.at(best_subset, inverse, floors[rows])
+        np.maximum.at(best_subset, inverse, to_beat[rows])
         better = values > best_subset + scores.tolerance
         found.append((grown[better], values[better]))
         if size == len(required):
-            masks, floors = grown, np.maximum(values, best_subset)
+            masks, to_beat = grown, np.maximum(values, best_subset)
         else:
-            masks, floors = _varied(*found[-1], bits, beam, rng)
+            masks, to_beat = _varied(grown[better], values[better], bits, beam, rng)
     masks, values = map(np.concatenate, zip(*found, strict=True))
     masks, first = np.unique(masks, return_index=True)
     order = np.argsort(-values[first], kind="stable")
@@ -78,8 +83,11 @@ def _varied(
     if len(masks) <= beam:
         return masks, values
     order = np.argsort(-values, kind="stable")
-    barred = (rng.random((4 * beam, len(bits))) < rng.uniform(0, 0.8, (4 * beam, 1))) @ bits
-    barred &= ~np.bitwise_and.reduce(masks)
-    winners = order[np.unique((masks[order] & barred[:, None] == 0).argmax(axis=1))]
+    trials = _TRIALS_A_SET * beam
+    is_barred = rng.random((trials, len(bits))) < rng.uniform(0, _MOST_BARRED, (trials, 1))
+    in_every_set = np.bitwise_and.reduce(masks)
+    barred = (is_barred @ bits) & ~in_every_set
+    is_open = (masks[order] & barred[:, None]) == 0  # (trials, sets), best set first
+    winners = order[np.unique(is_open.argmax(axis=1))]
     winners = rng.permutation(winners)[:beam]
     return masks[winners], values[winners]

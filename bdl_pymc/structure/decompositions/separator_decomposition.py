@@ -2,6 +2,13 @@
 
 A cycle through two sides would have to run against that order in one of them. Sides are split
 again in their turn, until they are small or have no small separator.
+
+    total = max over orders of the separator of the sum over sides of total(side | that order)
+
+References
+----------
+Friedman, Nachman and Pe'er (1999). Learning Bayesian network structure from massive datasets:
+the "Sparse Candidate" algorithm. UAI.
 """
 
 import itertools
@@ -12,7 +19,8 @@ import numpy as np
 from networkx.algorithms.approximation import treewidth_min_fill_in
 
 from bdl_pymc.structure.constraints import Constraints
-from bdl_pymc.structure.restricted import (
+from bdl_pymc.structure.dag import Dag
+from bdl_pymc.structure.decompositions.restricted import (
     Choices,
     dag_from,
     family_of,
@@ -20,13 +28,15 @@ from bdl_pymc.structure.restricted import (
     tabulate,
     too_tangled,
 )
-from bdl_pymc.structure.scores import Dag, Scores
-from bdl_pymc.structure.strongly_connected_components import MAX_PIECE, solve_piece
+from bdl_pymc.structure.decompositions.strongly_connected_components import MAX_PIECE, solve_piece
+from bdl_pymc.structure.scores.bdeu import Scores
 
 SMALL_PIECE = 14  # quicker to solve than to split
-MAX_SEPARATOR = 6
+MAX_SEPARATOR = 6  # 720 orders
 MAX_WORK = 200_000_000  # subsets visited
-_WORK_A_CALL = 2_000
+_WORK_A_CALL = 2_000  # Python's overhead in solving a piece, counted in subsets
+_WORK_A_LOOKUP = 200  # the same, in asking a side for its answer
+_SPLIT_ALLOWANCE = 8  # a split may look this much dearer, since its sides split again
 
 type Precedence = frozenset[tuple[int, int]]
 
@@ -74,7 +84,7 @@ class _Piece:
             own = [v for v in owned if family_of(choices, v) <= members]
             owned = [v for v in owned if v not in own]
             self.sides.append(_Piece(choices, side, own, {*ordered, *self.separator}, calls))
-        self.work = sum(side.work + calls * _WORK_A_CALL // 10 for side in self.sides)
+        self.work = sum(side.work + calls * _WORK_A_LOOKUP for side in self.sides)
 
     def solve(self, precedence: Precedence) -> tuple[float, dict[int, int]]:
         members = set(self.members)
@@ -106,13 +116,14 @@ def _separator(graph: nx.Graph) -> list[int]:
     """The most even of the smallest separators in a triangulation; none if all are large."""
     overlaps = {tuple(sorted(one & other)) for one, other in treewidth_min_fill_in(graph)[1].edges}
     for size in range(1, MAX_SEPARATOR + 1):
-        options = [
-            (max(map(len, parts)), list(overlap))
-            for overlap in overlaps
-            if len(overlap) == size and len(parts := _parts(graph, list(overlap))) > 1
-        ]
+        options = []
+        for overlap in overlaps:
+            parts = _parts(graph, list(overlap)) if len(overlap) == size else []
+            if len(parts) > 1:
+                options.append((max(map(len, parts)), list(overlap)))
         if options:
             largest, separator = min(options)
-            pays = math.factorial(size) * 2 ** (largest + size) <= 2 ** len(graph) * 8
+            split_work = math.factorial(size) * 2 ** (largest + size)
+            pays = split_work <= _SPLIT_ALLOWANCE * 2 ** len(graph)
             return separator if pays or len(graph) > MAX_PIECE else []
     return []

@@ -2,12 +2,20 @@
 
 A large cluster is searched once for each order of its separator, so one with a wide separator is
 first merged into its parent. Every search starts from the last net, whose score is thus kept.
+The messages and their shapes are those of `cluster_tree.py`.
+
+References
+----------
+Friedman, Nachman and Pe'er (1999). Learning Bayesian network structure from massive datasets:
+the "Sparse Candidate" algorithm. UAI.
 """
 
 import numpy as np
 
 from bdl_pymc.graphs import topological_order
-from bdl_pymc.structure.cluster_tree import (
+from bdl_pymc.structure.constraints import Constraints
+from bdl_pymc.structure.dag import Dag
+from bdl_pymc.structure.decompositions.cluster_tree import (
     Cluster,
     Evaluate,
     all_orders,
@@ -16,13 +24,12 @@ from bdl_pymc.structure.cluster_tree import (
     pass_messages,
     try_every_order,
 )
-from bdl_pymc.structure.constraints import Constraints
-from bdl_pymc.structure.restricted import tabulate
-from bdl_pymc.structure.scores import Dag, Scores
+from bdl_pymc.structure.decompositions.restricted import tabulate
+from bdl_pymc.structure.scores.bdeu import Scores
 
-SMALL_CLUSTER = 7
-NARROW_SEPARATOR = 3
-RESTARTS = 2
+SMALL_CLUSTER = 7  # its 5,040 orders are quick to try
+NARROW_SEPARATOR = 3  # six orders, each with a search of its own
+RESTARTS = 2  # random orders, beside that of the last net
 
 
 def cluster_tree_heuristic(
@@ -71,11 +78,13 @@ def _climb(
     number, targets = order_numbers(places[None, separator]), np.arange(size)[:, None]
     member = idle = 0
     while idle < size:
-        closed_up = places - (places > places[member])
-        options = closed_up + (closed_up >= targets)
+        closed_up = np.where(places > places[member], places - 1, places)
+        options = np.where(closed_up >= targets, closed_up + 1, closed_up)
         options[:, member] = targets[:, 0]
         options = options[order_numbers(options[:, separator]) == number]
-        totals, idle, member = evaluate(options), idle + 1, (member + 1) % size
+        totals = evaluate(options)
+        idle += 1
+        member = (member + 1) % size
         if totals.max() > total + tolerance:
             total, places, idle = totals.max(), options[totals.argmax()], 0
     return total, places

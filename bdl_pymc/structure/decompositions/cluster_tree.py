@@ -2,7 +2,17 @@
 
 The moral graph of H is triangulated, and each variable goes to a cluster that holds its
 candidates. A cluster tells its parent the best total of its subtree for each order of their
-separator. An order is held as each member's place in it.
+separator. With `best` and H as in `restricted.py`,
+
+    message(s) = max over the cluster's orders that agree with s of
+                 the sum of best_X(members before X) + the sum of its children's messages
+
+An order is held as each member's place in it, and P orders of M members as (P, M).
+
+References
+----------
+Friedman, Nachman and Pe'er (1999). Learning Bayesian network structure from massive datasets:
+the "Sparse Candidate" algorithm. UAI.
 """
 
 import itertools
@@ -16,8 +26,8 @@ import numpy as np
 from networkx.algorithms.approximation import treewidth_min_fill_in
 
 from bdl_pymc.structure.constraints import Constraints
-from bdl_pymc.structure.parent_sets import mask_of
-from bdl_pymc.structure.restricted import (
+from bdl_pymc.structure.dag import Dag
+from bdl_pymc.structure.decompositions.restricted import (
     Choices,
     dag_from,
     family_of,
@@ -26,9 +36,10 @@ from bdl_pymc.structure.restricted import (
     tabulate,
     too_tangled,
 )
-from bdl_pymc.structure.scores import Dag, Scores
+from bdl_pymc.structure.scores.bdeu import Scores
+from bdl_pymc.structure.searches.parent_sets import mask_of
 
-MAX_CLUSTER = 9
+MAX_CLUSTER = 9  # 362,880 orders
 
 type Evaluate = Callable[[np.ndarray], np.ndarray]  # from orders (P, M) to totals (P,)
 
@@ -92,7 +103,9 @@ def try_every_order(cluster: Cluster, evaluate: Evaluate) -> None:
     places = all_orders(len(cluster.members))
     totals = np.concatenate([evaluate(part) for part in np.array_split(places, places.shape[1])])
     numbers = order_numbers(places[:, cluster.columns(cluster.separator)])
-    best = np.lexsort((-totals, numbers))[:: len(places) // math.factorial(len(cluster.separator))]
+    # Equally many orders agree with each order of the separator; the best of each run comes first.
+    run_length = len(places) // math.factorial(len(cluster.separator))
+    best = np.lexsort((-totals, numbers))[::run_length]
     cluster.message, cluster.orders = totals[best], places[best]
 
 
@@ -117,7 +130,8 @@ def _evaluator(choices: list[Choices], cluster: Cluster, children: list[Cluster]
     messages = [(child.message, cluster.columns(child.separator)) for child in children]
 
     def evaluate(places: np.ndarray) -> np.ndarray:
-        totals = best[first + (places[:, candidates] < places[:, own]) @ bits].sum(axis=1)
+        comes_before = places[:, candidates] < places[:, own]  # (P, owned, K)
+        totals = best[first + comes_before @ bits].sum(axis=1)
         for message, columns in messages:
             totals += message[order_numbers(places[:, columns])]
         return totals

@@ -12,9 +12,10 @@ from numba.extending import intrinsic
 
 from bdl_pymc.compiled import kernel
 
-MAX_CELLS = 100_000
+MAX_CELLS = 100_000  # of one count table, which then fits the processor's cache
 _MOST_BIT_ROWS = 256  # past this many, a pass over the cases is quicker
-_SCRATCH_WORDS = 4_000_000
+_SCRATCH_WORDS = 4_000_000  # 32 MB for each half of the scratch
+_EMPTY_SET_KEY = np.uint64(0x9E3779B97F4A7C15)  # arbitrary, but not the zero of a free slot
 
 
 class Columns(NamedTuple):
@@ -31,7 +32,8 @@ class Columns(NamedTuple):
         columns = np.zeros((len(cards) + 1, len(codes)), dtype=np.int16)
         columns[:-1] = codes.T
         cards = np.append(cards, 1).astype(np.int64)
-        first_state, words = np.append(0, cards.cumsum()), -(-len(codes) // 64)
+        first_state = np.append(0, cards.cumsum())
+        words = math.ceil(len(codes) / 64)
         bits = np.zeros((first_state[-1], 8 * words), dtype=np.uint8)
         for column, first, card in zip(columns, first_state, cards, strict=False):
             for state in range(card):
@@ -157,7 +159,7 @@ def set_sums(
     counts, totals = np.empty(MAX_CELLS, np.int64), np.empty(most_rows + 1, np.int64)
     counted = 0
     for row in range(len(bases)):
-        base, base_key, base_size = bases[row], np.uint64(0x9E3779B97F4A7C15), 1.0
+        base, base_key, base_size = bases[row], _EMPTY_SET_KEY, 1.0
         for member in base:
             base_key ^= data.tags[member]
             base_size *= data.cards[member]

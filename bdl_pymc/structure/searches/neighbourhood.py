@@ -4,7 +4,8 @@ import numpy as np
 
 from bdl_pymc.compiled import kernel
 from bdl_pymc.structure.constraints import Constraints
-from bdl_pymc.structure.scores import Dag, Scores, as_base
+from bdl_pymc.structure.dag import Dag
+from bdl_pymc.structure.scores.bdeu import Scores, as_base
 
 
 class Neighbourhood:
@@ -44,8 +45,9 @@ class Neighbourhood:
     def gains(self) -> np.ndarray:
         """The gain (2E,) of each move; minus infinity if it is not legal."""
         gains = np.full(2 * len(self._child), -np.inf)
-        arcs = self._first, self._parent, self._opposite, self._present
-        _legal_gains(*arcs, self._toggle_gain, gains)
+        _legal_gains(
+            self._first, self._parent, self._opposite, self._present, self._toggle_gain, gains
+        )
         return gains
 
     def best_moves(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -59,9 +61,11 @@ class Neighbourhood:
 
     def after(self, move: int) -> Dag:
         reverse, arc = divmod(move, len(self._child))
-        ends, dag = (int(self._child[arc]), int(self._parent[arc])), list(self._parents)
-        for child, parent in [ends, ends[::-1]][: 1 + reverse]:
-            dag[child] = tuple(sorted({*dag[child]} ^ {parent}))
+        child, parent = int(self._child[arc]), int(self._parent[arc])
+        dag = list(self._parents)
+        dag[child] = tuple(sorted({*dag[child]} ^ {parent}))
+        if reverse:
+            dag[parent] = tuple(sorted({*dag[parent], child}))
         return tuple(dag)
 
     def go_to(self, dag: Dag) -> None:

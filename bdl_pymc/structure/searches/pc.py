@@ -1,24 +1,41 @@
-"""The PC algorithm (Spirtes and Glymour 1991), with G-squared tests of independence.
+"""The PC algorithm: drop the edge between two variables that some set makes independent.
 
-Neighbours are frozen within each level (Colombo and Maathuis 2014), and a collider is judged by
-the separating set with the highest p-value (Ramsey 2016). A test uses every case that shows all
-of its variables.
+X is tested against Y given Z on their count table (strata of Z, states of X, states of Y):
+
+    G^2 = 2 * sum of n_xyz log(n_xyz n_z / (n_xz n_yz))
+
+A test uses every case that shows all of its variables. Neighbours are frozen within each level
+(Colombo and Maathuis), and a collider is judged by the set with the highest p-value (Ramsey).
+
+References
+----------
+Spirtes and Glymour (1991). An algorithm for fast recovery of sparse causal graphs. Social Science
+Computer Review 9.
+Colombo and Maathuis (2014). Order-independent constraint-based causal structure learning. JMLR 15.
+Ramsey (2016). Improving accuracy and scalability of the PC algorithm by maximizing p-value.
 """
 
 import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
 from bdl_pymc.errors import listing, warn
-from bdl_pymc.structure.constraints import Constraints, dag_of
-from bdl_pymc.structure.counting import MAX_CELLS, count_table
+from bdl_pymc.structure.constraints import Constraints
+from bdl_pymc.structure.dag import Dag, dag_of
 from bdl_pymc.structure.equivalence import apply_meek_rules, direct
-from bdl_pymc.structure.scores import Dag
+from bdl_pymc.structure.scores.counting import MAX_CELLS, count_table
 
-MOST_GIVEN = 4
+MOST_GIVEN = 4  # larger sets leave too few cases in a stratum
+MOST_GIVEN_FOR_COLLIDER = 2  # every set up to this size is tried, not just until one separates
 MOST_SETS = 100  # of one size, for one end of an edge; the closest neighbours come first
+
+
+class Outcome(NamedTuple):
+    statistic: float
+    p_value: float
 
 
 class GSquared:
@@ -26,29 +43,35 @@ class GSquared:
 
     def __init__(self, codes: np.ndarray, cards: np.ndarray) -> None:
         self.codes, self.cards = np.asfortranarray(codes), cards
-        self.results: dict[tuple[int, ...], tuple[float, float]] = {}
+        self.results: dict[tuple[int, ...], Outcome] = {}
 
-    def __call__(self, x: int, y: int, given: tuple[int, ...]) -> tuple[float, float]:
-        """The statistic and its p-value. A test that the cases cannot bear separates nothing."""
+    def __call__(self, x: int, y: int, given: tuple[int, ...]) -> Outcome:
+        """A test that the cases cannot bear separates nothing."""
         key = (*sorted(given), *sorted((x, y)))
         if key not in self.results:
             self.results[key] = self._run(list(key))
         return self.results[key]
 
-    def _run(self, members: list[int]) -> tuple[float, float]:
+    def _run(self, members: list[int]) -> Outcome:
         shape = self.cards[members]
         if shape.prod() > MAX_CELLS:
-            return 0.0, 0.0
+            return Outcome(0.0, 0.0)
         table = count_table(self.codes, self.cards, members).reshape(-1, *shape[-2:])
         if len(members) > 2 and table.sum() < table.size:
-            return 0.0, 0.0
+            return Outcome(0.0, 0.0)
         rows, columns = table.sum(axis=2), table.sum(axis=1)
-        sums = [xlogy(part, part).sum() for part in (table, rows.sum(axis=1), rows, columns)]
-        statistic = max(2 * (sums[0] + sums[1] - sums[2] - sums[3]), 0)
+        strata = rows.sum(axis=1)
+        log_ratio = _n_log_n(table) + _n_log_n(strata) - _n_log_n(rows) - _n_log_n(columns)
+        statistic = max(2 * log_ratio, 0)
         # Empty rows and columns of a stratum are no evidence, so they add no freedom.
-        spans = [np.maximum((part > 0).sum(axis=1) - 1, 0) for part in (rows, columns)]
-        freedom = spans[0] @ spans[1]
-        return statistic, chdtrc(freedom, statistic) if freedom else 1.0
+        free_rows = np.maximum(np.count_nonzero(rows, axis=1) - 1, 0)
+        free_columns = np.maximum(np.count_nonzero(columns, axis=1) - 1, 0)
+        freedom = free_rows @ free_columns
+        return Outcome(statistic, chdtrc(freedom, statistic) if freedom else 1.0)
+
+
+def _n_log_n(counts: np.ndarray) -> float:
+    return xlogy(counts, counts).sum()
 
 
 def pc(test: GSquared, rules: Constraints, significance: float = 0.01) -> Dag:
@@ -56,7 +79,7 @@ def pc(test: GSquared, rules: Constraints, significance: float = 0.01) -> Dag:
     graph = rules.allowed | rules.allowed.T
     closeness = np.zeros(graph.shape)
     for x, y in np.argwhere(np.triu(graph)).tolist():
-        closeness[x, y] = closeness[y, x] = test(x, y, ())[0]
+        closeness[x, y] = closeness[y, x] = test(x, y, ()).statistic
 
     def sets(x: int, y: int, size: int, joined: np.ndarray) -> Iterator[tuple[int, ...]]:
         for end, other in ((x, y), (y, x)):
@@ -72,7 +95,7 @@ def pc(test: GSquared, rules: Constraints, significance: float = 0.01) -> Dag:
         frozen = graph.copy()
         for x, y in np.argwhere(np.triu(graph & ~(rules.required | rules.required.T))).tolist():
             for given in sets(x, y, size, frozen):
-                if test(x, y, given)[1] > significance:
+                if test(x, y, given).p_value > significance:
                     graph[x, y] = graph[y, x] = False
                     separating[x, y] = given
                     break
@@ -81,9 +104,10 @@ def pc(test: GSquared, rules: Constraints, significance: float = 0.01) -> Dag:
     for middle, row in enumerate(graph):
         for x, y in itertools.combinations(np.flatnonzero(row).tolist(), 2):
             if not graph[x, y]:
-                tried = [given for size in range(3) for given in sets(x, y, size, graph)]
-                tried.append(separating.get((x, y), ()))
-                p_value, given = max((test(x, y, given)[1], given) for given in tried)
+                tried = [separating.get((x, y), ())]
+                for size in range(MOST_GIVEN_FOR_COLLIDER + 1):
+                    tried.extend(sets(x, y, size, graph))
+                p_value, given = max((test(x, y, given).p_value, given) for given in tried)
                 if p_value > significance and middle not in given:
                     colliders.append((p_value, x, middle, y))
     _orient(graph, rules, [collider[1:] for collider in sorted(colliders, reverse=True)])

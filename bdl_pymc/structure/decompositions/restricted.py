@@ -1,7 +1,16 @@
 """The restricted problem as tables, for the maximisers that divide and conquer.
 
-H is the digraph with an arc from each candidate to its variable. A solution is given as each
-variable's mask of the candidates that come before it.
+H is the digraph with an arc from each candidate to its variable. For each of the 2^K subsets W of
+a variable's K candidates,
+
+    best(W) = max over U within W of score(variable | U)
+
+A solution is given as each variable's mask of the candidates that come before it in some order.
+
+References
+----------
+Friedman, Nachman and Pe'er (1999). Learning Bayesian network structure from massive datasets:
+the "Sparse Candidate" algorithm. UAI.
 """
 
 import itertools
@@ -14,10 +23,11 @@ from scipy.sparse.csgraph import connected_components
 
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.structure.constraints import Constraints
-from bdl_pymc.structure.parent_sets import bases_of, mask_of, members_of
-from bdl_pymc.structure.scores import Dag, Scores
+from bdl_pymc.structure.dag import Dag
+from bdl_pymc.structure.scores.bdeu import Scores
+from bdl_pymc.structure.searches.parent_sets import bases_of, mask_of, members_of
 
-MAX_TABULATED = 12  # candidates of one variable
+MAX_TABULATED = 12  # candidates of one variable: 4,096 subsets to score
 
 
 class Choices(NamedTuple):
@@ -31,7 +41,8 @@ class Choices(NamedTuple):
     def keeping(self, kept: np.ndarray) -> "Choices":
         """Maximise out the other candidates: they are always on offer."""
         bits = 1 << np.arange(len(kept))
-        subsets = np.arange(1 << int(kept.sum()))[:, None] >> np.arange(kept.sum()) & 1
+        count = int(kept.sum())
+        subsets = (np.arange(1 << count)[:, None] >> np.arange(count)) & 1  # (2^count, count)
         masks = subsets @ bits[kept] + bits[~kept].sum()
         return Choices(self.candidates[kept], self.best[masks], self.winner[masks], self.pool)
 
@@ -103,7 +114,9 @@ def _choices(scores: Scores, rules: Constraints, child: int) -> Choices:
         chosen = masks[(np.bitwise_count(masks) == size) & (masks & least == least)]
         best[chosen] = scores.extended(child, bases_of(pool, chosen), scores.nothing)[:, 0]
     for bit in 1 << np.arange(len(pool)):
-        beaten = masks[(masks & bit > 0) & (best[masks & ~bit] >= best)]
+        has_bit = (masks & bit) > 0
+        beaten = masks[has_bit & (best[masks & ~bit] >= best)]  # no better than without it
         best[beaten], winner[beaten] = best[beaten ^ bit], winner[beaten ^ bit]
-    used = np.bitwise_or.reduce(winner[best > -np.inf]) >> np.arange(len(pool)) & 1
+    in_some_winner = np.bitwise_or.reduce(winner[best > -np.inf])
+    used = (in_some_winner >> np.arange(len(pool))) & 1
     return Choices(pool, best, winner, pool).keeping(used > 0)

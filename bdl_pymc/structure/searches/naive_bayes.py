@@ -1,9 +1,13 @@
-"""Naive Bayes: one variable is the parent of all the others."""
+"""Naive Bayes: one variable, T, is the parent of all the others.
+
+P(T, X_1, ..., X_n) = P(T) * product of P(X_i | T)
+"""
 
 import numpy as np
 
-from bdl_pymc.structure.constraints import Constraints, dag_of, position
-from bdl_pymc.structure.scores import Dag, Scores
+from bdl_pymc.structure.constraints import Constraints, position
+from bdl_pymc.structure.dag import Dag, dag_of
+from bdl_pymc.structure.scores.bdeu import Scores
 
 
 def naive_bayes(

@@ -1,4 +1,17 @@
-"""Every cycle lies inside one strongly connected component of H, so each is solved alone."""
+"""Every cycle lies inside one strongly connected component of H, so each is solved alone.
+
+A component of M variables is solved by dynamic programming over its 2^M subsets S, with `best`
+and H as in `restricted.py`:
+
+    total(S) = max over X in S of total(S - X) + best_X(S - X)
+
+References
+----------
+Friedman, Nachman and Pe'er (1999). Learning Bayesian network structure from massive datasets:
+the "Sparse Candidate" algorithm. UAI.
+Silander and Myllymaki (2006). A simple approach for finding the globally optimal Bayesian network
+structure. UAI.
+"""
 
 from collections.abc import Iterable
 
@@ -6,11 +19,18 @@ import numpy as np
 
 from bdl_pymc.compiled import kernel
 from bdl_pymc.structure.constraints import Constraints
-from bdl_pymc.structure.parent_sets import mask_of
-from bdl_pymc.structure.restricted import Choices, dag_from, stacked, tabulate, too_tangled
-from bdl_pymc.structure.scores import Dag, Scores
+from bdl_pymc.structure.dag import Dag
+from bdl_pymc.structure.decompositions.restricted import (
+    Choices,
+    dag_from,
+    stacked,
+    tabulate,
+    too_tangled,
+)
+from bdl_pymc.structure.scores.bdeu import Scores
+from bdl_pymc.structure.searches.parent_sets import mask_of
 
-MAX_PIECE = 22  # variables
+MAX_PIECE = 22  # variables: four million subsets
 
 
 def strongly_connected_components(

@@ -1,4 +1,16 @@
-"""The BDe score: a cell's prior count is the strength times its probability under a prior net."""
+"""The BDe score: BDeu, with a prior net in place of the uniform distribution.
+
+A cell's prior count is a = strength * P(cell) under that net, found by exact inference, and
+
+    term = sum over cells of lgamma(a + n) - lgamma(a)
+
+Only cells with a count n above zero add anything, so only their probabilities are computed.
+
+References
+----------
+Heckerman, Geiger and Chickering (1995). Learning Bayesian networks: the combination of knowledge
+and statistical data. Machine Learning 20.
+"""
 
 import numpy as np
 from scipy.special import gammaln
@@ -8,10 +20,11 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.layout import MISSING, Layout
 from bdl_pymc.propagation.program import compile_cases
-from bdl_pymc.structure.counting import count_table
-from bdl_pymc.structure.scores import BDeu, Dag
+from bdl_pymc.structure.dag import Dag
+from bdl_pymc.structure.scores.bdeu import BDeu
+from bdl_pymc.structure.scores.counting import count_table
 
-_CELLS_AT_ONCE = 5_000
+_CELLS_AT_ONCE = 5_000  # bounds the size of one inference program
 
 
 class PriorJoint:
@@ -63,11 +76,11 @@ class BDe(BDeu):
             wanted = np.flatnonzero(~np.isnan(row))
             keys = [tuple(sorted({*base, j} - {len(self.cards)})) for j in extras[wanted].tolist()]
             if new := [list(key) for key in keys if key not in self._known]:
-                self._learn(new)
+                self._compute_terms(new)
             row[wanted] = [self._known[key] for key in keys]
         return terms
 
-    def _learn(self, sets: list[list[int]]) -> None:
+    def _compute_terms(self, sets: list[list[int]]) -> None:
         tables = [count_table(self.codes, self.cards, members).ravel() for members in sets]
         shares = self.joint.probabilities(sets, [np.flatnonzero(table) for table in tables])
         for members, table, share in zip(sets, tables, shares, strict=True):

@@ -1,12 +1,20 @@
-"""Tabu search: take the best move, even a loss, that leads to no recent structure."""
+"""Tabu search: take the best move, even a loss, that leads to no recent structure.
+
+The moves are those of hill climbing. The result is the best DAG met on the way.
+
+References
+----------
+Glover (1989). Tabu search, part I. ORSA Journal on Computing 1.
+"""
 
 from collections import deque
 
 import numpy as np
 
 from bdl_pymc.structure.constraints import Constraints
-from bdl_pymc.structure.neighbourhood import Neighbourhood
-from bdl_pymc.structure.scores import Dag, Scores
+from bdl_pymc.structure.dag import Dag
+from bdl_pymc.structure.scores.bdeu import Scores
+from bdl_pymc.structure.searches.neighbourhood import Neighbourhood
 
 MEMORY = 100  # structures
 PATIENCE = 15  # moves without a new best

@@ -1,19 +1,29 @@
-"""Decomposable scores in nats, higher being better.
+"""The BDeu score in nats, higher being better; the other scores are variants of it.
 
-Each is a difference of one function of a set of variables: a family scores
-term(parents and child) - term(parents). So equivalent DAGs score alike, and one count table
-serves every family that is made of the same variables.
+For a set of variables with q cells and counts n, and a = strength / q,
+
+    term = sum over cells of lgamma(a + n) - lgamma(a)
+
+A family scores term(parents and child) - term(parents), and a DAG the sum of its families. So
+equivalent DAGs score alike, and one count table serves every family of the same variables.
+Cases are (N, V). Sets are scored in batches: B bases of D members, each with K extras in turn.
+
+References
+----------
+Heckerman, Geiger and Chickering (1995). Learning Bayesian networks: the combination of knowledge
+and statistical data. Machine Learning 20.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from scipy.special import gammaln
 
 from bdl_pymc.propagation.layout import Layout
-from bdl_pymc.structure.counting import Columns, rehash, set_sums
+from bdl_pymc.structure.dag import Dag
+from bdl_pymc.structure.scores.counting import Columns, rehash, set_sums
 
-type Dag = tuple[tuple[int, ...], ...]  # each variable's parents, in rising order
+_FIRST_CACHE_SIZE = 4096  # sets; a power of two, as the hash table needs
 
 
 class BDeu:
@@ -29,7 +39,8 @@ class BDeu:
         self.count_tables = 0
         self.nothing = np.array([len(cards)])  # as `extras`, leaves each base as it is
         self._columns = Columns.of(codes, cards)
-        self._keys, self._sums = np.zeros(4096, dtype=np.uint64), np.empty((4096, 2))
+        self._keys = np.zeros(_FIRST_CACHE_SIZE, dtype=np.uint64)
+        self._sums = np.empty((_FIRST_CACHE_SIZE, 2))
 
     def extended(self, child: int, bases: np.ndarray, extras: np.ndarray) -> np.ndarray:
         """The scores (B, K) of `child` given each parent set (B, D) with each extra (K,) added.
@@ -69,6 +80,7 @@ class BDeu:
         return self._set_sums(bases, extras)[0]
 
     def _set_sums(self, bases: np.ndarray, extras: np.ndarray) -> np.ndarray:
+        # A hash table is quick while it is at most half full.
         needed = 2 * (self.count_tables + len(bases) * len(extras))
         if needed > len(self._keys):
             size = 2 << needed.bit_length()
@@ -81,22 +93,6 @@ class BDeu:
             self._columns, self._keys, self._sums, self.weight, self.strength, bases, extras, out
         )
         return out
-
-
-class BIC(BDeu):
-    """The maximised log-likelihood, less half of log N for each free parameter: minus MDL.
-
-    Its strength only smooths estimates of the tables.
-    """
-
-    def of_counts(self, layout: Layout, counts: np.ndarray, prior: np.ndarray) -> float:
-        rows = np.add.reduceat(counts, layout.row_start[:-1])
-        fit = xlogy(counts, counts).sum() - xlogy(rows, rows).sum()
-        return float(fit - np.log(self.cases) / 2 * (len(counts) - len(rows)))
-
-    def _terms(self, bases: np.ndarray, extras: np.ndarray) -> np.ndarray:
-        _, fit, cells = self._set_sums(bases, extras)
-        return fit - np.log(self.cases) / 2 * cells
 
 
 type Scores = BDeu  # or one of its variants

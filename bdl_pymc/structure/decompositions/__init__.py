@@ -1,0 +1,1 @@
+"""Sparse Candidate's maximisers that split the graph of candidates into pieces."""

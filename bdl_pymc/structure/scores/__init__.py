@@ -1,0 +1,1 @@
+"""Scores of a DAG that are sums over its families."""
