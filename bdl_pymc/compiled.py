@@ -15,6 +15,8 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
     if function is None:
         return lambda function: kernel(function, **options)
+    # Left unset, fastmath is inherited from a compiled caller, such as PyTensor's, and then cached.
+    options.setdefault("fastmath", False)
     options |= {"nogil": True, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)

@@ -1,15 +1,45 @@
-"""Kernels that turn cases into elimination steps. `program.py` describes what they build."""
+"""Kernels that turn cases (N, V) into elimination steps. `program.py` describes what they build.
 
-from typing import Any
+Within a group, the next variable to sum out is the one with the least weighted fill:
+
+    fill(X) = sum over pairs of X's neighbours not yet joined of states(one) * states(other)
+
+References
+----------
+Koller and Friedman (2009). Probabilistic Graphical Models, section 9.4.3.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 from numba.typed import Dict
 
 from bdl_pymc.compiled import kernel
+from bdl_pymc.propagation.layout import MISSING
+
+# The columns of a step and of an operand, which `program.Steps` explains.
+VARIABLE, CARD, MESSAGE, ROWS, FIRST_OPERAND = range(5)
+BASE, MAP, CHILD = range(3)
 
 _KEY = types.UniTuple(types.uint64, 2)
+# The hash's constants are arbitrary, with well-mixed bits; its multipliers are odd.
 _SEED = (np.uint64(0x243F6A8885A308D3), np.uint64(0x13198A2E03707344))
+
+
+class Built(NamedTuple):
+    """Each array named `_start` cuts the next into runs, one for each group or case."""
+
+    steps: np.ndarray  # (steps, 5)
+    operands: np.ndarray  # (operands, 3)
+    maps: np.ndarray
+    group_start: np.ndarray
+    group_step: np.ndarray
+    case_group_start: np.ndarray
+    case_group: np.ndarray
+    case_entry_start: np.ndarray
+    case_entry: np.ndarray  # those of the fully observed families
+    too_wide: np.ndarray  # (N,)
 
 
 @kernel
@@ -40,7 +70,7 @@ def _find_groups(
     start, members, strides = layout.family_start, layout.family_member, layout.family_stride
     link = np.arange(len(case))
     for variable in range(len(case)):
-        hidden[variable] = case[variable] < -1
+        hidden[variable] = case[variable] < MISSING  # wanted, even if barren
     for position in range(len(case) - 1, -1, -1):
         variable = layout.order[position]
         base[variable], group[variable] = -1, -1
@@ -82,7 +112,7 @@ def _eliminate(adjacent: np.ndarray, cards: np.ndarray, limit: int) -> Any:
     size = len(cards)
     score, stale = np.zeros(size), np.ones(size, np.bool_)
     near = np.empty(size, np.int64)
-    starts, nodes, total = [0], [0][:0], 0.0
+    starts, nodes, total = [0], [0][:0], 0.0  # [0][:0] is an empty list whose type numba knows
     for _ in range(size):
         best = 0
         for node in range(size):
@@ -93,7 +123,8 @@ def _eliminate(adjacent: np.ndarray, cards: np.ndarray, limit: int) -> Any:
                     for j in range(i):
                         if not adjacent[near[i], near[j]]:
                             fill += cards[near[i]] * cards[near[j]]
-                score[node], stale[node] = fill + log_table / (1 + log_table), False
+                tie_break = log_table / (1 + log_table)  # below 1, and fills are whole numbers
+                score[node], stale[node] = fill + tie_break, False
             if score[node] < score[best]:
                 best = node
         table = float(cards[best])
@@ -172,6 +203,7 @@ def _add_steps(
     for position in range(size):
         turn[nodes[starts[position + 1] - 1]] = position
     # A factor, whether a CPT or a step's message, waits for the first step that needs it.
+    # Each step has a linked list of them: `waiting` holds its head, and `behind` the links.
     waiting = np.full(size, -1)
     behind = np.empty(len(families) + size, np.int64)
     for factor, family in enumerate(families):
@@ -184,11 +216,8 @@ def _add_steps(
     stride, made = np.zeros(size, np.int64), len(group_steps)
     for position in range(size):
         clique = nodes[starts[position] : starts[position + 1]]
-        key, factor, first_operand = (
-            _mix(_SEED, members[clique[-1]]),
-            waiting[position],
-            len(operands),
-        )
+        key = _mix(_SEED, members[clique[-1]])
+        factor, first_operand = waiting[position], len(operands)
         while factor >= 0:
             for node in clique:
                 stride[node] = 0
@@ -201,7 +230,7 @@ def _add_steps(
             else:
                 earlier, length = factor - len(families), 1
                 child = group_steps[made + earlier]
-                offset = steps[child][2]
+                offset = steps[child][MESSAGE]
                 for axis in range(starts[earlier + 1] - 2, starts[earlier] - 1, -1):
                     stride[nodes[axis]] = length
                     length *= cards[nodes[axis]]
@@ -217,9 +246,11 @@ def _add_steps(
                 operands.pop()
         else:
             known_steps[key] = len(steps)
-            message = steps[-1][2] + steps[-1][3] if len(steps) else layout.table_start[-1]
+            message = layout.table_start[-1]
+            if len(steps):
+                message = steps[-1][MESSAGE] + steps[-1][ROWS]
             variable = members[clique[-1]]
-            steps.append((variable, cards[clique[-1]], message, rows, first_operand, len(operands)))
+            steps.append((variable, cards[clique[-1]], message, rows, first_operand))
         group_steps.append(known_steps[key])
         if first < size:
             factor = len(families) + position
@@ -237,10 +268,10 @@ def _as_table(rows: Any, width: int) -> np.ndarray:
 
 
 @kernel
-def build(layout: Any, codes: np.ndarray, group_limit: int, total_limit: int) -> Any:
-    """Plan every case of `codes` (N, V). Returns the arrays that `compile_cases` names."""
+def build(layout: Any, codes: np.ndarray, group_limit: int, total_limit: int) -> Built:
+    """Plan every case of `codes` (N, V)."""
     count = codes.shape[1]
-    steps, operands = [(0, 0, 0, 0, 0, 0)][:0], [(0, 0, 0)][:0]
+    steps, operands = [(0, 0, 0, 0, 0)][:0], [(0, 0, 0)][:0]
     maps, group_steps, group_start = [np.uint32(0)][:0], [0][:0], [0]
     known_groups = Dict.empty(_KEY, types.int64)
     known_steps, known_maps = Dict.empty(_KEY, types.int64), Dict.empty(_KEY, types.int64)
@@ -262,13 +293,13 @@ def build(layout: Any, codes: np.ndarray, group_limit: int, total_limit: int) ->
             key, size = _SEED, 0
             while first[leader] >= 0:
                 family = families[size] = first[leader]
-                key = _mix(key, 2 * base[family] + hidden[family])
+                key = _mix(key, 2 * base[family] + (1 if hidden[family] else 0))
                 first[leader], size = behind[family], size + 1
             if size == 0:
                 continue
             if key not in known_groups:
                 known_groups[key] = -1
-                room = len(steps) == 0 or steps[-1][2] + len(maps) < total_limit
+                room = len(steps) == 0 or steps[-1][MESSAGE] + len(maps) < total_limit
                 if room and _add_steps(layout, families[:size], hidden, base, group_limit, built):
                     known_groups[key] = len(group_start) - 1
                     group_start.append(len(group_steps))
@@ -278,12 +309,15 @@ def build(layout: Any, codes: np.ndarray, group_limit: int, total_limit: int) ->
                 used.append(known_groups[key])
         used_start.append(len(used))
         seen_start.append(len(seen))
-    return (
-        _as_table(steps, 6),
+    return Built(
+        _as_table(steps, 5),
         _as_table(operands, 3),
         np.array(maps),
-        (np.array(group_start), np.array(group_steps)),
-        (np.array(used_start), np.array(used)),
-        (np.array(seen_start), np.array(seen)),
+        np.array(group_start),
+        np.array(group_steps),
+        np.array(used_start),
+        np.array(used),
+        np.array(seen_start),
+        np.array(seen),
         too_wide,
     )

@@ -1,4 +1,10 @@
-"""Exact inference as plain functions. `theta` is (F,) for one set of tables, `draws` (S, F)."""
+"""Exact inference as plain functions. `theta` is (F,) for one set of tables, `draws` (S, F).
+
+    log p(case | theta) = sum of log theta over its fully observed families
+                          + sum of log p(group | theta) over its groups of missing cells
+
+An entry's expected count is the sum over cases of p(its family's states | case, theta).
+"""
 
 from collections.abc import Iterator
 
@@ -14,8 +20,9 @@ from bdl_pymc.propagation.program import (
     compile_what_fits,
 )
 
-_MOST_LANES = 128
-_CHUNK_VALUES = 4_000_000
+_VECTOR_WIDTH = 8  # doubles in the widest vector register; blocks are multiples of it
+_MOST_LANES = 128  # more no longer fit the processor's cache
+_CHUNK_VALUES = 4_000_000  # 32 MB
 _LANE_ENTRIES = 2_000_000  # table entries times lanes, held at one time
 
 
@@ -122,18 +129,19 @@ def _covering_program(layout: Layout) -> Program:
     leaves = np.flatnonzero(np.bincount(layout.family_member, minlength=count) == 1)
     by_leaf = np.full((len(leaves), count), MISSING, dtype=np.int16)
     by_leaf[np.arange(len(leaves)), leaves] = WANTED
-    programs = [
-        program
-        for codes in (np.full((1, count), WANTED), by_leaf)
-        if not (program := compile_what_fits(layout, codes, MAX_GROUP_ENTRIES)).too_wide.any()
-    ]
+    programs = []
+    for codes in (np.full((1, count), WANTED), by_leaf):
+        program = compile_what_fits(layout, codes, MAX_GROUP_ENTRIES)
+        if not program.too_wide.any():
+            programs.append(program)
     if not programs:
         raise TooWideError("this net")
     return min(programs, key=lambda program: program.group_sizes.sum())
 
 
 def _blocks(total: int, entries: int) -> Iterator[slice]:
-    width = int(np.clip(_LANE_ENTRIES // max(entries, 1) // 8 * 8, 8, _MOST_LANES))
+    vectors = _LANE_ENTRIES // max(entries, 1) // _VECTOR_WIDTH
+    width = min(max(vectors, 1) * _VECTOR_WIDTH, _MOST_LANES)
     return (slice(start, start + width) for start in range(0, total, width))
 
 
@@ -148,9 +156,9 @@ def _by_block(
     for block in _blocks(len(draws), int(program.group_sizes[groups].max(initial=1))):
         theta = np.array(draws[block].T, dtype=float, order="C")
         width = theta.shape[1]
-        log_likelihood, marginals, counts = (
-            np.zeros((rows, width)) for rows in (len(groups), marginal_rows, count * len(slot))
-        )
+        log_likelihood = np.zeros((len(groups), width))
+        marginals = np.zeros((marginal_rows, width))
+        counts = np.zeros((len(slot) if count else 0, width))
         no_evidence = np.empty((0, width), dtype=np.int64)
         lanes.propagate(
             program.steps, groups, theta, slot, no_evidence, log_likelihood, marginals, counts

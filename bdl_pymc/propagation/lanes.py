@@ -1,6 +1,16 @@
 """Kernels that run a group for many sets of tables, or of evidence, side by side.
 
-Those B *lanes* are the innermost axis of every array, so that each loop vectorises.
+Those B *lanes*, as in a vector register, are the innermost axis of every array. The forward pass
+sums each step's table (rows * states, B) into its message (rows, B), and leaves p(state | row) in
+the table. The backward pass multiplies out
+
+    p(row, state | evidence) = p(row | evidence) * p(state | row)
+
+and adds it to the marginals, to the expected counts, and to the rows of the earlier steps.
+
+References
+----------
+Koller and Friedman (2009). Probabilistic Graphical Models, chapter 10.
 """
 
 from typing import Any
@@ -10,6 +20,9 @@ import numpy as np
 from bdl_pymc.compiled import kernel
 
 _OPERANDS_A_LOGARITHM = 12  # a longer product could underflow
+_RESCALE_BELOW = 1e-10  # so that a product of 12 messages stays far from underflow
+_LOG_OF_NOTHING = -1e300  # finite, since the difference of two infinities is no number
+_SMALLEST_DOUBLE = 5e-324  # as a divisor, leaves an impossible row at zero
 
 
 @kernel(_nrt=False)
@@ -25,7 +38,7 @@ def _multiply(
 ) -> bool:
     """Fill a step's `table` (entries, B). True if it had to be left as logarithms."""
     start, stop = np.int64(steps.operand_start[step]), np.int64(steps.operand_start[step + 1])
-    long, lanes = stop - start > _OPERANDS_A_LOGARITHM, range(table.shape[1])
+    in_logarithms, lanes = stop - start > _OPERANDS_A_LOGARITHM, range(table.shape[1])
     for entry in range(len(table)):
         for operand in range(start, stop):
             offset, child = np.int64(steps.maps[steps.map[operand] + entry]), steps.child[operand]
@@ -40,17 +53,17 @@ def _multiply(
             else:
                 for lane in lanes:
                     table[entry, lane] *= source[lane]
-            if long and (turn == _OPERANDS_A_LOGARITHM - 1 or operand == stop - 1):
+            if in_logarithms and (turn == _OPERANDS_A_LOGARITHM - 1 or operand == stop - 1):
                 for lane in lanes:
                     before = logarithms[lane] if operand - start >= _OPERANDS_A_LOGARITHM else 0.0
                     table[entry, lane] = logarithms[lane] = before + np.log(table[entry, lane])
-    return long
+    return in_logarithms
 
 
 @kernel(_nrt=False)
 def _exponentiate(table: np.ndarray, log_likelihood: np.ndarray) -> None:
     for lane in range(table.shape[1]):
-        largest = -1e300
+        largest = _LOG_OF_NOTHING
         for entry in range(len(table)):
             largest = max(largest, table[entry, lane])
         for entry in range(len(table)):
@@ -74,11 +87,11 @@ def _sum_out(
                 message[row, lane] += table[entry, lane]
         for entry in range(row * card, (row + 1) * card):
             for lane in lanes:
-                table[entry, lane] /= max(message[row, lane], 5e-324)
+                table[entry, lane] /= max(message[row, lane], _SMALLEST_DOUBLE)
         for lane in lanes:
             largest[lane] = max(largest[lane], message[row, lane])
     for lane in lanes:
-        if 0 < largest[lane] < 1e-10:
+        if 0 < largest[lane] < _RESCALE_BELOW:
             log_likelihood[lane] += np.log(largest[lane])
             for row in range(len(message)):
                 message[row, lane] /= largest[lane]
@@ -119,14 +132,16 @@ def propagate(
         for turn, step in enumerate(order):
             rows, card = np.int64(steps.rows[step]), np.int64(steps.card[step])
             table, message_at[step] = tables[table_end : table_end + rows * card], message_end
-            long = _multiply(steps, step, theta, slot, messages, message_at, table, scratch)
+            in_logarithms = _multiply(
+                steps, step, theta, slot, messages, message_at, table, scratch
+            )
             if len(evidence):
                 for entry in range(len(table)):
                     state = entry % card
                     for lane in lanes:
                         if evidence[turn, lane] >= 0 and evidence[turn, lane] != state:
-                            table[entry, lane] = -np.inf if long else 0.0
-            if long:
+                            table[entry, lane] = -np.inf if in_logarithms else 0.0
+            if in_logarithms:
                 _exponentiate(table, log_likelihood[place])
             _sum_out(
                 table, messages[message_end : message_end + rows], log_likelihood[place], scratch
@@ -141,7 +156,7 @@ def propagate(
         # Going back, each message's place holds the posterior of its row.
         for row in range(message_end):
             for lane in lanes:
-                messages[row, lane] = row == message_end - 1
+                messages[row, lane] = 1.0 if row == message_end - 1 else 0.0
         marginal = marginal_end
         for step in order[::-1]:
             rows, card = np.int64(steps.rows[step]), np.int64(steps.card[step])

@@ -79,5 +79,6 @@ class Layout(NamedTuple):
             table, card = self.table(variable), self.cards[variable]
             cumulative = theta[table].reshape(-1, card).cumsum(axis=1)
             rows = cumulative[(self.entries(codes, variable) - table.start) // card]
-            codes[:, variable] = (rows <= rng.random((size, 1)) * rows[:, -1:]).sum(axis=1)
+            threshold = rng.random((size, 1)) * rows[:, -1:]
+            codes[:, variable] = np.count_nonzero(rows <= threshold, axis=1)
         return codes

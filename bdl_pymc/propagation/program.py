@@ -7,6 +7,14 @@ marked WANTED. Each group is summed out one variable at a time. One such *step* 
 and sums each row into a message. The last step of a group has one row: the group's likelihood.
 
 Equal groups, and equal steps of unequal groups, are stored and run once for all cases.
+
+    message(row) = sum over states of the product of the step's operands at (row, state)
+
+This is variable elimination, for N cases of V variables, with G groups and F CPT entries.
+
+References
+----------
+Koller and Friedman (2009). Probabilistic Graphical Models, chapter 9.
 """
 
 from dataclasses import dataclass
@@ -17,12 +25,12 @@ import numpy as np
 from scipy import sparse
 
 from bdl_pymc.errors import TooLargeError
-from bdl_pymc.propagation.elimination import build
+from bdl_pymc.propagation import elimination
 from bdl_pymc.propagation.layout import MISSING, Layout
 
-WANTED = -2
-MAX_GROUP_ENTRIES = 4_000_000
-MAX_PROGRAM_ENTRIES = 100_000_000
+WANTED = -2  # a missing cell to be summed out or drawn even if it is barren
+MAX_GROUP_ENTRIES = 4_000_000  # 32 MB of tables for each draw
+MAX_PROGRAM_ENTRIES = 100_000_000  # under a gigabyte of messages and index maps
 
 
 class Steps(NamedTuple):
@@ -96,10 +104,8 @@ def wanting(codes: np.ndarray, cells: np.ndarray | bool = True) -> np.ndarray:
 def compile_what_fits(layout: Layout, codes: np.ndarray, group_limit: int) -> Program:
     """Plan the cases (N, V), leaving out any group with more table entries than the limit."""
     codes = np.array(codes, dtype=np.int16, order="C")
-    steps, operands, maps, groups, used, seen, too_wide = build(
-        layout, codes, group_limit, MAX_PROGRAM_ENTRIES
-    )
-    group_count = len(groups[0]) - 1
+    built = elimination.build(layout, codes, group_limit, MAX_PROGRAM_ENTRIES)
+    group_count = len(built.group_start) - 1
 
     def unsigned(values: np.ndarray) -> np.ndarray:
         return values.astype(np.uint32)  # spares the kernels their checks for negative indices
@@ -107,22 +113,25 @@ def compile_what_fits(layout: Layout, codes: np.ndarray, group_limit: int) -> Pr
     def ones(start: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
         return sparse.csr_array((np.ones(len(columns)), columns, start), (len(codes), width))
 
-    arrays = Steps(
-        variable=unsigned(steps[:, 0]),
-        card=unsigned(steps[:, 1]),
-        message=unsigned(steps[:, 2]),
-        rows=unsigned(steps[:, 3]),
-        operand_start=unsigned(np.append(steps[:, 4], len(operands))),
-        base=unsigned(operands[:, 0]),
-        map=unsigned(operands[:, 1]),
-        child=operands[:, 2].astype(np.int32),
-        maps=maps,
-        group_start=groups[0],
-        group_step=groups[1],
-        weight=np.bincount(used[1], minlength=group_count).astype(float),
+    steps = Steps(
+        variable=unsigned(built.steps[:, elimination.VARIABLE]),
+        card=unsigned(built.steps[:, elimination.CARD]),
+        message=unsigned(built.steps[:, elimination.MESSAGE]),
+        rows=unsigned(built.steps[:, elimination.ROWS]),
+        operand_start=unsigned(
+            np.append(built.steps[:, elimination.FIRST_OPERAND], len(built.operands))
+        ),
+        base=unsigned(built.operands[:, elimination.BASE]),
+        map=unsigned(built.operands[:, elimination.MAP]),
+        child=built.operands[:, elimination.CHILD].astype(np.int32),
+        maps=built.maps,
+        group_start=built.group_start,
+        group_step=built.group_step,
+        weight=np.bincount(built.case_group, minlength=group_count).astype(float),
     )
-    case_groups = ones(used[0], used[1], group_count)
-    return Program(layout, arrays, case_groups, ones(seen[0], seen[1], layout.size), too_wide)
+    case_groups = ones(built.case_group_start, built.case_group, group_count)
+    case_entries = ones(built.case_entry_start, built.case_entry, layout.size)
+    return Program(layout, steps, case_groups, case_entries, built.too_wide)
 
 
 class TooWideError(TooLargeError):

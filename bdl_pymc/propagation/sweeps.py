@@ -1,7 +1,17 @@
 """Kernels that run a program's steps for one set of tables: sample, sum or impute.
 
+One Gibbs sweep is data augmentation, which alternates two draws:
+
+    missing cells ~ p(missing cells | observed cells, theta), jointly within each case
+    each row of theta ~ Dirichlet(prior + counts of the completed cases)
+
 `values` holds the F CPT entries and then every message. `flow` has the same layout, and holds
-how many cases pass through each: its first F places end up as the counts.
+how many cases pass through each: its first F places end up as the counts. Indices are unsigned,
+which spares numba its check for negative ones.
+
+References
+----------
+Tanner and Wong (1987). The calculation of posterior distributions by data augmentation. JASA 82.
 """
 
 from typing import Any
@@ -13,7 +23,11 @@ from bdl_pymc.compiled import kernel
 
 SMALLEST_ENTRY = 1e-150  # keeps logarithms finite, and the product of two entries above zero
 _MOST_PLAIN_OPERANDS = 12  # longer products are taken through logarithms
-_RESCALE_BELOW = 1e-10
+_RESCALE_BELOW = 1e-10  # so that a product of 12 messages stays far from underflow
+_SMALLEST_PRODUCT = 1e-100  # times SMALLEST_ENTRY, it is still a normal double
+_LOG_OF_NOTHING = -1e300  # finite, since the difference of two infinities is no number
+# The least rows of a message that is computed. Those with a single row cancel in sampling.
+_FOR_SAMPLING, _FOR_LIKELIHOOD = np.int64(2), np.int64(1)
 _MOST_SINGLE_DRAWS = 24  # beyond this, binomials are cheaper than one draw a case
 
 
@@ -33,12 +47,12 @@ def _buffers(steps: Any, theta: np.ndarray) -> Any:
 def _long_products(
     steps: Any, values: np.ndarray, step: int, first: int, count: int, table: np.ndarray
 ) -> float:
-    largest = -1e300
+    largest = _LOG_OF_NOTHING
     for j in range(count):
         logarithm, product = 0.0, 1.0
         for operand in range(steps.operand_start[step], steps.operand_start[step + 1]):
             product *= values[steps.base[operand] + steps.maps[steps.map[operand] + first + j]]
-            if product < 1e-100:
+            if product < _SMALLEST_PRODUCT:
                 logarithm, product = logarithm + np.log(product), 1.0
         table[j] = logarithm + np.log(product)
         largest = max(largest, table[j])
@@ -69,7 +83,7 @@ def _products(
 def _collect(
     steps: Any, values: np.ndarray, table: np.ndarray, log_scale: np.ndarray, least_rows: int
 ) -> None:
-    """Compute the messages. Sampling needs none with a single row, since they cancel."""
+    """Compute the messages that have at least `least_rows` rows."""
     for step in range(index(len(steps.rows))):
         rows, card = index(steps.rows[step]), index(steps.card[step])
         message = index(steps.message[step])
@@ -104,6 +118,7 @@ def _accumulate(table: np.ndarray, card: int) -> None:
 
 @kernel(inline="always")
 def _choose(cumulative: np.ndarray, card: int, rng: Any) -> int:
+    """Draw a state, by counting the sums below a threshold: a branch here is mispredicted."""
     last = card - index(1)
     threshold, chosen = rng.random() * cumulative[last], index(0)
     for state in range(last):
@@ -159,8 +174,9 @@ def draw_tables(row_start: np.ndarray, counts: np.ndarray, rng: Any, theta: np.n
             if count == 0:
                 theta[entry] = -np.inf if small else 0.0
             elif small:  # in log space, where a tiny count does not round its draw to zero
+                # Gamma(a) is Gamma(a + 1) times a uniform to the power 1 / a.
                 logarithm = np.log(rng.standard_gamma(count + 1))
-                theta[entry] = max(logarithm - rng.standard_exponential() / count, -1e300)
+                theta[entry] = max(logarithm - rng.standard_exponential() / count, _LOG_OF_NOTHING)
                 largest = max(largest, theta[entry])
             else:
                 theta[entry] = rng.standard_gamma(count)
@@ -192,7 +208,7 @@ def gibbs(
         for _ in range(thin):
             for entry in range(len(theta)):
                 flow[entry] = counts[entry]
-            _collect(steps, values, table, log_scale, np.int64(2))
+            _collect(steps, values, table, log_scale, _FOR_SAMPLING)
             _distribute(steps, values, table, flow, rng)
             draw_tables(row_start, flow, rng, values)
         for entry in range(len(theta)):
@@ -203,7 +219,7 @@ def gibbs(
 def sampled_counts(steps: Any, theta: np.ndarray, rng: Any) -> np.ndarray:
     """The counts (F,) that the groups add in one joint imputation."""
     values, flow, table, log_scale = _buffers(steps, theta)
-    _collect(steps, values, table, log_scale, np.int64(2))
+    _collect(steps, values, table, log_scale, _FOR_SAMPLING)
     _distribute(steps, values, table, flow, rng)
     return flow[: len(theta)]
 
@@ -212,7 +228,7 @@ def sampled_counts(steps: Any, theta: np.ndarray, rng: Any) -> np.ndarray:
 def expected_counts(steps: Any, theta: np.ndarray) -> Any:
     """The log-likelihood of all the groups, and the counts (F,) that they add on average."""
     values, flow, table, log_scale = _buffers(steps, theta)
-    _collect(steps, values, table, log_scale, np.int64(1))
+    _collect(steps, values, table, log_scale, _FOR_LIKELIHOOD)
     _start_flow(steps, flow)
     log_likelihood = 0.0
     for group in range(len(steps.weight)):
@@ -258,7 +274,7 @@ def impute(
 ) -> None:
     """Draw each case's hidden cells jointly, into `codes` (N, V)."""
     values, _, table, log_scale = _buffers(steps, theta)
-    _collect(steps, values, table, log_scale, np.int64(2))
+    _collect(steps, values, table, log_scale, _FOR_SAMPLING)
     row = np.zeros(len(steps.rows), np.uint64)
     for case in range(len(codes)):
         for group in case_group[case_start[case] : case_start[case + 1]]:
