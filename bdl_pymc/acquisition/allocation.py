@@ -44,6 +44,13 @@ def allocate(
     -------
     pandas.Series
         Probes by variable. Its `attrs` hold the exact `expected_kl`, and what is `spent`.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet(dict.fromkeys("AB", ["no", "yes"]), prior={"B": [1, 49]})
+    >>> bdl.allocate(net, budget=10).to_dict()
+    {'A': 10, 'B': 0}
     """
     _check_method(method, ["optimal", "iga"])
     problem = AllocationProblem.of(net, budget, costs)
@@ -63,8 +70,20 @@ def policy_value(
 ) -> PolicyValue:
     """Solve a small problem in which each outcome is seen before the next probe is chosen.
 
-    `method` is "optimal" (backward induction) or "aga" (the paper's adaptive greedy algorithm).
-    The other arguments are those of `allocate`. `run_study` follows either policy by that name.
+    Parameters
+    ----------
+    net, budget, costs
+        As in `allocate`.
+    method
+        "optimal" (backward induction) or "aga" (the paper's adaptive greedy algorithm).
+        `run_study` follows either policy by that name.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet(dict.fromkeys("AB", ["no", "yes"]), prior={"B": [1, 49]})
+    >>> policy_value(net, budget=3).first_probe
+    'A'
     """
     _check_method(method, ["optimal", "aga"])
     problem = AllocationProblem.of(net, budget, costs)

@@ -1,4 +1,9 @@
-"""The exact expected J of a fixed allocation in any net, summed over all its outcomes."""
+"""The exact expected J of a fixed allocation in any net, summed over all its outcomes.
+
+    E J = sum over outcomes of orderings * p(cases) * J(posterior given the cases)
+
+An outcome says how many cases show each pattern of states. The exact mixture gives p and J.
+"""
 
 import itertools
 import math
@@ -17,24 +22,35 @@ from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.program import compile_cases
 
-MAX_OUTCOMES = 5_000
+MAX_OUTCOMES = 5_000  # each needs an exact mixture of its own
 type Allocation = Mapping[str | tuple[str, ...], int] | pd.Series
 
 
 def allocation_kl(net: BeliefNet, allocation: Allocation) -> float:
     """J after an allocation, averaged exactly over everything that its probes could show.
 
-    `allocation` says how many new cases have each set of variables probed: {("A", "B"): 2, "A": 1}
-    is two whole cases, and A alone in a third. The result of `allocate` will do as well.
+    Parameters
+    ----------
+    allocation
+        How many new cases have each set of variables probed: {("A", "B"): 2, "A": 1} is two whole
+        cases, and A alone in a third. The result of `allocate` will do as well.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
+    >>> round(allocation_kl(net, {"A": 0}), 4)  # log 2 - 1/2
+    0.1931
     """
     kinds = _kinds(net, allocation)
     if sum(kinds.values()) > MAX_PROBES:
         raise TooLargeError(f"This allocation has more than the limit of {MAX_PROBES:,} cases.")
     if not net.arcs:
-        return math.fsum(
-            DirichletRisk(net.prior[v])(sum(n for kind, n in kinds.items() if i in kind))
-            for i, v in enumerate(net.variables)
-        )
+        risks = []
+        for position, variable in enumerate(net.variables):
+            probes = sum(cases for kind, cases in kinds.items() if position in kind)
+            risks.append(DirichletRisk(net.prior[variable])(probes))
+        return math.fsum(risks)
     outcomes = 1
     for kind, cases in kinds.items():
         patterns = math.prod(net.layout.cards[list(kind)].tolist())
@@ -64,7 +80,7 @@ def _kinds(net: BeliefNet, allocation: Allocation) -> Counter[tuple[int, ...]]:
         names = probed if isinstance(probed, tuple | frozenset) else [probed]
         kind = tuple(sorted({net.index(name) for name in names}))
         kinds[kind] += whole_number(f"The number of cases for {probed!r}", cases, 0)
-    return +kinds
+    return +kinds  # without the kinds that have no cases
 
 
 def _tables(

@@ -1,5 +1,6 @@
 """A picture of what money would buy."""
 
+import math
 import textwrap
 
 import pandas as pd
@@ -11,21 +12,30 @@ from bdl_pymc.plots.style import COLORS, axes, literal
 from bdl_pymc.study.budgets.curve import POLICIES
 
 _NAMES = {"planned": "planned", "random": "random cells", "round_robin": "whole cases"}
-_MOST_QUERIES = 5
+_MOST_QUERIES = 5  # with J, two rows of three panels
 
 
 def plot_budget(curve: pd.DataFrame) -> Figure:
-    """The curves of `budget_curve`, with two MCSEs either side: J, then up to five widths."""
+    """The curves of `budget_curve`, with two MCSEs either side: J, then up to five widths.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> import pandas as pd
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
+    >>> idata = bdl.fit(net, pd.DataFrame({"A": ["no", "yes"] * 25}), "exact", random_seed=1)
+    >>> figure = bdl.plots.plot_budget(bdl.budget_curve(idata, [0, 50, 100]))
+    """
     if not isinstance(curve, pd.DataFrame) or "planned_mcse" not in curve:
         raise BDLError("Pass the table that `budget_curve` returns.")
     curve = curve.sort_index()
-    panels = [("{}", "{}_mcse", "What stays unknown", "Expected KL, J (nats)")] + [
-        ("{}_width " + braced, "{}_width_mcse " + braced, query, "Width of the 95% interval")
-        for query in curve.attrs.get("queries", [])[:_MOST_QUERIES]
-        for braced in [query.replace("{", "{{").replace("}", "}}")]
-    ]
+    panels = [("{}", "{}_mcse", "What stays unknown", "Expected KL, J (nats)")]
+    for query in curve.attrs.get("queries", [])[:_MOST_QUERIES]:
+        escaped = query.replace("{", "{{").replace("}", "}}")  # the policy is formatted in below
+        value, error = "{}_width " + escaped, "{}_width_mcse " + escaped
+        panels.append((value, error, query, "Width of the 95% interval"))
     columns = min(3, len(panels))
-    rows = -(-len(panels) // columns)
+    rows = math.ceil(len(panels) / columns)
     figure = plt.figure(figsize=(2 + 4 * columns, 3.8 * rows), layout="constrained")
     for position, (value, error, title, label) in enumerate(panels, 1):
         ax = axes(figure.add_subplot(rows, columns, position), 0, 0)

@@ -14,7 +14,12 @@ from matplotlib.path import Path
 from bdl_pymc.plots.style import axes, literal
 
 Arc = tuple[str, str]
-_FONT, _LETTER, _LINE, _GAP = 9.0, 0.085, 0.16, 0.5  # points, then inches
+_FONT = 9.0  # points; the lengths below are inches
+_LETTER, _LINE = 0.085, 0.16  # the width of a letter and the height of a line, in that font
+_BOX_PADDING_X, _BOX_PADDING_Y = 0.16, 0.12
+_GAP = 0.5  # between layers, for the arrows
+_ROW_GAP = 0.16
+_MARGIN = 0.1
 _LARGEST_FIGURE = 30.0
 
 
@@ -27,22 +32,30 @@ def draw_graph(
     labels: Mapping[str, str] | None = None,
     arc_options: Mapping[Arc, Mapping[str, Any]] | None = None,
 ) -> Axes:
-    """Draw boxes and arrows. `arc_options` holds matplotlib's arrow properties, by arc."""
+    """Draw boxes and arrows. `arc_options` holds matplotlib's arrow properties, by arc.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> ax = bdl.plots.draw_graph(None, ["rain", "wet"], [("rain", "wet")])
+    >>> [text.get_text() for text in ax.texts]
+    ['rain', 'wet']
+    """
     texts = [(labels or {}).get(node, node) for node in nodes]
     number = {node: position for position, node in enumerate(nodes)}
     places, routes = _layers(len(nodes), [(number[tail], number[head]) for tail, head in arcs])
-    widths = [max(map(len, text.split("\n"))) * _LETTER + 0.16 for text in texts]
-    tall = max(text.count("\n") + 1 for text in texts) * _LINE + 0.12
+    widths = [max(map(len, text.split("\n"))) * _LETTER + _BOX_PADDING_X for text in texts]
+    tall = max(text.count("\n") + 1 for text in texts) * _LINE + _BOX_PADDING_Y
     columns = np.zeros(max(layer for layer, _ in places.values()) + 1)
     np.maximum.at(columns, [places[node][0] for node in range(len(nodes))], widths)
     middles = np.cumsum(columns + _GAP) - (columns + _GAP) / 2
-    height = max(across for _, across in places.values()) * (tall + 0.16) + tall + 0.2
+    height = max(across for _, across in places.values()) * (tall + _ROW_GAP) + tall + 2 * _MARGIN
     width = float((columns + _GAP).sum())
 
     def point(node: int, side: float) -> tuple[float, float]:
         layer, across = places[node]
         half = (widths[node] if node < len(nodes) else columns[layer]) / 2
-        return middles[layer] + side * half, across * (tall + 0.16) + tall / 2 + 0.1
+        return middles[layer] + side * half, across * (tall + _ROW_GAP) + tall / 2 + _MARGIN
 
     shrink = min(1, _LARGEST_FIGURE / max(width, height))
     ax = axes(ax, max(width * shrink + 0.2, 5), height * shrink + 0.6)
@@ -91,5 +104,8 @@ def _layers(
     per_row = max([4, *(layer + 1 for layer, _ in places.values())])
     for position, node in enumerate(node for node in range(count) if node not in places):
         places[node] = (position % per_row, free + position // per_row)
-    found = [routes.get(frozenset(arc), list(arc)) for arc in arcs]
-    return places, [r if r[0] == arc[0] else r[::-1] for r, arc in zip(found, arcs, strict=True)]
+    directed = []
+    for tail, head in arcs:
+        route = routes.get(frozenset((tail, head)), [tail, head])
+        directed.append(route if route[0] == tail else route[::-1])
+    return places, directed

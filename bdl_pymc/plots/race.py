@@ -15,7 +15,15 @@ _Z_95 = 1.96
 
 
 def plot_race(race: xr.Dataset, loss: str = "expected_kl", ax: Axes | None = None) -> Axes:
-    """Each policy's mean loss against money spent, with a 95% band for that mean."""
+    """Each policy's mean loss against money spent, with a 95% band for that mean.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
+    >>> race = bdl.simulate(net, ["random", "round_robin"], 2, 4, 1, 1, progressbar=False)
+    >>> ax = bdl.plots.plot_race(race)
+    """
     ax = _curves(losses_of(race, loss), ax)
     ax.set_ylabel(f"{_LABELS[loss]} (nats)")
     return ax
@@ -24,7 +32,15 @@ def plot_race(race: xr.Dataset, loss: str = "expected_kl", ax: Axes | None = Non
 def plot_race_differences(
     race: xr.Dataset, baseline: str | None = None, loss: str = "expected_kl", ax: Axes | None = None
 ) -> Axes:
-    """Each policy's loss less the baseline's on the same replicates. Below zero is better."""
+    """Each policy's loss less the baseline's on the same replicates. Below zero is better.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
+    >>> race = bdl.simulate(net, ["random", "round_robin"], 2, 4, 1, 1, progressbar=False)
+    >>> ax = bdl.plots.plot_race_differences(race)
+    """
     losses, baseline = losses_of(race, loss), baseline_of(race, baseline)
     ax = _curves(losses - losses.sel(policy=baseline, drop=True), ax)
     ax.set_ylabel(f"{_LABELS[loss]} less that of {literal(baseline)} (nats)")
@@ -34,7 +50,15 @@ def plot_race_differences(
 def plot_race_convergence(
     race: xr.Dataset, loss: str = "expected_kl", ax: Axes | None = None
 ) -> Axes:
-    """The running mean of the final loss over the replicates, as in the paper's Figure 7."""
+    """The running mean of the final loss over the replicates, as in the paper's Figure 7.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
+    >>> race = bdl.simulate(net, ["random", "round_robin"], 2, 4, 1, 1, progressbar=False)
+    >>> ax = bdl.plots.plot_race_convergence(race)
+    """
     final = losses_of(race, loss).isel(spent=-1)
     runs, ax = np.arange(1, final.sizes["replicate"] + 1), axes(ax, 6, 4)
     shown = slice(len(runs) // 40, None)  # the first few means would set the scale

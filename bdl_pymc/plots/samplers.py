@@ -16,7 +16,17 @@ _BINS = 10
 
 
 def plot_crosscheck(result: pd.DataFrame) -> Figure:
-    """Every entry's difference from the reference in MCSE units, and each method's J."""
+    """Every entry's difference from the reference in MCSE units, and each method's J.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> import pandas as pd
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
+    >>> cases = pd.DataFrame({"A": ["no", "yes", None]})
+    >>> result = bdl.crosscheck(net, cases, ["exact", "gibbs"], 1, progressbar=False)
+    >>> figure = bdl.plots.plot_crosscheck(result)
+    """
     if "z" not in result.attrs:
         raise BDLError("Pass the table as `crosscheck` returned it.")
     size = (10, 1.6 + 0.55 * len(result))
@@ -44,7 +54,15 @@ def plot_crosscheck(result: pd.DataFrame) -> Figure:
 
 
 def plot_calibration(calibration: Calibration, panels: int = 6) -> Figure:
-    """Rank histograms for the log-likelihood and the least uniform entries, over a 99% band."""
+    """Rank histograms for the log-likelihood and the least uniform entries, over a 99% band.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
+    >>> calibration = bdl.checks.calibrate(net, replicates=50, random_seed=1, progressbar=False)
+    >>> figure = bdl.plots.plot_calibration(calibration)
+    """
     entries = calibration.p_values.drop(LOG_LIKELIHOOD).nsmallest(panels - 1)
     names, count = [LOG_LIKELIHOOD, *entries.index], len(calibration.ranks)
     columns = min(3, len(names))

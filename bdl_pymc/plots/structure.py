@@ -22,6 +22,15 @@ def plot_structure(learned: LearnedStructure, ax: Axes | None = None) -> Axes:
 
     An arc whose direction the data cannot decide is dashed and has no head. After a bootstrap,
     an arc's width shows its support.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> import pandas as pd
+    >>> cases = pd.DataFrame({"A": ["no", "yes"] * 20, "B": ["no", "yes"] * 20})
+    >>> ax = bdl.plots.plot_structure(bdl.learn_structure(cases, "chow_liu"))
+    >>> ax.get_legend().get_texts()[0].get_text()
+    'direction undecided'
     """
     if not isinstance(learned, LearnedStructure):
         raise BDLError(

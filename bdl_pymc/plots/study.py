@@ -20,11 +20,20 @@ from bdl_pymc.plots.style import COLORS, axes, literal
 from bdl_pymc.posterior.summary import free_entries
 from bdl_pymc.posterior.trace import from_trace, net_of
 
-_MOST_LABELS = 60
+_MOST_LABELS = 60  # as many as stay legible on one page
 
 
 def plot_net(source: BeliefNet | xr.DataTree, ax: Axes | None = None) -> Axes:
-    """The DAG of a net; or of a trace, shaded by each variable's share of J."""
+    """The DAG of a net; or of a trace, shaded by each variable's share of J.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["no", "yes"]}, {"B": ["A"]})
+    >>> ax = bdl.plots.plot_net(net)
+    >>> [text.get_text() for text in ax.texts]
+    ['A', 'B']
+    """
     if isinstance(source, BeliefNet):
         return draw_graph(ax, source.variables, source.arcs)
     net, kl = net_of(source), expected_kl(source)
@@ -45,6 +54,17 @@ def plot_cpts(
 
     A two-state row shows its second state only. Of more than 60 entries, those that add most to J
     are shown.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> import pandas as pd
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["no", "yes"]}, {"B": ["A"]})
+    >>> cases = pd.DataFrame({"A": ["no", "yes"], "B": ["no", None]})
+    >>> idata = bdl.fit(net, cases, "exact", random_seed=1)
+    >>> ax = bdl.plots.plot_cpts(idata, "A")
+    >>> ax.get_yticklabels()[0].get_text()
+    'P(A=yes)'
     """
     posterior = from_trace(idata)
     net, layout = posterior.net, posterior.net.layout
@@ -73,7 +93,18 @@ def plot_cpts(
 
 
 def plot_missing(idata: xr.DataTree, ax: Axes | None = None) -> Axes:
-    """Which cells are empty, with cases of the same pattern kept together."""
+    """Which cells are empty, with cases of the same pattern kept together.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> import pandas as pd
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["no", "yes"]}, {"B": ["A"]})
+    >>> cases = pd.DataFrame({"A": ["no", "yes"], "B": ["no", None]})
+    >>> idata = bdl.fit(net, cases, "exact", random_seed=1)
+    >>> bdl.plots.plot_missing(idata).get_title("left")
+    '1 of 4 cells are empty'
+    """
     posterior = from_trace(idata)
     empty, variables = posterior.cases.codes < 0, posterior.net.variables
     if not len(empty):
@@ -96,7 +127,17 @@ def plot_missing(idata: xr.DataTree, ax: Axes | None = None) -> Axes:
 
 
 def plot_gains(ranking: pd.DataFrame, top: int = 15, ax: Axes | None = None) -> Axes:
-    """The best cells of `rank_probes`, with two MCSEs either side. Equal cells share a bar."""
+    """The best cells of `rank_probes`, with two MCSEs either side. Equal cells share a bar.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> import pandas as pd
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["no", "yes"]}, {"B": ["A"]})
+    >>> cases = pd.DataFrame({"A": ["no", "yes"], "B": ["no", None]})
+    >>> idata = bdl.fit(net, cases, "exact", random_seed=1)
+    >>> ax = bdl.plots.plot_gains(bdl.rank_probes(idata))
+    """
     if not isinstance(ranking, pd.DataFrame) or "gain_per_cost" not in ranking:
         raise BDLError("Pass the table that `rank_probes` returns.")
     paid = ranking[ranking["cost"] > 0]
@@ -104,12 +145,11 @@ def plot_gains(ranking: pd.DataFrame, top: int = 15, ax: Axes | None = None) -> 
     best = kinds.agg(["first", "size"]).reset_index().head(top)
     if best.empty:
         raise BDLError("The ranking holds no cell with a price.")
-    labels = [
-        f"{variable}, "
-        + ("a new case" if case == "new" else f"case {case}")
-        + (f" and {size - 1:,} like it" if size > 1 else "")
-        for variable, case, size in best[["variable", "first", "size"]].to_numpy()
-    ]
+    labels = []
+    for variable, case, size in best[["variable", "first", "size"]].to_numpy():
+        which = "a new case" if case == "new" else f"case {case}"
+        others = f" and {size - 1:,} like it" if size > 1 else ""
+        labels.append(f"{variable}, {which}{others}")
     ax = axes(ax, 8, 1.3 + 0.25 * len(best))
     errors = 2 * best["mcse"] / best["cost"]
     ax.barh(range(len(best)), best["gain_per_cost"], xerr=errors, color=COLORS[5], ecolor="0.2")

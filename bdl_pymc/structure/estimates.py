@@ -49,6 +49,7 @@ def estimate_tables(
     Examples
     --------
     >>> import bdl_pymc as bdl
+    >>> import pandas as pd
     >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
     >>> cases = pd.DataFrame({"A": ["no", "yes", "yes", "yes"]})
     >>> bdl.structure.estimate_tables(net, cases).tables["A"].round(2)

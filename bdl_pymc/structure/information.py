@@ -25,6 +25,7 @@ def mutual_information(
     Examples
     --------
     >>> import bdl_pymc as bdl
+    >>> import pandas as pd
     >>> cases = pd.DataFrame({"A": ["no", "yes"] * 20, "B": ["no", "yes"] * 20})
     >>> round(bdl.structure.mutual_information(cases, "A", "B"), 4)  # log 2
     0.6931

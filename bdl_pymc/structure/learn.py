@@ -98,6 +98,7 @@ def learn_structure(
     Examples
     --------
     >>> import bdl_pymc as bdl
+    >>> import pandas as pd
     >>> cases = pd.DataFrame({"A": ["no", "yes"] * 20, "B": ["no", "yes"] * 20})
     >>> learned = bdl.learn_structure(cases, "hill_climbing", forbidden=[("B", "A")])
     >>> learned.arcs
@@ -164,6 +165,7 @@ def score_structure(
     Examples
     --------
     >>> import bdl_pymc as bdl
+    >>> import pandas as pd
     >>> cases = pd.DataFrame({"A": ["no", "yes"] * 20, "B": ["no", "yes"] * 20})
     >>> net = bdl.BeliefNet(dict.fromkeys("AB", ["no", "yes"]), {"B": ["A"]})
     >>> round(bdl.structure.score_structure(net, cases, "bic"), 2)  # -40 log 2 - 1.5 log 40

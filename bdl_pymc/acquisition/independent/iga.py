@@ -1,4 +1,14 @@
-"""Incremental greedy allocation, the paper's Figure 2."""
+"""Incremental greedy allocation: share out the probes one by one, before any outcome is seen.
+
+    next probe = the variable i with the greatest (J_i(k_i) - J_i(k_i + 1)) / cost_i
+
+where k (V,) holds the probes given so far, and J_i is the variable's risk curve.
+
+References
+----------
+Li, Poczos, Szepesvari and Greiner (2010). Budgeted distribution learning of belief net
+parameters. ICML, Figure 2.
+"""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -27,8 +37,10 @@ def iga_steps(problem: AllocationProblem, variables: Iterable[int]) -> Iterator[
 
     heap, spent = [entry(variable, 0) for variable in variables], 0.0
     heapq.heapify(heap)
-    while heap and heap[0][0] < 0:
+    while heap:
         _, variable, probes, decrement = heap[0]
+        if decrement <= 0:
+            return
         if affordable(problem.costs[variable], spent, problem.budget):
             spent += problem.costs[variable]
             yield variable, decrement

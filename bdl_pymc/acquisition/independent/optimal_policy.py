@@ -1,4 +1,16 @@
-"""The optimal sequential policy by backward induction, and AGA's exact value by the same walk."""
+"""The optimal sequential policy by backward induction, and AGA's exact value by the same walk.
+
+A situation s is the posterior of every variable. The fall in J that is still to come is
+
+    fall(s) = max over affordable i of gain_i(s) + sum over outcomes x of p(x | s) fall(s after x)
+
+and zero once the money is gone. For AGA, its own choice takes the place of the maximum.
+
+References
+----------
+Li, Poczos, Szepesvari and Greiner (2010). Budgeted distribution learning of belief net
+parameters. ICML, section 3.
+"""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +21,8 @@ from bdl_pymc.acquisition.independent.risk_curves import RiskCurve
 from bdl_pymc.acquisition.problem import affordable
 from bdl_pymc.errors import BDLError, TooLargeError
 
-MAX_SITUATIONS = 200_000
+MAX_SITUATIONS = 200_000  # each is a tuple in a dict, weighed in plain Python
+_FEW_VARIABLES = 5  # with more, each situation is slower to store and to weigh
 Situation = tuple[int, ...]  # for each variable, its place among the posteriors that it can reach
 
 
@@ -25,7 +38,8 @@ class _Posteriors:
         if place not in self._outcomes:
             found = self.curves[place].outcomes()
             for _, curve in found:
-                if self.places.setdefault(curve, len(self.curves)) == len(self.curves):
+                if curve not in self.places:
+                    self.places[curve] = len(self.curves)
                     self.curves.append(curve)
                     self.probes.append(self.probes[place] + 1)
                     self.gains.append(curve.decrement(0))
@@ -80,11 +94,11 @@ class Induction:
         return math.comb(int(self.problem.budget / dearest) + outcomes, outcomes)
 
     def _check_size(self, situations: int) -> None:
-        # Many variables make each situation slow to store and to weigh.
-        if situations * max(5, len(self._reach)) > 5 * MAX_SITUATIONS:
+        if situations * max(_FEW_VARIABLES, len(self._reach)) > _FEW_VARIABLES * MAX_SITUATIONS:
             raise TooLargeError(
                 "This budget reaches too many situations for backward induction: the limit is "
-                f'{MAX_SITUATIONS:,}, and fewer past 5 variables. Simulate "aga" instead.'
+                f"{MAX_SITUATIONS:,}, and fewer past {_FEW_VARIABLES} variables. "
+                'Simulate "aga" instead.'
             )
 
     def _options(self, at: Situation) -> list[int]:
@@ -105,10 +119,9 @@ class Induction:
 
     def _decide(self, at: Situation, options: list[int], later: dict[Situation, float]) -> float:
         """Record the best probe, and return the fall in J that is still to come."""
-        falls = {
-            variable: self._reach[variable].gains[at[variable]]
-            + sum(chance * later[after] for chance, after in self._after(at, variable))
-            for variable in options
-        }
+        falls = {}
+        for variable in options:
+            afterwards = sum(chance * later[after] for chance, after in self._after(at, variable))
+            falls[variable] = self._reach[variable].gains[at[variable]] + afterwards
         self._choices[at] = max(falls, key=falls.__getitem__, default=None)
         return max(falls.values(), default=0.0)

@@ -13,7 +13,7 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import checked_price
 
 Variables = BeliefNet | Mapping[str, Callable[[int], float]]
-MAX_PROBES = 100_000
+MAX_PROBES = 100_000  # a risk curve takes time in proportion to its probes
 
 
 @dataclass(frozen=True)

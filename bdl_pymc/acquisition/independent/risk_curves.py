@@ -6,6 +6,11 @@ For counts a with total A, and with g(z) = digamma(z + 1) - log z, h(z) = (z + 1
     J(k) - J(k + 1) = (sum_x (a_x / A) E h(a_x + n_x) - h(A + k)) / (A + k + 1)
 
 where n_x is beta-binomial(k, a_x + 1, A - a_x). Each takes O(k) time a state, and no digits cancel.
+
+References
+----------
+Li, Poczos, Szepesvari and Greiner (2010). Budgeted distribution learning of belief net
+parameters. ICML, section 3.
 """
 
 from __future__ import annotations
@@ -24,7 +29,9 @@ from bdl_pymc.compiled import kernel
 from bdl_pymc.errors import BDLError, whole_number
 from bdl_pymc.network.validation import checked_price
 
-_SERIES_FROM = 100.0
+_SERIES_FROM = 100.0  # from here g and h would lose digits, and their series in 1/z do not
+_RESCALE_ABOVE = 1e100  # weights, well before they overflow
+_NEGLIGIBLE = 1e-30  # of the weight so far
 
 
 class RiskCurve(ABC):
@@ -48,6 +55,8 @@ class RiskCurve(ABC):
 class DirichletRisk(RiskCurve):
     """A discrete variable with Dirichlet counts. A zero is a structural zero.
 
+    Examples
+    --------
     >>> round(DirichletRisk([1, 49])(2), 9)
     0.008157557
     """
@@ -78,7 +87,13 @@ class DirichletRisk(RiskCurve):
 
 @dataclass(frozen=True)
 class GaussianRisk(RiskCurve):
-    """A Gaussian variable of known `variance`, whose mean has a Gaussian prior."""
+    """A Gaussian variable of known `variance`, whose mean has a Gaussian prior.
+
+    Examples
+    --------
+    >>> GaussianRisk(variance=4, prior_variance=1)(6)  # 1 / (2 * (6 + 4 / 1))
+    0.05
+    """
 
     variance: float
     prior_variance: float
@@ -135,6 +150,7 @@ def _risk(counts: tuple[float, ...], probes: int) -> float:
     own = 0.0
     for state, a in enumerate(positive):
         rest, n = np.delete(positive, state).sum(), seen[:-1]
+        # p(n + 1) / p(n) under the beta-binomial.
         ratios = (probes - n) * (a + 1 + n) / ((n + 1) * (rest + (probes - n - 1)))
         logarithms = np.concatenate([[0], np.log(ratios).cumsum()])
         own += a * np.average(log_gap(a + seen), weights=np.exp(logarithms - logarithms.max()))
@@ -165,9 +181,9 @@ def _decrement(counts: np.ndarray, probes: int) -> float:
             weight *= (probes - n) * (a + 1 + n) / ((n + 1) * (rest + (probes - n - 1)))
             weights += weight
             summed += weight * _h(a + n + 1)
-            if weight > 1e100:
+            if weight > _RESCALE_ABOVE:
                 weight, weights, summed = 1.0, weights / weight, summed / weight
-            elif weight < 1e-30 * weights:  # past the one mode
+            elif weight < _NEGLIGIBLE * weights:  # past the one mode
                 break
         own += a * summed / weights
     return (own / total - _h(total + probes)) / (total + probes + 1)
