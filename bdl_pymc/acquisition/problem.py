@@ -1,29 +1,43 @@
-"""What is for sale in a study, and at what price."""
+"""The buying problem: what is for sale, at what price, and to what end.
+
+This file alone knows the rules of purchase:
+
+- An empty cell costs its variable's price, unless that is infinite or the cell is unavailable.
+- The first purchase in a new case also pays the enrolment cost, and uses up one of `new_cases`.
+- Where enrolment is free and unlimited, free cells alone cannot enrol a case: that would never end.
+"""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.errors import BDLError, whole_number
+from bdl_pymc.acquisition.losses.loss import Loss
+from bdl_pymc.acquisition.losses.targets import Target, loss_of
+from bdl_pymc.acquisition.money import Costs
+from bdl_pymc.errors import BDLError, listing, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.network.variable import checked_costs
 
-Costs = Mapping[str, float] | None
 type Cells = Iterable[tuple[Any, str]] | pd.DataFrame | None
 
 
 @dataclass(frozen=True, eq=False)
-class Market:
+class Problem:
+    net: BeliefNet
+    cases: Cases
     costs: np.ndarray  # (V,) infinite where not for sale
-    open: np.ndarray  # (N, V) empty cells that can be bought
+    for_sale: np.ndarray  # (N, V) the empty cells that can be bought
     new_cases: float  # how many may be enrolled; may be infinite
     enrolment_cost: float
+    loss: Loss
+    target: Target  # as the user gave it
 
     @classmethod
     def of(
@@ -34,11 +48,11 @@ class Market:
         new_cases: bool | int = True,
         enrolment_cost: float = 0.0,
         unavailable: Cells = None,
-    ) -> "Market":
-        """`costs` replaces the net's prices for the variables that it names."""
-        prices = checked_costs(net.costs, costs)
-        by_position = np.array(list(prices.values()))
-        for_sale = (cases.codes < 0) & np.isfinite(by_position)
+        target: Target = None,
+    ) -> "Problem":
+        """Check the arguments that all the buying functions share."""
+        prices = np.array(list(checked_costs(net.costs, costs).values()))
+        for_sale = (cases.codes < 0) & np.isfinite(prices)
         if unavailable is not None:
             for_sale[_positions(net, cases, unavailable)] = False
         if isinstance(new_cases, bool | np.bool_):
@@ -46,27 +60,88 @@ class Market:
         else:
             cap = whole_number("new_cases, if it is not True or False,", new_cases, 0)
         fee = checked_price("enrolment_cost", enrolment_cost, finite=True)
-        return cls(by_position, for_sale, cap, fee)
+        return cls(net, cases, prices, for_sale, cap, fee, loss_of(net, target), target)
 
-    @property
+    @cached_property
     def variables(self) -> np.ndarray:
         """The variables that can be bought at all."""
         return np.flatnonzero(np.isfinite(self.costs))
 
     @property
-    def cohort_cost(self) -> float:
-        """The price of every open cell."""
-        return float(self.open.sum(axis=0)[self.variables] @ self.costs[self.variables])
+    def enrols_freely(self) -> bool:
+        """Whether another new case is always to be had, for nothing but the price of its cells."""
+        return self.new_cases == math.inf and self.enrolment_cost == 0
 
-    @property
+    def price(self, variables: Iterable[int], enrols: bool = False) -> float:
+        """The price of some cells of one case, which `enrols` if it does not exist yet."""
+        cells = sum(self._cost_list[variable] for variable in variables)
+        return cells + self.enrolment_cost if enrols else cells
+
+    def cell_prices(self, variables: Sequence[int] | np.ndarray, enrols: Any) -> np.ndarray:
+        """The price of each of many cells. `enrols` marks those that start a new case."""
+        return self.costs[variables] + np.where(enrols, self.enrolment_cost, 0)
+
+    def may_enrol_with(self, variables: Iterable[int]) -> bool:
+        return self.price(variables) > 0 or not self.enrols_freely
+
+    @cached_property
+    def cohort_cost(self) -> float:
+        """The price of every cell for sale in the present cases."""
+        return float(self.for_sale.sum(axis=0)[self.variables] @ self.costs[self.variables])
+
+    @cached_property
     def case_cost(self) -> float:
         """The price of a new case with everything measured."""
-        return self.enrolment_cost + float(self.costs[self.variables].sum())
+        return self.price(self.variables, enrols=True)
 
+    def cheapest_purchase(self) -> float:
+        """The least price above zero; infinite if there is none."""
+        prices = self.cell_prices(self.variables, enrols=not self.for_sale.any())
+        return prices[prices > 0].min(initial=math.inf)
 
-def affordable(cost: Any, spent: Any, budget: Any) -> Any:
-    """Whether a cost fits. Rounding is forgiven, so that 0.3 buys three cells at 0.1."""
-    return spent + cost <= budget * (1 + 1e-12)
+    def typical_purchases(self, budget: float) -> float:
+        """About how many cells a budget buys, if it is spread over all variables."""
+        if not len(self.variables):
+            return 0
+        cohort_share = min(1, budget / self.cohort_cost) if self.cohort_cost else 1
+        enrolled = min(self.new_cases, budget / self.case_cost) if self.case_cost else 0
+        return cohort_share * self.for_sale.sum() + enrolled * len(self.variables)
+
+    def most_purchases(self, budget: float) -> float:
+        """A bound on the cells that a budget buys, however it is spent."""
+        prices = self.costs[self.variables]
+        if not len(prices):
+            return 0
+        cheapest = prices[prices > 0].min(initial=math.inf)
+        paid = budget / cheapest if cheapest < math.inf else 0
+        cost_of_enrolling = cheapest if self.enrols_freely else self.enrolment_cost
+        enrolled = self.new_cases
+        if cost_of_enrolling > 0:
+            enrolled = min(enrolled, budget / cost_of_enrolling)
+        free = self.for_sale[:, self.costs == 0].sum()
+        if free_variables := np.count_nonzero(prices == 0):
+            free += enrolled * free_variables
+        return min(paid + free, self.for_sale.sum() + enrolled * len(prices))
+
+    @property
+    def nothing_informs(self) -> str:
+        """The reason to give when no purchase gains anything."""
+        return (
+            f"Nothing for sale can tell more about {listing(self.loss.names)}: the graph and the "
+            "prior make it independent of every cell on offer. Put a related variable on sale, or "
+            "check the arcs."
+        )
+
+    def refuse_if_endless(self) -> None:
+        if len(self.variables) and not self.may_enrol_with(self.variables):
+            raise BDLError(
+                "New cases are free and unlimited, and every variable for sale is free, so no "
+                "budget limits the study. Cap `new_cases`, or set an `enrolment_cost`."
+            )
+
+    @cached_property
+    def _cost_list(self) -> list[float]:
+        return self.costs.tolist()  # a plan prices many small bundles, where lists beat arrays
 
 
 def _positions(net: BeliefNet, cases: Cases, cells: Any) -> tuple[np.ndarray, np.ndarray]:

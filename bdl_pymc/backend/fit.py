@@ -2,22 +2,30 @@
 
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bdl_pymc.backend import samplers
-from bdl_pymc.errors import BDLError, TooLargeError, suggest, warn, whole_number
+from bdl_pymc.errors import BDLError, TooLargeError, suggest, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.validation import generator
+from bdl_pymc.network.cases import Cases
+from bdl_pymc.network.validation import checked_cores, generator
 from bdl_pymc.posterior import summary
 from bdl_pymc.posterior.feasibility import checked_cases
-from bdl_pymc.posterior.samplers.exact import exact_mixture
-from bdl_pymc.posterior.samplers.prior_imputation import prior_imputation
+from bdl_pymc.posterior.samplers.exact import sample_exact
+from bdl_pymc.posterior.samplers.prior_imputation import sample_prior_imputation
+from bdl_pymc.posterior.samplers.sampler import GIBBS_TUNE, Run, Sampler
 from bdl_pymc.posterior.trace import Posterior, to_trace
 
-METHODS = ("gibbs", "exact", "nuts", "pymc", "prior_imputation")
+METHODS: dict[str, Sampler] = {
+    "gibbs": samplers.sample_conjugate,
+    "exact": sample_exact,
+    "nuts": samplers.sample_nuts,
+    "pymc": samplers.sample_stock,
+    "prior_imputation": sample_prior_imputation,
+}
+PYMC_TUNE = 1_000  # PyMC's own default
 MAX_TRACE_VALUES = 500_000_000
 
 
@@ -60,67 +68,62 @@ def fit(
     -------
     xarray.DataTree
         A trace for ArviZ. It also carries the net and the cases, so it is all that scoring needs.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["no", "yes"]}, {"B": ["A"]})
+    >>> cases = pd.DataFrame({"A": ["no", "yes", None], "B": ["no", "yes", "yes"]})
+    >>> bdl.fit(net, cases, random_seed=1, progressbar=False).posterior["theta_B"].dims
+    ('chain', 'draw', 'A', 'B')
     """
-    _check_options(
-        method, gibbs=("thin", thin), nuts=("nuts_sampler", nuts_sampler), prior_imputation=("S", S)
-    )
+    check_method(method)
+    for option, value, owner in [
+        ("thin", thin, "gibbs"),
+        ("nuts_sampler", nuts_sampler, "nuts"),
+        ("S", S, "prior_imputation"),
+    ]:
+        if value is not None and method != owner:
+            raise BDLError(f"{option} applies to method={owner!r} only, not to {method!r}.")
     if S is not None:
         draws, chains = whole_number("S", S, 1), 1
     if nuts_sampler not in (None, "pymc", "nutpie"):
         raise BDLError(f'nuts_sampler must be "pymc" or "nutpie", not {nuts_sampler!r}.')
-    run = samplers.Run(
+    run = Run(
+        generator(random_seed),
         draws=whole_number("draws", draws, 1),
-        tune=(250 if method == "gibbs" else 1000)
-        if tune is None
-        else whole_number("tune", tune, 0),
+        tune=default_tune(method) if tune is None else whole_number("tune", tune, 0),
         chains=whole_number("chains", chains, 1),
-        cores=joblib.cpu_count() if cores is None else whole_number("cores", cores, 1),
-        rng=generator(random_seed),
+        thin=None if thin is None else whole_number("thin", thin, 1),
+        cores=checked_cores(cores),
         progressbar=progressbar,
+        nuts_sampler=nuts_sampler,
     )
-    encoded = checked_cases(net, cases)
+    return to_trace(sample_by(method, net, checked_cases(net, cases), run))
+
+
+def sample_by(method: str, net: BeliefNet, cases: Cases, run: Run) -> Posterior:
+    """Run one of the `METHODS`, with the warnings that any fit should give."""
     values = run.chains * (run.tune + run.draws) * net.layout.size
     if values > MAX_TRACE_VALUES:
         raise TooLargeError(
             f"The trace would hold {values:,} numbers; the limit is {MAX_TRACE_VALUES:,}. Take "
             "fewer draws, and raise thin instead."
         )
-    summary.warn_about_label_switching(net, encoded.codes)
-
-    stats, settings, total = None, {}, run.chains * run.draws
-    if method == "prior_imputation":
-        warn(
-            "prior_imputation is the paper's Figure 6, kept as a baseline. It fills the empty "
-            "cells from the prior, so it does not target the posterior."
-        )
-        theta = prior_imputation(net, encoded.codes, total, run.rng)
-    elif not summary.free_entries(net).any():
-        theta = np.tile(net.layout.normalize(net.flat_prior), (total, 1))
-    elif method == "exact":
-        mixture = exact_mixture(net, encoded.codes)
-        theta = mixture.sample(total, run.rng)
-        settings = {
-            "components": len(mixture.weights),
-            "log_evidence": mixture.log_evidence,
-            "exact_expected_kl": mixture.expected_kl,
-        }
-    elif method == "gibbs":
-        sweeps = None if thin is None else whole_number("thin", thin, 1)
-        theta, stats = samplers.sample_gibbs(net, encoded, run, sweeps)
-    elif method == "nuts":
-        theta, stats = samplers.sample_nuts(net, encoded, run, nuts_sampler)
-    else:
-        theta, stats = samplers.sample_stock(net, encoded, run)
-
-    posterior = Posterior(net, encoded, theta.reshape(run.chains, run.draws, -1), method)
-    if stats is not None:  # the other methods give independent draws
+    summary.warn_about_label_switching(net, cases.codes)
+    if not net.free.any():
+        theta = np.tile(net.layout.normalize(net.flat_prior), (run.chains, run.draws, 1))
+        return Posterior(net, cases, theta, method)
+    posterior = METHODS[method](net, cases, run)
+    if posterior.sample_stats is not None:  # the other methods give independent draws
         summary.warn_about_convergence(posterior)
-    return to_trace(posterior, stats, **settings)
+    return posterior
 
 
-def _check_options(method: str, **owners: tuple[str, object]) -> None:
-    if method not in METHODS:
+def check_method(method: object) -> None:
+    if not isinstance(method, str) or method not in METHODS:
         raise BDLError(f"There is no method {method!r}. {suggest(method, METHODS)}")
-    for owner, (option, value) in owners.items():
-        if value is not None and method != owner:
-            raise BDLError(f"{option} applies to method={owner!r} only, not to {method!r}.")
+
+
+def default_tune(method: str) -> int:
+    return GIBBS_TUNE if method == "gibbs" else PYMC_TUNE

@@ -1,6 +1,5 @@
-"""The three samplers that run through `pm.sample`. Each returns (chain, draw, F) and statistics."""
+"""The three samplers that run through `pm.sample`."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,8 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
 from bdl_pymc.posterior.names import names_of
 from bdl_pymc.posterior.samplers.gibbs import Gibbs
-from bdl_pymc.posterior.trace import flat_draws
+from bdl_pymc.posterior.samplers.sampler import Run
+from bdl_pymc.posterior.trace import Posterior, flat_draws
 from bdl_pymc.progress import progress
 from bdl_pymc.propagation.inference import impute
 from bdl_pymc.propagation.program import compile_cases, wanting
@@ -22,54 +22,40 @@ from bdl_pymc.propagation.program import compile_cases, wanting
 SLOW_STOCK_WORK = 2e9  # cell updates times cells read: about a minute of PyMC's stock steps
 
 
-@dataclass(frozen=True)
-class Run:
-    draws: int
-    tune: int
-    chains: int
-    cores: int
-    rng: np.random.Generator
-    progressbar: bool
-
-    def sample(self, model: pm.Model, **options: Any) -> xr.DataTree:
-        settings = {"cores": self.cores, "progressbar": self.progressbar}
-        idata = pm.sample(
-            self.draws,
-            tune=self.tune,
-            chains=self.chains,
-            random_seed=self.rng,
-            model=model,
-            compute_convergence_checks=False,
-            **settings | {"quiet": not self.progressbar} | options,
-        )
-        sizes = idata["posterior"].sizes
-        if (sizes["chain"], sizes["draw"]) != (self.chains, self.draws):
-            raise KeyboardInterrupt
-        return idata
+def _pm_sample(model: pm.Model, run: Run, **options: Any) -> xr.DataTree:
+    settings = {"cores": run.cores, "progressbar": run.progressbar, "quiet": not run.progressbar}
+    idata = pm.sample(
+        run.draws,
+        tune=run.tune,
+        chains=run.chains,
+        random_seed=run.rng,
+        model=model,
+        compute_convergence_checks=False,
+        **settings | options,
+    )
+    sizes = idata["posterior"].sizes
+    if (sizes["chain"], sizes["draw"]) != (run.chains, run.draws):
+        raise KeyboardInterrupt  # PyMC took it, and returned the draws so far
+    return idata
 
 
-def sample_gibbs(
-    net: BeliefNet, cases: Cases, run: Run, thin: int | None
-) -> tuple[np.ndarray, xr.Dataset]:
+def sample_conjugate(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
     gibbs, length = Gibbs(net, cases.codes), run.tune + run.draws
-    thin = thin or gibbs.automatic_thin
     entries = _entries_by_name(net)
     free = np.concatenate(list(entries.values()), axis=None)
-    chains = [
-        gibbs.blocks(gibbs.start(rng), length, rng, thin) for rng in run.rng.spawn(run.chains)
-    ]
     with (
         progress("Sampling", run.chains * length, run.progressbar) as advance,
-        running(chains, run.cores, advance) as chains,
+        running(gibbs.chains(run), run.cores, advance) as chains,
     ):
         with pm.Model(model=None) as model:
             add_likelihood(add_tables(net, {}, {}, default_transform=None), gibbs.program)
         step = ConjugateGibbs(
-            model.value_vars, model=model, entries=entries, chains=chains, thin=thin
+            model.value_vars, model=model, entries=entries, chains=chains, thin=gibbs.thin(run)
         )
         try:
-            idata = run.sample(
+            idata = _pm_sample(
                 model,
+                run,
                 step=step,
                 trace=PointRecorder.of(model, len(free)),
                 initvals=_start_from(net, entries, gibbs.counts),
@@ -86,12 +72,10 @@ def sample_gibbs(
     if not np.array_equal(free, np.arange(net.layout.size)):  # some entries are fixed at 0 or 1
         sampled, theta = theta, np.tile(1.0 * (net.flat_prior > 0), (run.chains, run.draws, 1))
         theta[..., free] = sampled
-    return theta, idata["sample_stats"].to_dataset()
+    return Posterior(net, cases, theta, "gibbs", idata["sample_stats"].to_dataset())
 
 
-def sample_nuts(
-    net: BeliefNet, cases: Cases, run: Run, nuts_sampler: str | None
-) -> tuple[np.ndarray, xr.Dataset]:
+def sample_nuts(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
     smallest = net.flat_prior[net.flat_prior > 0].min()
     if smallest < 0.05:
         warn(
@@ -104,13 +88,13 @@ def sample_nuts(
     # From the prior's centre, every chain can settle in one minor mode, which R-hat cannot see.
     start = _start_from(net, _entries_by_name(net), net.flat_prior + program.observed_counts)
     try:
-        idata = run.sample(model, nuts_sampler=nuts_sampler, initvals=start)
+        idata = _pm_sample(model, run, nuts_sampler=run.nuts_sampler, initvals=start)
     except ImportError as error:
-        raise BDLError(f"nuts_sampler={nuts_sampler!r} is not installed: {error}") from error
+        raise BDLError(f"nuts_sampler={run.nuts_sampler!r} is not installed: {error}") from error
     stats = idata["sample_stats"].to_dataset()
     if divergences := int(stats["diverging"].sum()):
         warn(f"NUTS diverged in {divergences} draws, so its estimates may be biased.")
-    return flat_draws(idata, net), stats
+    return Posterior(net, cases, flat_draws(idata, net), "nuts", stats)
 
 
 def stock_work(cases: Cases, sweeps: int) -> float:
@@ -118,7 +102,7 @@ def stock_work(cases: Cases, sweeps: int) -> float:
     return float(sweeps * (cases.codes < 0).sum() * (cases.codes.size + 500))
 
 
-def sample_stock(net: BeliefNet, cases: Cases, run: Run) -> tuple[np.ndarray, xr.Dataset]:
+def sample_stock(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
     work = stock_work(cases, run.chains * (run.tune + run.draws))
     if work > SLOW_STOCK_WORK:
         warn(
@@ -129,8 +113,8 @@ def sample_stock(net: BeliefNet, cases: Cases, run: Run) -> tuple[np.ndarray, xr
         add_cells(net, add_tables(net, {}, {}), cases)
     tables = [names.table for names in names_of(net).values()]
     start = {} if (net.flat_prior > 0).all() else _possible_cells(net, cases, run.rng)
-    idata = run.sample(model, initvals=start, var_names=tables)
-    return flat_draws(idata, net), idata["sample_stats"].to_dataset()
+    idata = _pm_sample(model, run, initvals=start, var_names=tables)
+    return Posterior(net, cases, flat_draws(idata, net), "pymc", idata["sample_stats"].to_dataset())
 
 
 def _entries_by_name(net: BeliefNet) -> dict[str, np.ndarray]:

@@ -1,4 +1,13 @@
-"""Simulation-based calibration: does a sampler's posterior hold the truth as often as it says?"""
+"""Simulation-based calibration: does a sampler's posterior hold the truth as often as it says?
+
+If the truth is drawn from the prior and the cases from the truth, then the truth is one more draw
+from the posterior. Its rank among a correct sampler's draws is therefore uniform.
+
+References
+----------
+Talts, Betancourt, Simpson, Vehtari and Gelman (2018), "Validating Bayesian inference algorithms
+with simulation-based calibration", arXiv:1804.06788.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,11 +20,11 @@ from scipy import stats
 from bdl_pymc.checks.methods import Method, run_method
 from bdl_pymc.errors import BDLError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.cases import encode_cases
+from bdl_pymc.network.cases import Cases, encode_cases
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior.feasibility import checked_net
-from bdl_pymc.posterior.samplers.gibbs import Gibbs, draw_tables
-from bdl_pymc.posterior.summary import free_entries
+from bdl_pymc.posterior.samplers.gibbs import draw_tables, sample_gibbs
+from bdl_pymc.posterior.samplers.sampler import Run
 from bdl_pymc.progress import progress
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.layout import MISSING
@@ -23,6 +32,8 @@ from bdl_pymc.propagation.program import compile_cases
 
 LEVEL = 0.01  # for all quantities together
 RANKED_DRAWS = 99
+_TUNE = 20  # thinned draws
+_USUAL_MISSING = 0.3
 LOG_LIKELIHOOD = "log-likelihood"
 Hider = Callable[[pd.DataFrame, np.random.Generator], pd.DataFrame]
 
@@ -76,14 +87,21 @@ def calibrate(
         A method of `fit`, or a function `sampler(net, cases, random_seed)` that returns a trace.
     thin
         Steps between ranked draws. Raise it if slow mixing piles the ranks up at both ends.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, {"B": ["A"]})
+    >>> bdl.checks.calibrate(net, replicates=20, random_seed=1, progressbar=False).passed
+    True
     """
-    rng, layout, free = generator(random_seed), checked_net(net).layout, free_entries(net)
+    rng, layout, free = generator(random_seed), checked_net(net).layout, net.free
     length = RANKED_DRAWS * whole_number("thin", thin, 1)
     if isinstance(cases, pd.DataFrame):
         pattern = encode_cases(net, cases).codes < 0
     else:
         pattern = np.zeros((whole_number("cases", cases, 1), len(net.variables)), dtype=bool)
-        missing = 0.3 if missing is None else missing
+        missing = _USUAL_MISSING if missing is None else missing
     if not (missing is None or callable(missing) or 0 <= missing <= 1):
         raise BDLError(f"missing must lie between 0 and 1, or be a function, but is {missing!r}.")
 
@@ -96,14 +114,14 @@ def calibrate(
                 codes = encode_cases(net, missing(net.decode(codes), own)).codes
             elif missing:
                 codes[own.random(codes.shape) < missing] = MISSING
+            study = Cases(codes, pd.RangeIndex(len(codes), name="case"))
             if method == "gibbs":  # the same sweeps as `fit`, without building a model each time
-                draws = Gibbs(net, codes).sample(RANKED_DRAWS, 20, 1, own, thin)[0]
+                fitted = sample_gibbs(net, study, Run(own, RANKED_DRAWS, _TUNE, thin=thin))
             else:
-                fitted = run_method(method, net, net.decode(codes), own, draws=length, chains=1)
-                if len(fitted.draws) < RANKED_DRAWS:
-                    raise BDLError(f"The sampler must return at least {RANKED_DRAWS} draws.")
-                draws = fitted.spaced_draws(RANKED_DRAWS)
-            thetas = np.vstack([truth, draws])
+                fitted = run_method(method, net, study, Run(own, length))
+            if len(fitted.draws) < RANKED_DRAWS:
+                raise BDLError(f"The sampler must return at least {RANKED_DRAWS} draws.")
+            thetas = np.vstack([truth, fitted.spaced_draws(RANKED_DRAWS)])
             likelihood = case_log_likelihoods(compile_cases(layout, codes), thetas).sum(axis=0)
             values = np.column_stack([likelihood.round(9), thetas[:, free]])
             ties = (values[1:] == values[0]).sum(axis=0)

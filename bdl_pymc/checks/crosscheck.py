@@ -1,4 +1,8 @@
-"""Independent routes to one posterior, compared in units of their Monte Carlo error."""
+"""Independent routes to one posterior, compared in units of their Monte Carlo error.
+
+For each entry's mean, and for its variance, z = (estimate - reference) / sqrt(both squared MCSEs).
+The limit on |z| is a t quantile, with a Bonferroni correction for all entries and methods.
+"""
 
 import time
 import warnings
@@ -9,17 +13,19 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bdl_pymc.acquisition.objective import Objective
-from bdl_pymc.backend.fit import METHODS
+from bdl_pymc.acquisition.losses.loss import Estimate
+from bdl_pymc.acquisition.losses.targets import loss_of
+from bdl_pymc.backend.fit import PYMC_TUNE, check_method
 from bdl_pymc.backend.samplers import SLOW_STOCK_WORK, stock_work
 from bdl_pymc.checks.methods import Method, method_name, run_method
-from bdl_pymc.errors import BDLError, TooLargeError, suggest
+from bdl_pymc.errors import BDLError, TooLargeError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
-from bdl_pymc.network.validation import generator
+from bdl_pymc.network.validation import checked_cores, generator
 from bdl_pymc.posterior.feasibility import checked_cases
 from bdl_pymc.posterior.samplers.exact import Mixture, exact_mixture
-from bdl_pymc.posterior.summary import diagnostic, free_entries
+from bdl_pymc.posterior.samplers.sampler import Run
+from bdl_pymc.posterior.summary import diagnostic
 from bdl_pymc.progress import progress
 
 LEVEL = 0.01  # the chance of any false alarm, over all methods and entries
@@ -27,9 +33,9 @@ LEAST_ESS = 20  # below this an MCSE means little, and a stuck chain would pass
 _TRUST = ("exact", "gibbs", "nuts", "pymc")
 
 
-class _Run(NamedTuple):
+class _Fit(NamedTuple):
     draws: np.ndarray  # (chain, draw, X)
-    kl: tuple[float, float]
+    kl: Estimate
     seconds: float
 
 
@@ -43,9 +49,8 @@ class _Estimate(NamedTuple):
     @classmethod
     def of(cls, draws: np.ndarray) -> "_Estimate":
         ess = np.nan_to_num(diagnostic("ess", draws, method="mean"), nan=1.0)
-        if not np.ptp(
-            draws, axis=(0, 1)
-        ).any():  # ArviZ would credit a frozen chain with every draw
+        frozen = not np.ptp(draws, axis=(0, 1)).any()
+        if frozen:  # ArviZ would credit such a chain with every draw
             ess[:] = 1
         return cls(draws.mean(axis=(0, 1)), draws.var(axis=(0, 1)), ess)
 
@@ -79,20 +84,33 @@ def crosscheck(
         reference in any entry's mean and variance, in MCSE units; the `limit` for those at the 1%
         level; the `worst` entry; the median `ess_per_second`, compilation included; `agrees`; and
         a `verdict` in words. `attrs["z"]` has every entry's differences, for `plot_crosscheck`.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, {"B": ["A"]})
+    >>> cases = pd.DataFrame({"A": [0, 1, None], "B": [0, 1, 1]})
+    >>> bdl.crosscheck(net, cases, ["exact", "gibbs"], 1, progressbar=False)["verdict"].tolist()
+    ['reference', 'agrees']
     """
-    encoded, rng = checked_cases(net, cases), generator(random_seed)
-    free, frame = free_entries(net), net.decode(encoded.codes, encoded.ids)
+    encoded, free = checked_cases(net, cases), net.free
+    settings = Run(
+        generator(random_seed),
+        draws=whole_number("draws", draws, 1),
+        chains=whole_number("chains", chains, 1),
+        cores=checked_cores(cores),
+    )
     if not free.any():
         raise BDLError("The prior fixes every CPT entry, so there is nothing to compare.")
-    chosen, mixture = _choose(net, encoded, methods, chains * (draws + 1000))
+    chosen, mixture = _choose(net, encoded, methods, chains * (draws + PYMC_TUNE))
     runs = {}
     with progress("Cross-checking", len(chosen), progressbar) as advance, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "prior_imputation is")
         for name, method in chosen.items():
             start = time.perf_counter()
-            fitted = run_method(method, net, frame, rng, draws=draws, chains=chains, cores=cores)
+            fitted = run_method(method, net, encoded, settings)
             seconds = time.perf_counter() - start
-            runs[name] = _Run(fitted.theta[..., free], Objective.of(fitted).estimate, seconds)
+            runs[name] = _Fit(fitted.theta[..., free], loss_of(net).estimate(fitted), seconds)
             advance(1)
 
     others = sorted(runs, key=lambda name: name == "prior_imputation")
@@ -111,7 +129,8 @@ def crosscheck(
             _Estimate(mixture.mean[free], variance, endless),
             _Estimate(variance, mixture.fourth_moment[free] - variance**2, endless),
         )
-    tail = LEVEL / (2 * 2 * free.sum() * (len(runs) - (mixture is None)))
+    compared = len(runs) - 1 if mixture is None else len(runs)
+    tail = LEVEL / (2 * 2 * free.sum() * compared)  # two tails, for a mean and a variance
     labels = np.array(net.entry_labels())[free]
     rows, differences = {}, {}
     for name, run in runs.items():
@@ -123,8 +142,8 @@ def crosscheck(
             verdict = "mixes too slowly to tell"
         differences[name] = {"mean": z[0].tolist(), "spread": z[1].tolist()}
         rows[name] = {
-            "expected_kl": run.kl[0],
-            "mcse": run.kl[1],
+            "expected_kl": run.kl.mean,
+            "mcse": run.kl.mcse,
             "mean_z": np.abs(z[0]).max(),
             "spread_z": np.abs(z[1]).max(),
             "limit": limit,
@@ -142,16 +161,18 @@ def _choose(
     net: BeliefNet, cases: Cases, methods: Sequence[Method] | None, sweeps: int
 ) -> tuple[dict[str, Method], Mixture | None]:
     if methods is None:
-        names = ["gibbs", "nuts"] + ["pymc"] * (stock_work(cases, sweeps) < SLOW_STOCK_WORK)
+        names = ["gibbs", "nuts"]
+        if stock_work(cases, sweeps) < SLOW_STOCK_WORK:
+            names.append("pymc")
         try:
             return {name: name for name in ["exact", *names]}, exact_mixture(net, cases.codes)
         except TooLargeError:
             return {name: name for name in names}, None
     given = [methods] if isinstance(methods, str) or not np.iterable(methods) else list(methods)
     chosen = {method_name(method): method for method in given}
-    for name, method in chosen.items():
-        if not callable(method) and method not in METHODS:
-            raise BDLError(f"There is no method {name!r}. {suggest(name, METHODS)}")
+    for method in given:
+        if not callable(method):
+            check_method(method)
     if len(chosen) < max(2, len(given)):
         raise BDLError("A cross-check needs at least two methods, each with its own name.")
     return chosen, exact_mixture(net, cases.codes) if "exact" in chosen else None

@@ -17,6 +17,15 @@ def prior_movement(idata: xr.DataTree) -> pd.DataFrame:
 
     `contraction` is the share of the prior's variance that is gone, and `shift` is the move of
     the mean in prior standard deviations. An `unmoved` row's estimate is in effect its prior.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]})
+    >>> cases = pd.DataFrame({"A": [0, 1] * 20, "B": None})
+    >>> idata = bdl.fit(net, cases, "exact", random_seed=1)
+    >>> bdl.checks.prior_movement(idata)["unmoved"].to_dict()
+    {'P(A)': False, 'P(B)': True}
     """
     posterior = from_trace(idata)
     net, layout = posterior.net, posterior.net.layout
@@ -27,7 +36,7 @@ def prior_movement(idata: xr.DataTree) -> pd.DataFrame:
 
     variance = by_row(mean * (1 - mean) / (layout.row_totals(net.flat_prior) + 1))
     free = variance > 0
-    blocks, deviations = Blocks(len(posterior.draws), 32), posterior.draws - mean
+    blocks, deviations = Blocks(len(posterior.draws)), posterior.draws - mean
     moves = by_row(blocks.means(deviations) ** 2)[:, free] / variance[free]
     contraction = 1 - by_row(blocks.means(deviations**2))[:, free] / variance[free] + moves
     shift = np.sqrt(moves)

@@ -1,4 +1,10 @@
-"""A posterior predictive check of the association within every pair of variables."""
+"""A posterior predictive check of the association within every pair of variables.
+
+References
+----------
+Gelman, Van Mechelen, Verbeke, Heitjan and Meulders (2005), "Multiple imputation for model checking:
+completed-data plots with missing and latent data", Biometrics 61.
+"""
 
 import functools
 from typing import Any
@@ -27,6 +33,16 @@ def pairwise_fit(idata: xr.DataTree, draws: int = 200, random_seed: Any = None) 
     chi-square distance between the pair's association and the model's; `expected` is its mean
     over the replicates. `p_value` comes from a gamma tail fitted to those, and `unexplained` marks
     the pairs that fail at the 1% level, allowing for the number of pairs.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]})
+    >>> cases = pd.DataFrame({"A": [0, 1] * 20, "B": [0, 1] * 20})
+    >>> idata = bdl.fit(net, cases, "exact", random_seed=1)
+    >>> bdl.checks.pairwise_fit(idata, random_seed=1)[["first", "second", "unexplained"]]
+      first second  unexplained
+    0     A      B         True
     """
     posterior, rng = from_trace(idata), generator(random_seed)
     net, cases, layout = posterior.net, posterior.cases, posterior.net.layout

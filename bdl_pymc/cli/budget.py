@@ -102,14 +102,14 @@ def budget(
 
 
 def _print_curve(curve: pd.DataFrame) -> None:
-    from bdl_pymc.study.budgets.curve import POLICIES
+    from bdl_pymc.study.budgets.predictor import POLICIES
 
     sections = [("Expected KL in nats", "", "_mcse")] + [
         (f"Width of the 95% interval of {query}", f"_width {query}", f"_width_mcse {query}")
         for query in curve.attrs["queries"]
     ]
     for title, value, error in sections:
-        table = curve[[policy + value for policy in POLICIES]].set_axis(POLICIES, axis=1)
+        table = curve[[policy + value for policy in POLICIES]].set_axis(list(POLICIES), axis=1)
         table["largest mcse"] = curve[[policy + error for policy in POLICIES]].max(axis=1)
         show(title)
         print_table(

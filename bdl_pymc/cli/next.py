@@ -26,6 +26,7 @@ def next(
     budget: float | None = None,
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     top: int = 10,
+    random_seed: int | None = None,
     json: bool = False,
     buying: BuyingOptions | None = None,
 ) -> None:
@@ -41,6 +42,8 @@ def next(
         Also write a worklist (.csv or .xlsx) with an empty result column, for `bdl record`.
     top
         How many cells to rank when there is no budget.
+    random_seed
+        Decides among cases that look alike. Without it, the same trace gives the same list.
     json
         Print every purchase as JSON.
     """
@@ -56,7 +59,7 @@ def next(
     if output is not None and output.exists():
         _refuse_to_lose_results(output, idata)
     if budget is None:
-        ranking = bdl.rank_probes(idata, top=top, **arguments)
+        ranking = bdl.rank_probes(idata, top=top, random_seed=random_seed, **arguments)
         if json:
             print_json({"ranking": ranking})
         else:
@@ -65,7 +68,7 @@ def next(
         return
 
     plan, kl = (
-        bdl.plan_probes(idata, budget, **arguments),
+        bdl.plan_probes(idata, budget, random_seed=random_seed, **arguments),
         bdl.expected_kl(idata, target=buying.target),
     )
     if output is not None:
@@ -80,6 +83,7 @@ def next(
                 "mcse": kl.mcse,
                 "predicted_kl": plan["predicted_kl"].iloc[-1] if len(plan) else kl.mean,
                 "refit_after": plan.attrs["refit_after"],
+                "stopped": plan.attrs["stopped"],
                 "plan": plan,
             }
         )

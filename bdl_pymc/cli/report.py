@@ -16,6 +16,7 @@ def report(
     *,
     output: Annotated[Path, Parameter(name=["--output", "-o"])],
     budget: float | None = None,
+    random_seed: int | None = None,
     buying: BuyingOptions | None = None,
 ) -> None:
     """Write the shopping list, estimates, checks and plots as one HTML page.
@@ -28,8 +29,12 @@ def report(
         The page to write, such as report.html.
     budget
         The money for the shopping list. By default, the price of about 100 cells.
+    random_seed
+        As in `bdl next`, whose list this one then matches.
     """
     buying = buying or BuyingOptions()
     check_output(output, trace, buying.unavailable)
-    bdl.plots.write_report(bdl.read_trace(trace), output, budget, **buying.arguments())
+    bdl.plots.write_report(
+        bdl.read_trace(trace), output, budget, random_seed=random_seed, **buying.arguments()
+    )
     say(f"Wrote {output}.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bdl_pymc.errors import BDLError, TooLargeError
+from bdl_pymc.errors import BDLError, TooLargeError, whole_number
 
 MAX_STATES = 10_000
 MAX_PARENTS = 24
@@ -23,6 +23,12 @@ def generator(random_seed: Any) -> np.random.Generator:
         raise BDLError(
             f"random_seed must be a whole number of at least 0, not {random_seed!r}."
         ) from None
+
+
+def checked_cores(cores: Any) -> int:
+    import joblib  # slow to import, but unlike os.cpu_count it knows a container's limit
+
+    return joblib.cpu_count() if cores is None else whole_number("cores", cores, 1)
 
 
 def checked_states(states: Mapping[str, Iterable[Any]]) -> dict[str, tuple[str, ...]]:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.plots.style import COLORS, axes, literal
-from bdl_pymc.study.budgets.curve import POLICIES
+from bdl_pymc.study.budgets.predictor import POLICIES
 
 _NAMES = {"planned": "planned", "random": "random cells", "round_robin": "whole cases"}
 _MOST_QUERIES = 5  # with J, two rows of three panels

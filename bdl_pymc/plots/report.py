@@ -13,14 +13,17 @@ import xarray as xr
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
-from bdl_pymc.acquisition.losses.expected_kl import expected_kl
-from bdl_pymc.acquisition.planning.plan import plan_probes
+from bdl_pymc.acquisition.losses.expected_kl import measured
+from bdl_pymc.acquisition.losses.targets import loss_of
+from bdl_pymc.acquisition.planning.plan import plan_for
 from bdl_pymc.acquisition.planning.shopping import shopping_list
-from bdl_pymc.acquisition.ranking.rank import rank_probes
+from bdl_pymc.acquisition.problem import Problem
+from bdl_pymc.acquisition.ranking.rank import ranking_for
 from bdl_pymc.checks.movement import prior_movement
 from bdl_pymc.checks.pairwise import pairwise_fit
 from bdl_pymc.errors import BDLWarning, listing
 from bdl_pymc.io.files import replacing
+from bdl_pymc.network.validation import checked_price
 from bdl_pymc.plots.study import plot_cpts, plot_gains, plot_missing, plot_net
 from bdl_pymc.posterior.summary import convergence_problem, summary, warn_about_label_switching
 from bdl_pymc.posterior.trace import Posterior, from_trace
@@ -39,18 +42,30 @@ th, td { padding: 2px 12px 2px 0; text-align: left; border-bottom: 1px solid #ee
 
 
 def write_report(
-    idata: xr.DataTree, path: str | PathLike[str], budget: float | None = None, **buying: Any
+    idata: xr.DataTree,
+    path: str | PathLike[str],
+    budget: float | None = None,
+    *,
+    random_seed: Any = None,
+    **buying: Any,
 ) -> None:
     """Write the shopping list, estimates, checks and plots as one page that needs no other file.
 
     `buying` takes `plan_probes`' arguments. The default budget is the price of 100 average cells.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> idata = bdl.fit(bdl.BeliefNet({"A": [0, 1]}, prior=20), method="exact", random_seed=1)
+    >>> bdl.plots.write_report(idata, "report.html", budget=10)
     """
     posterior = from_trace(idata)
+    problem = Problem.of(posterior.net, posterior.cases, **buying)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", BDLWarning)
         warn_about_label_switching(posterior.net, posterior.cases.codes)
         body = [
-            *_buying(idata, posterior, budget, buying),
+            *_buying(posterior, problem, budget, random_seed),
             *_estimates(idata),
             *_checks(idata, posterior),
         ]
@@ -76,8 +91,8 @@ def _overview(idata: xr.DataTree, posterior: Posterior) -> Iterator[str]:
         f"chains of {draws:,} draws."
     )
     yield _text(
-        f"{expected_kl(idata)}. J is the expected KL divergence from the true distribution to the "
-        "estimate: what the study still leaves unknown."
+        f"{measured(posterior, loss_of(net))}. J is the expected KL divergence from the true "
+        "distribution to the estimate: what the study still leaves unknown."
     )
     if posterior.method == "prior_imputation":
         yield _text("This method is a baseline, and does not target the posterior.", warning=True)
@@ -87,19 +102,21 @@ def _overview(idata: xr.DataTree, posterior: Posterior) -> Iterator[str]:
 
 
 def _buying(
-    idata: xr.DataTree, posterior: Posterior, budget: float | None, buying: dict[str, Any]
+    posterior: Posterior, problem: Problem, budget: float | None, random_seed: Any
 ) -> Iterator[str]:
     yield "<h2>What to buy next</h2>"
-    ranking = rank_probes(idata, **buying)
+    ranking = ranking_for(posterior, problem, posterior.generator(random_seed))
     if budget is None:
         budget = float(f"{DEFAULT_CELLS * ranking['cost'].mean():.2g}") if len(ranking) else 0
         yield _text(f"No budget was given, so this is the price of about {DEFAULT_CELLS} cells.")
-    plan = plan_probes(idata, budget, **buying)
+    plan = plan_for(
+        posterior, problem, checked_price("The budget", budget), posterior.generator(random_seed)
+    )
     if plan.empty:
         yield _text(f"No cell that would teach anything is for sale within {budget:g}.")
     else:
-        before, last = expected_kl(idata, target=buying.get("target")), plan.iloc[-1]
-        loss = f"The loss for {listing(before.by_variable.index)}" if buying.get("target") else "J"
+        before, last = measured(posterior, problem.loss), plan.iloc[-1]
+        loss = f"The loss for {listing(before.by_variable.index)}" if problem.target else "J"
         yield _text(
             f"{len(plan):,} cells cost {plan['cost'].sum():,.10g} of {budget:,.10g}. {loss} should "
             f"fall from {before.mean:.4g} to {last['predicted_kl']:.4g} nats "
@@ -143,7 +160,7 @@ def _checks(idata: xr.DataTree, posterior: Posterior) -> Iterator[str]:
 
 
 def _text(text: str, warning: bool = False) -> str:
-    return f"<p{' class=warning' * warning}>{escape(text)}</p>"
+    return f"<p class=warning>{escape(text)}</p>" if warning else f"<p>{escape(text)}</p>"
 
 
 def _table(frame: pd.DataFrame, rows: int, number: str, index: bool = True) -> Iterator[str]:

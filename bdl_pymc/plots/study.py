@@ -17,7 +17,6 @@ from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.plots.graph import draw_graph
 from bdl_pymc.plots.style import COLORS, axes, literal
-from bdl_pymc.posterior.summary import free_entries
 from bdl_pymc.posterior.trace import from_trace, net_of
 
 _MOST_LABELS = 60  # as many as stay legible on one page
@@ -69,7 +68,7 @@ def plot_cpts(
     posterior = from_trace(idata)
     net, layout = posterior.net, posterior.net.layout
     names = [variables] if isinstance(variables, str) else variables or net.variables
-    shown = free_entries(net) & np.isin(layout.entry_variable, [net.index(v) for v in names])
+    shown = net.free & np.isin(layout.entry_variable, [net.index(v) for v in names])
     shown[layout.row_start[:-1][np.diff(layout.row_start) == 2]] = False
     entries, title = np.flatnonzero(shown), "CPT entries: means and 95% intervals"
     if len(entries) > _MOST_LABELS:

@@ -1,44 +1,81 @@
-"""The posterior covariance of the CPT entries, in blocks of a size that can be updated."""
+"""The posterior covariance C of the CPT entries, with its Monte Carlo noise taken out.
+
+From S draws of E entries, the sample covariance promises gains that are too large by about E / S.
+Two things remove that. Rows that the graph makes independent get a covariance of exactly zero.
+Every other pair of rows keeps only what stands clear of the noise, whose size shows in the
+difference between the two halves of the draws.
+
+C is held as square blocks, which a large net takes as independent of each other.
+"""
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from bdl_pymc.posterior.dependence import components
+from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.layout import Layout
 
-LARGEST_BLOCK = 1_024  # CPT entries; a larger net is cut into blocks that are taken as independent
+LARGEST_BLOCK = 1_024  # CPT entries; an update of a block takes time in its size squared
+_NOISE_MARGIN = 3  # a pair of rows whose squared correlations are under 3 times the noise's is cut
+_CONSTANT = 1e-24  # a variance this small is rounding error
 
 
-def partition(layout: Layout) -> list[np.ndarray]:
+class Covariance:
+    """`blocks[b]` covers the entries `members[b]`, and `variances` (F,) is the diagonal."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        layout, labels = posterior.net.layout, components(posterior)
+        self.members = _partition(layout)
+        self.blocks = []
+        self.variances = np.empty(layout.size)
+        for entries in self.members:
+            block = _denoised(posterior.draws[:, entries], layout.entry_row[entries])
+            block[labels[entries, None] != labels[entries]] = 0
+            self.blocks.append(block)
+            self.variances[entries] = block.diagonal()
+
+    def standardised(self, gradient: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """A function's gradient (F,) in units of its standard deviation, given its draws (S,)."""
+        seen = values.var()
+        if seen < _CONSTANT:
+            return np.zeros_like(gradient)
+        linear = 0.0
+        for entries, block in zip(self.members, self.blocks, strict=True):
+            linear += gradient[entries] @ block @ gradient[entries]
+        # Where the gradient misses most of the spread, the rest is taken to stay.
+        return gradient / np.sqrt(linear if linear > seen / 2 else seen)
+
+
+def _partition(layout: Layout) -> list[np.ndarray]:
     """Blocks of whole CPT rows, with neighbours in the graph kept together."""
     if layout.size <= LARGEST_BLOCK:
         return [np.arange(layout.size)]
     ones = np.ones(len(layout.family_member))
-    order = reverse_cuthill_mckee(
-        sparse.csr_array((ones, layout.family_member, layout.family_start))
-    )
-    entries = np.argsort(np.argsort(order)[layout.entry_variable], kind="stable")
-    first = np.flatnonzero(np.diff(layout.entry_row[entries], prepend=-1))
-    cuts = first[1:][np.diff(first // (LARGEST_BLOCK // 2)) > 0]
-    return np.split(entries, cuts)
+    graph = sparse.csr_array((ones, layout.family_member, layout.family_start))
+    place_of_variable = np.argsort(reverse_cuthill_mckee(graph))
+    entries = np.argsort(place_of_variable[layout.entry_variable], kind="stable")
+    row_starts = np.flatnonzero(np.diff(layout.entry_row[entries], prepend=-1))
+    block_of_row = row_starts // (LARGEST_BLOCK // 2)
+    return np.split(entries, row_starts[1:][np.diff(block_of_row) > 0])
 
 
-def denoised_covariance(draws: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The covariance of draws (S, E), without the Monte Carlo noise between CPT rows.
-
-    Left in, that noise would promise gains about E / S too large. The two halves of the draws
-    show its size, and each pair of rows keeps only what stands clear of it.
-    """
+def _denoised(draws: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The covariance of draws (S, E), whose entries lie in the CPT `rows` (E,)."""
     deviations = draws.std(axis=0)
     standard = (draws - draws.mean(axis=0)) / np.where(deviations > 0, deviations, np.inf)
     first, second = (half.T @ half / len(draws) for half in np.array_split(standard, 2))
     correlation, noise = first + second, np.mean((first - second) ** 2)
+
     starts = np.flatnonzero(np.diff(rows, prepend=-1))
     lengths = np.diff(starts, append=len(rows))
     power = np.add.reduceat(np.add.reduceat(correlation**2, starts, axis=0), starts, axis=1)
-    kept = np.maximum(1 - 3 * noise * np.outer(lengths, lengths) / (power + 1e-300), 0)
+    noise_power = noise * np.outer(lengths, lengths)
+    kept = np.maximum(1 - _NOISE_MARGIN * noise_power / (power + 1e-300), 0)
     np.fill_diagonal(kept, 1)
     correlation *= np.repeat(np.repeat(kept, lengths, axis=0), lengths, axis=1)
+
+    # Shrinking pair by pair can leave negative eigenvalues, which no covariance has.
     values, vectors = linalg.eigh(correlation, driver="evd")
     factor = deviations[:, None] * vectors * np.sqrt(np.maximum(values, 0))
     return factor @ factor.T

@@ -1,4 +1,14 @@
-"""Bias and Monte Carlo error of a smooth function of means, from blocks of consecutive draws."""
+"""Bias and Monte Carlo error of a smooth function of means, from blocks of consecutive draws.
+
+With t the estimate from all draws and t_g the one without block g of G equal blocks,
+
+    corrected = t + (G - 1) (t - mean t_g),      error^2 = (G - 1) var(t_g)
+
+References
+----------
+Kunsch (1989), "The jackknife and the bootstrap for general stationary observations", Annals of
+Statistics 17.
+"""
 
 import itertools
 
@@ -6,11 +16,13 @@ import numpy as np
 
 from bdl_pymc.errors import BDLError
 
+BLOCKS = 32  # enough to estimate an error to about 13%, and few enough to stay long
+
 
 class Blocks:
     """Nearly equal runs of S draws, long enough to be taken as independent of each other."""
 
-    def __init__(self, draws: int, most: int) -> None:
+    def __init__(self, draws: int, most: int = BLOCKS) -> None:
         if draws < 2:
             raise BDLError("This needs a trace with at least 2 draws.")
         self.edges = np.linspace(0, draws, min(most, draws) + 1).round().astype(int)

@@ -15,11 +15,22 @@ from bdl_pymc.propagation.program import compile_cases, ranges, wanting
 
 
 def missing_cells(idata: xr.DataTree) -> pd.DataFrame:
-    """The posterior probability, with its `mcse`, of each state of each empty cell."""
+    """The posterior probability, with its `mcse`, of each state of each empty cell.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]}, prior={"A": [300, 100]})
+    >>> idata = bdl.fit(net, pd.DataFrame({"A": ["no", None]}), "exact", random_seed=1)
+    >>> bdl.missing_cells(idata).drop(columns="mcse").round(2)
+       case variable state  probability
+    0     1        A    no         0.75
+    1     1        A   yes         0.25
+    """
     posterior = from_trace(idata)
     net, cases, draws = posterior.net, posterior.cases, posterior.draws
     program = compile_cases(net.layout, wanting(cases.codes), cases.ids)
-    blocks, estimates = Blocks(len(draws), 32), [np.empty((2, 0))]
+    blocks, estimates = Blocks(len(draws)), [np.empty((2, 0))]
     for groups in inference.in_chunks(program, np.arange(len(program.steps.weight)), len(draws)):
         chances = blocks.means(inference.cell_probabilities(program, groups, draws).T)
         estimates.append(np.array([chances[0], blocks.correct(chances)[1]]))
@@ -43,7 +54,16 @@ def missing_cells(idata: xr.DataTree) -> pd.DataFrame:
 
 
 def impute(idata: xr.DataTree, tables: int = 5, random_seed: Any = None) -> list[pd.DataFrame]:
-    """Multiple imputation: copies of the cases, each filled in under its own posterior draw."""
+    """Multiple imputation: copies of the cases, each filled in under its own posterior draw.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]}, prior={"A": [300, 100]})
+    >>> idata = bdl.fit(net, pd.DataFrame({"A": ["no", None]}), "exact", random_seed=1)
+    >>> [int(table["A"].count()) for table in bdl.impute(idata, tables=3)]
+    [2, 2, 2]
+    """
     posterior, rng = from_trace(idata), generator(random_seed)
     net, cases = posterior.net, posterior.cases
     program = compile_cases(net.layout, wanting(cases.codes), cases.ids)

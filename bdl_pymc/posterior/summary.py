@@ -1,16 +1,21 @@
 """Labelled estimates of the CPT entries, and whether the chains can be trusted."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bdl_pymc.errors import BDLError, listing, warn
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.dependence import with_ancestors
 from bdl_pymc.posterior.trace import Posterior, from_trace
 
 MOST_R_HAT = 1.02  # above the usual 1.01, since the worst of many entries is judged
 LEAST_ESS_A_CHAIN = 100
-_SUSPECTS = 24
+_SUSPECTS = 24  # the entries that get ArviZ's full diagnostics after a fit
+_BATCHES = 12  # of each chain, to find those
+_LEAST_DRAWS = 8  # for ArviZ to split a chain and rank its halves
 
 
 def summary(idata: xr.DataTree, ci_prob: float = 0.95) -> pd.DataFrame:
@@ -18,9 +23,18 @@ def summary(idata: xr.DataTree, ci_prob: float = 0.95) -> pd.DataFrame:
 
     `lower` and `upper` bound the equal-tailed credible interval. Entries that structural zeros
     fix at 0 or 1 are left out.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]}, prior={"A": [300, 100]})
+    >>> bdl.summary(bdl.fit(net, method="exact", random_seed=1))[["mean", "sd"]].round(2)
+              mean    sd
+    P(A=no)   0.75  0.02
+    P(A=yes)  0.25  0.02
     """
     posterior = from_trace(idata)
-    free = free_entries(posterior.net)
+    free = posterior.net.free
     labels = np.array(posterior.net.entry_labels())[free]
     return describe(posterior.theta[..., free], list(labels), ci_prob)
 
@@ -44,10 +58,10 @@ def describe(draws: np.ndarray, labels: list[str], ci_prob: float = 0.95) -> pd.
     return pd.DataFrame(columns, index=pd.Index(labels, dtype=str))
 
 
-def free_entries(net: BeliefNet) -> np.ndarray:
-    """A mask (F,) of the entries that are not fixed at 0 or 1."""
-    allowed = net.flat_prior > 0
-    return allowed & (net.layout.row_totals(allowed.astype(int)) > 1)
+def interval_width(draws: np.ndarray) -> Any:
+    """The width of the 95% equal-tailed interval, over the last axis."""
+    lower, upper = np.quantile(draws, [0.025, 0.975], axis=-1)
+    return upper - lower
 
 
 def diagnostic(name: str, draws: np.ndarray, **options: object) -> np.ndarray:
@@ -71,16 +85,15 @@ def r_hat(draws: np.ndarray) -> np.ndarray:
 def convergence_problem(posterior: Posterior) -> str | None:
     """A message that names the CPT rows whose R-hat or ESS is poor, if there are any."""
     net, (chains, length, size) = posterior.net, posterior.theta.shape
-    if length < 8:
+    if length < _LEAST_DRAWS:
         return f"With {length} draws a chain, convergence cannot be checked. Take more draws."
     # ArviZ is slow on thousands of entries, so batch means pick those that mix worst.
-    batch = length // min(12, length // 2)
+    batch = length // min(_BATCHES, length // 2)
     batches = posterior.theta[:, : length - length % batch].reshape(-1, batch, size)
     roots = np.array([np.sqrt(draws).mean(axis=0) for draws in batches])  # roots tame long tails
-    between = roots.var(axis=0) / np.maximum(
-        batches.mean(axis=(0, 1)) - roots.mean(axis=0) ** 2, 1e-300
-    )
-    free = np.flatnonzero(free_entries(net))
+    spread = np.maximum(batches.mean(axis=(0, 1)) - roots.mean(axis=0) ** 2, 1e-300)
+    between = roots.var(axis=0) / spread
+    free = np.flatnonzero(net.free)
     suspects = free[np.argsort(-between[free])[:_SUSPECTS]]
     draws = posterior.theta[..., suspects]
     ess, mixing = diagnostic("ess", draws, method="bulk"), r_hat(draws)
@@ -105,10 +118,7 @@ def warn_about_convergence(posterior: Posterior) -> None:
 
 def warn_about_label_switching(net: BeliefNet, codes: np.ndarray) -> None:
     seen = (codes >= 0).any(axis=0)
-    informed = seen.copy()
-    for variable in net.layout.order[::-1]:
-        informed[net.layout.family(variable)] |= informed[variable]
-    hidden = informed & ~seen & (net.layout.cards > 1)
+    hidden = with_ancestors(net.layout, seen) & ~seen & (net.layout.cards > 1)
     if hidden.any():
         warn(
             f"No case has a value for {listing(np.array(net.variables)[hidden])}. Unless the prior "

@@ -1,7 +1,8 @@
 """Draws to and from a DataTree, which also carries the study that they belong to."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,6 +13,7 @@ import xarray as xr
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
+from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior.feasibility import checked_cases
 from bdl_pymc.posterior.names import names_in, names_of, state_coords, table_dims
 from bdl_pymc.propagation.inference import family_probabilities
@@ -28,6 +30,8 @@ class Posterior:
     cases: Cases
     theta: np.ndarray  # (chain, draw, F)
     method: str = "gibbs"
+    sample_stats: xr.Dataset | None = None  # for a sampler that ran through PyMC
+    settings: Mapping[str, Any] = field(default_factory=dict)  # to keep in the trace
 
     @property
     def draws(self) -> np.ndarray:
@@ -41,6 +45,17 @@ class Posterior:
     @cached_property
     def family_probabilities(self) -> np.ndarray:
         return family_probabilities(self.net.layout, self.draws)
+
+    def margin(self, variable: int) -> np.ndarray:
+        """The probability (S, K) of each of a variable's states under each draw."""
+        layout = self.net.layout
+        by_row = self.family_probabilities[:, layout.table(variable)]
+        return by_row.reshape(len(by_row), -1, layout.cards[variable]).sum(axis=1)
+
+    def generator(self, random_seed: Any) -> np.random.Generator:
+        """With no seed, the last draw is the seed: one trace then always gives one result."""
+        last_draw = np.ascontiguousarray(self.draws[-1]).view(np.uint64)
+        return generator(last_draw if random_seed is None else random_seed)
 
     def spaced_draws(self, count: int) -> np.ndarray:
         """Some of the draws (count, F), as far apart as they can be."""
@@ -62,15 +77,15 @@ def tables_dataset(net: BeliefNet, theta: np.ndarray) -> xr.Dataset:
     return xr.Dataset(tables, _sample_coords(theta) | state_coords(net, names))
 
 
-def to_trace(
-    posterior: Posterior, sample_stats: xr.Dataset | None = None, **settings: Any
-) -> xr.DataTree:
+def to_trace(posterior: Posterior) -> xr.DataTree:
     groups = {
         "posterior": tables_dataset(posterior.net, posterior.theta),
-        "study": _study_group(posterior.net, posterior.cases, posterior.method, settings),
+        "study": _study_group(
+            posterior.net, posterior.cases, posterior.method, {**posterior.settings}
+        ),
     }
-    if sample_stats is not None:
-        groups["sample_stats"] = sample_stats
+    if posterior.sample_stats is not None:
+        groups["sample_stats"] = posterior.sample_stats
     return xr.DataTree.from_dict(groups)
 
 
@@ -155,7 +170,7 @@ def attach(
         raise BDLError(f"The trace allows {net.entry_labels()[ruled_out[0]]}, a structural zero.")
     if name:
         stats = idata["sample_stats"].to_dataset() if "sample_stats" in idata.children else None
-        return to_trace(Posterior(net, encoded, theta, "attached"), stats)
+        return to_trace(Posterior(net, encoded, theta, "attached", stats))
     idata["study"] = _study_group(net, encoded, "attached", {})
     return idata
 

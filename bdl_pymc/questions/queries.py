@@ -1,6 +1,7 @@
 """Any conditional probability of the net, draw by draw."""
 
 import itertools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,12 +15,13 @@ from bdl_pymc.errors import BDLError, TooLargeError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.labels import find_state
 from bdl_pymc.posterior.summary import describe
-from bdl_pymc.posterior.trace import from_trace, sample_labels
+from bdl_pymc.posterior.trace import Posterior, from_trace, sample_labels
 from bdl_pymc.propagation.inference import case_log_likelihoods, log_likelihood_and_counts
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.program import compile_cases
 
 MAX_QUERIES = 1_000
+_ROUNDING = 1e-12
 Terms = list[tuple[str, str | None]]  # variables, each with a state or None for every state
 
 
@@ -34,8 +36,9 @@ class Query:
         sides = (", ".join(map("=".join, side)) for side in (self.event, self.given) if side)
         return f"P({' | '.join(sides)})"
 
-    def draws(self, net: BeliefNet, draws: np.ndarray) -> np.ndarray:
-        """Its value (S,) under each of the draws (S, F)."""
+    def draws(self, posterior: Posterior) -> np.ndarray:
+        """Its value (S,) under each draw."""
+        net, draws = posterior.net, posterior.draws
         both, given = case_log_likelihoods(compile_cases(net.layout, self._cases(net)), draws)
         if np.isneginf(given).any():
             raise BDLError(f"{self} is undefined: the structural zeros rule out its condition.")
@@ -48,6 +51,17 @@ class Query:
             for case in self._cases(net)
         )
         return np.exp(log_both - log_given) * (both - given) / np.where(theta > 0, theta, np.inf)
+
+    def depends_on(self, posterior: Posterior) -> np.ndarray:
+        """A mask (F,) of the entries that move it. The graph leaves the others no slope at all."""
+        net, theta = posterior.net, posterior.mean
+        slope = theta * self.gradient(net, theta)
+        within_row = np.abs(slope - theta * net.layout.row_totals(slope))
+        return within_row > _ROUNDING * self.draws(posterior).mean()
+
+    def outcomes(self, net: BeliefNet) -> int:
+        """How many joint states its event's variables have."""
+        return math.prod(len(net.states[variable]) for variable, _ in self.event)
 
     def _cases(self, net: BeliefNet) -> np.ndarray:
         cases = np.full((2, len(net.variables)), MISSING, dtype=np.int16)
@@ -71,7 +85,7 @@ def query(
             f"{event!r} stands for {len(found)} probabilities. Give every variable a state, as in "
             f"{str(found[0])!r}, or use `query_summary`."
         )
-    values = found[0].draws(posterior.net, posterior.draws).reshape(posterior.theta.shape[:2])
+    values = found[0].draws(posterior).reshape(posterior.theta.shape[:2])
     return xr.DataArray(values, sample_labels(idata), ("chain", "draw"), str(found[0]))
 
 
@@ -84,9 +98,7 @@ def query_summary(
     """
     posterior = from_trace(idata)
     found = all_queries(posterior.net, queries)
-    values = [
-        q.draws(posterior.net, posterior.draws).reshape(posterior.theta.shape[:2]) for q in found
-    ]
+    values = [q.draws(posterior).reshape(posterior.theta.shape[:2]) for q in found]
     return describe(np.stack(values, axis=-1), list(map(str, found)), ci_prob)
 
 

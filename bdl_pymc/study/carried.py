@@ -1,4 +1,14 @@
-"""A posterior that follows a growing table: reweight, and refresh by Gibbs now and then."""
+"""A posterior that follows a growing table: reweight, and refresh by Gibbs now and then.
+
+New cells multiply each draw's weight by their likelihood under it. Once the effective number of
+draws, 1 / sum(weight^2), has fallen too far, short chains restart from draws picked by weight.
+
+References
+----------
+Chopin (2002), "A sequential particle filter method for static models", Biometrika 89.
+"""
+
+import math
 
 import numpy as np
 import pandas as pd
@@ -7,17 +17,18 @@ from bdl_pymc.acquisition.policies.state import WeightedDraws
 from bdl_pymc.errors import TooLargeError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
-from bdl_pymc.posterior.samplers.gibbs import Gibbs
+from bdl_pymc.posterior.samplers.gibbs import sample_gibbs
+from bdl_pymc.posterior.samplers.sampler import GIBBS_TUNE, Run
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.program import compile_cases
 
 CHAINS = 4
-COLD_TUNE = 250
 MAX_VALUES = 100_000_000  # draws times CPT entries
 _WARM_TUNE = 20  # a resampled start is all but a posterior draw already
 _REFRESH_BELOW = 0.5  # the effective share of the draws
+_WARM_ABOVE = 0.05  # with a smaller share, the picked draws are no sure start
 
 
 def checked_draws(net: BeliefNet, draws: int) -> int:
@@ -70,14 +81,12 @@ class CarriedPosterior:
         return float(1 / (present.weights @ present.weights) / len(present.weights))
 
     def _refreshed(self, codes: np.ndarray, thinned: bool = False) -> WeightedDraws:
-        gibbs, length, last = Gibbs(self.net, codes), -(-self.draws // CHAINS), self._present
-        if last is None:
-            starts = [gibbs.start(self.rng) for _ in range(CHAINS)]
-        else:
-            starts = list(self.rng.choice(last.fitted.draws, CHAINS, p=last.weights))
-        warm = last is not None and self._effective_share(last) > _REFRESH_BELOW / 10
-        tune, thin = _WARM_TUNE if warm else COLD_TUNE, gibbs.automatic_thin if thinned else 1
-        theta = np.stack([gibbs.run(own, tune + length, self.rng, thin)[tune:] for own in starts])
+        last, starts, tune = self._present, None, GIBBS_TUNE
+        if last is not None:
+            starts = self.rng.choice(last.fitted.draws, CHAINS, p=last.weights)
+            tune = _WARM_TUNE if self._effective_share(last) > _WARM_ABOVE else GIBBS_TUNE
+        length = math.ceil(self.draws / CHAINS)
+        run = Run(self.rng, length, tune, CHAINS, thin=None if thinned else 1, starts=starts)
+        fitted = sample_gibbs(self.net, Cases(codes.copy(), pd.RangeIndex(len(codes))), run)
         self.refreshes += 1
-        fitted = Posterior(self.net, Cases(codes.copy(), pd.RangeIndex(len(codes))), theta)
         return WeightedDraws(fitted, np.full(CHAINS * length, 1 / (CHAINS * length)))

@@ -1,6 +1,5 @@
 """The one loop of choosing, buying and updating, and `run_study`, which runs it for real."""
 
-import itertools
 import numbers
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,10 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.acquisition.objective import Target
+from bdl_pymc.acquisition.losses.targets import Target
+from bdl_pymc.acquisition.money import Costs
+from bdl_pymc.acquisition.policies.greedy import scored_offers
 from bdl_pymc.acquisition.policies.registry import policy_of
 from bdl_pymc.acquisition.policies.state import Cell, Policy, StudyState
-from bdl_pymc.acquisition.problem import Cells, Costs, Market
+from bdl_pymc.acquisition.problem import Cells, Problem
 from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases, encode_cases, unknown_state
@@ -24,7 +25,7 @@ from bdl_pymc.posterior.feasibility import checked_net, refuse_impossible_cases
 from bdl_pymc.posterior.trace import Posterior, to_trace
 from bdl_pymc.progress import progress
 from bdl_pymc.study.carried import CarriedPosterior
-from bdl_pymc.study.setup import Terms
+from bdl_pymc.study.setup import Setup
 
 
 def choices(study: StudyState, policy: Policy) -> Iterator[Cell]:
@@ -34,13 +35,20 @@ def choices(study: StudyState, policy: Policy) -> Iterator[Cell]:
     """
     free = [variable for variable, cost in study.costs.items() if cost == 0]
     while study.next_rows:
-        gifts = ((study.next_rows[v], v) for v in free if v in study.next_rows)
-        if free and (gift := next((c for c in gifts if study.price(*c) == 0), None)):
-            yield gift
+        if free and (cell := _free_cell(study, free)):
+            yield cell
         elif (choice := policy(study)) is not None:
             yield _checked_choice(study, choice)
         else:
             return
+
+
+def _free_cell(study: StudyState, free: list[str]) -> Cell | None:
+    for variable in free:
+        row = study.next_rows.get(variable)
+        if row is not None and study.price(row, variable) == 0:
+            return row, variable
+    return None
 
 
 def _checked_choice(study: StudyState, choice: Any) -> Cell:
@@ -147,19 +155,25 @@ def run_study(
     -------
     StudyResult
         With `cases`, `purchases`, `spent`, and the posterior as `trace`.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"coin": ["heads", "tails"]}, costs=2)
+    >>> bdl.run_study(net, lambda case, variable: "heads", budget=7, progressbar=False)
+    <StudyResult: 3 cells bought for 6; 3 cases>
     """
     if not callable(probe):
         raise BDLError(f"`probe` must be a function of (case, variable), not {probe!r:.80}.")
     start, chooser = encode_cases(checked_net(net), cases), policy_of(policy)
-    market = Market.of(net, start, costs, new_cases, enrolment_cost, unavailable)
-    study, posterior = Terms(net, start, market, budget, target, draws).begin(
-        generator(random_seed)
-    )
+    problem = Problem.of(net, start, costs, new_cases, enrolment_cost, unavailable, target)
+    study, posterior = Setup(problem, budget, draws).begin(generator(random_seed))
     ids, fresh_ids = _ids_as_given(start, cases), new_case_ids(start.ids)
     try:
         with progress("Spending", budget, progressbar and np.isfinite(budget)) as advance:
             for row, variable in choices(study, chooser):
-                ids += itertools.islice(fresh_ids, row == len(ids))
+                if row == len(ids):
+                    ids.append(next(fresh_ids))
                 answer = probe(ids[row], variable)
                 study.record(row, variable, _state_of(net, ids[row], variable, answer))
                 advance(study.purchases[-1].cost)
@@ -175,6 +189,10 @@ def run_study(
             "(in a notebook: `sys.last_value.study`). To go on, pass its `cases` to `run_study`."
         )
         raise
+    if study.next_rows and target is not None and not len(scored_offers(study).rows):
+        warn(
+            f"The study spent only {study.spent:,.10g} of {budget:,.10g}. {problem.nothing_informs}"
+        )
     return StudyResult(study, posterior, ids, finished=True)
 
 

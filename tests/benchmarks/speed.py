@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import bdl_pymc as bdl
 from bdl_pymc.posterior.samplers.gibbs import Gibbs
+from bdl_pymc.posterior.samplers.sampler import Run
 from bdl_pymc.posterior.summary import diagnostic
 from tests.benchmarks.common import (
     ONE_THREAD,
@@ -89,8 +90,8 @@ def peers(folder):
 
 def sweeper(net, frame, sweeps):
     gibbs, rng = Gibbs(net, codes_of(net, frame)), np.random.default_rng(0)
-    theta = gibbs.run(gibbs.start(rng), 50, rng)[-1]
-    return partial(gibbs.run, theta, sweeps, rng)
+    starts = gibbs.sample(Run(rng, 1, 49))[0]
+    return partial(gibbs.sample, Run(rng, sweeps, starts=starts))
 
 
 def scaling(folder):

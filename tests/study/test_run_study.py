@@ -6,16 +6,17 @@ import pytest
 from scipy import stats
 
 import bdl_pymc as bdl
+from bdl_pymc.acquisition.losses.targets import loss_of
 from bdl_pymc.acquisition.policies.greedy import scored_offers
 from bdl_pymc.acquisition.policies.paper_greedy import figure_6
-from bdl_pymc.acquisition.problem import Market
+from bdl_pymc.acquisition.problem import Problem
 from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.posterior.samplers.exact import exact_mixture
 from bdl_pymc.posterior.trace import from_trace
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.program import compile_cases
 from bdl_pymc.study.policies import PaperGreedy
-from bdl_pymc.study.setup import Terms
+from bdl_pymc.study.setup import Setup
 from tests import oracles
 
 NET = oracles.lopsided_net(2, size=3).replace(costs={"v0": 1, "v1": 2, "v2": 3})
@@ -49,8 +50,7 @@ def cells(study):
 
 def begin(net, frame, draws, seed=4):
     cases = encode_cases(net, frame)
-    terms = Terms(net, cases, Market.of(net, cases), 100, None, draws)
-    return terms.begin(np.random.default_rng(seed))
+    return Setup(Problem.of(net, cases), 100, draws).begin(np.random.default_rng(seed))
 
 
 @pytest.mark.parametrize("policy", POLICIES)
@@ -185,10 +185,14 @@ def test_gains_from_weighted_draws_are_the_exact_falls_in_j():
 
 def test_figure_6_has_its_known_faults():
     rng, (sprinkler, _) = np.random.default_rng(0), bdl.load_example("sprinkler")
-    estimates = figure_6(sprinkler, np.empty((4000, 0, 4), dtype=np.int16), 5, rng)[0]
+    estimates = figure_6(
+        sprinkler, np.empty((4000, 0, 4), dtype=np.int16), 5, rng, loss_of(sprinkler)
+    )[0]
     assert abs(estimates.mean() - 0.635) < 4 * stats.sem(estimates) + 0.0005  # J is 0.7726
     net, frame = oracles.two_node_study()
-    estimates, means = figure_6(net, np.tile(oracles.codes_of(net, frame), (10, 1, 1)), 400, rng)
+    estimates, means = figure_6(
+        net, np.tile(oracles.codes_of(net, frame), (10, 1, 1)), 400, rng, loss_of(net)
+    )
     assert abs(estimates.mean() - 0.0336) < 4 * stats.sem(estimates) + 0.0001  # J is 0.0470
     assert abs(means[:, 0].mean() - 0.5) < 4 * stats.sem(means[:, 0])  # the mean is 0.611
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from bdl_pymc.acquisition.independent.risk_curves import DirichletRisk, RiskCurve, as_curve
-from bdl_pymc.acquisition.problem import Costs
+from bdl_pymc.acquisition.money import Costs
 from bdl_pymc.errors import BDLError, TooLargeError, suggest
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import checked_price

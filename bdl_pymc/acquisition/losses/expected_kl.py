@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.acquisition.objective import Objective, Target
-from bdl_pymc.posterior.trace import from_trace
+from bdl_pymc.acquisition.losses.loss import Loss
+from bdl_pymc.acquisition.losses.targets import Target, loss_of
+from bdl_pymc.posterior.jackknife import Blocks
+from bdl_pymc.posterior.trace import Posterior, from_trace
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,21 +30,40 @@ class ExpectedKL:
 def expected_kl(idata: xr.DataTree, *, target: Target = None) -> ExpectedKL:
     """How much the study leaves unknown, in nats.
 
-    `target` narrows the loss to some variables' tables, or to queries such as
-    "P(relapse=yes | central)". A plain average over S draws is too small by about 1/S; a jackknife
-    removes that, except for a "prior_imputation" trace, which keeps the paper's estimate.
+    Parameters
+    ----------
+    target
+        Narrows the loss to some variables' tables, or to queries such as
+        "P(relapse=yes | central)".
+
+    Returns
+    -------
+    ExpectedKL
+        With `mean`, `mcse`, `by_variable` and `mcse_by_variable`. A plain average over S draws is
+        too small by about 1/S, and a jackknife removes that. A "prior_imputation" trace keeps the
+        paper's plain average.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> idata = bdl.fit(bdl.BeliefNet({"A": [0, 1]}), method="exact", random_seed=1)
+    >>> round(bdl.expected_kl(idata).mean, 1)  # log(2) - 1/2 for a flat coin
+    0.2
     """
     posterior = from_trace(idata)
-    objective = Objective.of(posterior, target)
-    count = len(objective.part_names)
-    parts = np.array([np.bincount(objective.part, terms, count) for terms in objective.terms])
-    shares, errors = objective.blocks.correct(parts)
+    return measured(posterior, loss_of(posterior.net, target))
+
+
+def measured(posterior: Posterior, loss: Loss) -> ExpectedKL:
+    blocks = Blocks(len(posterior.draws))
+    by_block = loss.shares(posterior, blocks.means)
+    shares, errors = blocks.correct(by_block)
     if posterior.method == "prior_imputation":
-        shares = parts[0]
-    index = pd.Index(objective.part_names, name="variable")
+        shares = by_block[0]
+    index = pd.Index(loss.names, name="variable")
     return ExpectedKL(
-        float(shares.sum()),
-        objective.estimate[1],
-        pd.Series(shares, index, name="expected_kl"),
-        pd.Series(errors, index, name="mcse"),
+        mean=float(shares.sum()),
+        mcse=float(blocks.correct(by_block.sum(axis=1))[1]),
+        by_variable=pd.Series(shares, index, name="expected_kl"),
+        mcse_by_variable=pd.Series(errors, index, name="mcse"),
     )

@@ -1,37 +1,36 @@
-"""The expected fall in the loss from one observation, by reweighting the draws.
+"""The expected fall in a KL loss from one observation, by reweighting the draws.
 
 With w = p(outcome | the case's cells, theta) for each draw, and means taken over draws,
 
     gain = sum_outcomes sum_terms mean[w mass] log(mean[w value] / (mean[w] mean[value])).
 
 All the means are covariances between w and the draws, which is one matrix product. Centred first,
-they keep their digits in single precision.
+they keep their digits in single precision. Shapes: R outcomes, S draws in G blocks, E terms.
 """
 
 import numpy as np
 
-from bdl_pymc.acquisition.objective import Objective
 from bdl_pymc.compiled import kernel
 from bdl_pymc.posterior.jackknife import Blocks
 
-_BLOCKS = 10
-_CHUNK_PRODUCTS = 3_000_000
-_NEGLIGIBLE = 1e-20
+_CHUNK_PRODUCTS = 3_000_000  # held at one time, so that they stay in the cache
+_NEGLIGIBLE = 1e-20  # an outcome's chance; single precision could not divide by less
+_SERIES_LIMIT = 0.4  # for a smaller relative move, five terms give log(1 + d) to single precision
 
 
-class Gains:
-    """Scores outcomes (R, S) against one objective. A cell's gain is the sum over its outcomes."""
+class KLGains:
+    """The `Gains` of a loss whose terms have the `values` and `mass` (S, E)."""
 
-    def __init__(self, objective: Objective) -> None:
-        self.blocks = Blocks(len(objective.values), _BLOCKS)
-        values, mass = self.blocks.means(objective.values), self.blocks.means(objective.mass)
-        terms = values.shape[1]
-        self.centred = np.empty((len(objective.values), 2 * terms), dtype=np.float32)
-        self.centred[:, :terms] = objective.values / values[0] - 1
-        self.centred[:, terms:] = objective.mass - mass[0]
-        self.shifts = np.hstack([values / values[0] - 1, mass - mass[0]]).astype(np.float32)
-        self.scales = (1 / np.maximum(values / values[0], 1e-6)).astype(np.float32)
-        self.mass = mass.astype(np.float32)
+    def __init__(self, values: np.ndarray, mass: np.ndarray, blocks: Blocks) -> None:
+        self.blocks, terms = blocks, values.shape[1]
+        mean_values, mean_mass = blocks.means(values), blocks.means(mass)
+        self.centred = np.empty((len(values), 2 * terms), dtype=np.float32)
+        self.centred[:, :terms] = values / mean_values[0] - 1
+        self.centred[:, terms:] = mass - mean_mass[0]
+        relative = mean_values / mean_values[0]  # how each mean moves without each block
+        self.shifts = np.hstack([relative - 1, mean_mass - mean_mass[0]]).astype(np.float32)
+        self.scales = (1 / np.maximum(relative, 1e-6)).astype(np.float32)
+        self.mass = mean_mass.astype(np.float32)
 
     def by_block(self, outcomes: np.ndarray) -> np.ndarray:
         """Each outcome's part (1 + G, R) of its cell's gain, for `Blocks.correct`."""
@@ -97,7 +96,7 @@ def _gains(
             gain, far, extra = single(0), 0, kept[terms:]
             for i in range(terms):  # log(1 + d) as a series in z, which vectorises
                 move = kept[i] * scales[part, i]
-                near = abs(move) < single(0.4)
+                near = abs(move) < single(_SERIES_LIMIT)
                 far += not near
                 move = move if near else single(0)
                 z = move / (single(2) + move)
@@ -109,7 +108,7 @@ def _gains(
                 gain += mass[part, i] * bend + extra[i] * (bend + move)
             for i in range(terms if far else 0):
                 move = kept[i] * scales[part, i]
-                if abs(move) >= single(0.4):
+                if abs(move) >= single(_SERIES_LIMIT):
                     logarithm = np.log1p(max(move, single(-0.999999)))
                     gain += mass[part, i] * (logarithm - move) + extra[i] * logarithm
             result[row, part] = chances[row, part] * gain

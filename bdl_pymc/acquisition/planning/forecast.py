@@ -1,8 +1,16 @@
 """A Gaussian forecast of how the posterior shrinks as information arrives.
 
-The draws give a covariance C of the CPT entries, and the loss is about trace(W C). Information I
-turns C into (C^-1 + I)^-1, whatever the outcomes turn out to be. Its first-order gain is
-trace(C W C I).
+The draws give the covariance C (F, F) of the CPT entries, and the loss gives a curvature W such
+that it is about trace(W C). A purchase with Fisher information I has, whatever its outcome,
+
+    the update            C <- (C^-1 + I)^-1
+    the first-order gain  trace(C W C I)
+
+With I = R'R for a few rows R, the update is Kalman's: C loses D'D, where D = (1 + R C R')^-1/2 R C.
+
+References
+----------
+Chaloner and Verdinelli (1995), "Bayesian experimental design: a review", Statistical Science 10.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,125 +18,114 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bdl_pymc.acquisition.objective import Objective
+from bdl_pymc.acquisition.losses.loss import Loss
 from bdl_pymc.acquisition.planning.information import Information
-from bdl_pymc.posterior.covariance import denoised_covariance, partition
+from bdl_pymc.posterior.covariance import Covariance
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.queries import Query
 
 FEW_COUNTS = 10  # a CPT row that rests on fewer cases is far from Gaussian
-_MOST_PENDING = 48
+_TRUSTED_FALL = 0.1  # the share of the loss that such rows may be forecast to take away
+_MOST_PENDING = 48  # rows of D; applying many at once is far quicker than one by one
 _NEGLIGIBLE = 1e-4  # as a share of one purchase's information
 
 
 class Outlook(NamedTuple):
     loss: float
-    unsafe_fall: float  # the part of the fall so far that comes from rows with few counts
+    is_rough: bool  # too much of the fall so far comes from rows with few counts
     shrinkage: np.ndarray  # (Q,) each watched query's standard deviation over its first one
 
 
 class _Block:
-    """Some CPT entries, with W = diag(weights) + slopes.T @ slopes.
+    """C and C W C for one block of entries. `places` are positions within the block.
 
-    Each purchase takes fall.T @ fall from C. Applying many at once is far quicker, so the latest
-    are kept pending, and `_rows_of` allows for them.
+    The latest updates are kept pending: C is `_covariance` less D'D, and C W C is `_leverage` less
+    D'M + M'D, with D in `_drops` and M in `_mixed`.
     """
 
     def __init__(self, covariance: np.ndarray, weights: np.ndarray, slopes: np.ndarray) -> None:
         self._covariance, self._weights, self._slopes = covariance, weights, slopes
-        self._leverage = self.weigh(covariance) @ covariance  # C W C
-        self._falls = self._mixed = np.empty((0, len(weights)))
+        self._leverage = self.times_curvature(covariance) @ covariance
+        self._drops = self._mixed = np.empty((0, len(weights)))
 
     @property
     def covariance(self) -> np.ndarray:
-        self._settle()
+        self._apply_pending()
         return self._covariance
 
-    def weigh(self, rows: np.ndarray) -> np.ndarray:
+    def times_curvature(self, rows: np.ndarray) -> np.ndarray:
         weighted = rows * self._weights
         return weighted + rows @ self._slopes.T @ self._slopes if len(self._slopes) else weighted
 
     def gains(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        falls, mixed = self._falls.take(places, 1), self._mixed.take(places, 1)
+        """r' C W C r for each row r of some information."""
+        drops, mixed = self._drops.take(places, 1), self._mixed.take(places, 1)
         if rows.ndim == 1:
-            diagonal = self._leverage[places, places] - 2 * (falls * mixed).sum(axis=0)
+            diagonal = self._leverage[places, places] - 2 * (drops * mixed).sum(axis=0)
             return np.array([diagonal @ rows**2])
         leverage = self._leverage.take(places[:, None] * len(self._weights) + places)
-        return np.vecdot(rows @ leverage, rows) - 2 * np.vecdot(rows @ falls.T, rows @ mixed.T)
+        return np.vecdot(rows @ leverage, rows) - 2 * np.vecdot(rows @ drops.T, rows @ mixed.T)
 
     def observe(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Take in information, and return its `fall`."""
-        rows = np.diag(rows) if rows.ndim == 1 else rows
+        """Take in some information, and return its D."""
+        rows = self._fewest_rows(places, np.diag(rows) if rows.ndim == 1 else rows)
+        pending, pending_mixed = rows @ self._drops[:, places].T, rows @ self._mixed[:, places].T
+        cross = rows @ self._covariance[places] - pending @ self._drops  # R C
+        levered = rows @ self._leverage[places]  # R C W C
+        levered = levered - pending @ self._mixed - pending_mixed @ self._drops
+
+        innovation = np.eye(len(rows)) + cross[:, places] @ rows.T
+        whiten = np.linalg.inv(np.linalg.cholesky(innovation))
+        drop = whiten @ cross
+        mixed = whiten @ levered - (self.times_curvature(drop) @ drop.T) @ drop / 2
+        self._drops, self._mixed = np.vstack([self._drops, drop]), np.vstack([self._mixed, mixed])
+        if len(self._drops) > _MOST_PENDING:
+            self._apply_pending()
+        return drop
+
+    def _fewest_rows(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
         if len(rows) > _MOST_PENDING // 4:  # most outcomes of a large bundle are all but impossible
             sizes = rows**2 @ self._covariance[places, places]
             order = np.argsort(sizes)
             rows = rows[order[sizes[order].cumsum() >= _NEGLIGIBLE * sizes.sum()]]
-        if len(rows) > len(places):
-            rows = np.linalg.qr(rows, mode="r")
-        cross, levered = self._rows_of(places, rows)
-        innovation = np.eye(len(rows)) + cross[:, places] @ rows.T
-        whiten = np.linalg.inv(np.linalg.cholesky(innovation))
-        fall, levered = whiten @ cross, whiten @ levered
-        # C W C loses fall.T @ mixed, and its transpose.
-        mixed = levered - (self.weigh(fall) @ fall.T) @ fall / 2
-        self._falls, self._mixed = np.vstack([self._falls, fall]), np.vstack([self._mixed, mixed])
-        if len(self._falls) > _MOST_PENDING:
-            self._settle()
-        return fall
+        return np.linalg.qr(rows, mode="r") if len(rows) > len(places) else rows
 
-    def _rows_of(self, places: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`rows` times C, and times C W C."""
-        falls, mixed = rows @ self._falls[:, places].T, rows @ self._mixed[:, places].T
-        return (
-            rows @ self._covariance[places] - falls @ self._falls,
-            rows @ self._leverage[places] - falls @ self._mixed - mixed @ self._falls,
-        )
-
-    def _settle(self) -> None:
-        if len(self._falls):
-            both = np.vstack([self._falls, self._mixed])
-            self._leverage -= both.T @ np.roll(both, len(self._falls), axis=0)
-            self._covariance -= self._falls.T @ self._falls
-            self._falls = self._mixed = both[:0]
+    def _apply_pending(self) -> None:
+        if len(self._drops):
+            both = np.vstack([self._drops, self._mixed])
+            self._leverage -= both.T @ np.vstack([self._mixed, self._drops])
+            self._covariance -= self._drops.T @ self._drops
+            self._drops = self._mixed = both[:0]
 
 
 class Forecast:
-    def __init__(
-        self, posterior: Posterior, objective: Objective, watched: Sequence[Query] = ()
-    ) -> None:
-        layout, draws = posterior.net.layout, posterior.draws
-        self.start, self.mcse = objective.estimate
-        self._members = partition(layout)
+    """Follows a loss, and the standard deviations of some `watched` queries, through purchases."""
+
+    def __init__(self, posterior: Posterior, loss: Loss, watched: Sequence[Query] = ()) -> None:
+        net, layout, covariance = posterior.net, posterior.net.layout, Covariance(posterior)
+        self.theta = posterior.mean
+        self.start, self.mcse, plug_in = loss.estimate(posterior)
+        self._members = covariance.members
         self._block_of, self._place_of = np.empty((2, layout.size), dtype=int)
         for number, members in enumerate(self._members):
             self._block_of[members], self._place_of[members] = number, np.arange(len(members))
-        covariances = [denoised_covariance(draws[:, m], layout.entry_row[m]) for m in self._members]
-        variance = np.empty(layout.size)
-        variance[np.concatenate(self._members)] = np.concatenate(
-            [c.diagonal() for c in covariances]
-        )
-        spread = layout.row_totals(posterior.mean * (1 - posterior.mean))
-        self._few_counts = spread < (FEW_COUNTS + 1) * layout.row_totals(variance)
 
-        # Each row and each query is scaled so that the forecast starts from its measured loss.
-        entries, terms = objective.entries, objective.terms[0]
-        terms = terms * _ratio(np.array(self.start), terms.sum())
-        weights, measured = np.zeros((2, layout.size))
-        weights[entries] = (
-            objective.mass.mean(axis=0)[: len(entries)] / posterior.mean[entries] ** 2
-        )
-        measured[entries] = terms[: len(entries)]
-        weights *= _ratio(layout.row_totals(measured), layout.row_totals(weights * variance))
-        query_losses = terms[len(entries) :].reshape(-1, 2).sum(axis=1)
-        slopes = self._standard_slopes(posterior, objective.queries, covariances)
-        slopes *= np.sqrt(np.maximum(query_losses, 0))[:, None]
+        # A Dirichlet row that rests on n cases has the variances mean (1 - mean) / (n + 1).
+        spread = layout.row_totals(self.theta * (1 - self.theta))
+        self._few_counts = spread < (FEW_COUNTS + 1) * layout.row_totals(covariance.variances)
 
+        self._watched = np.zeros((len(watched), layout.size))
+        for slope, query in zip(self._watched, watched, strict=True):
+            gradient = query.gradient(net, self.theta)
+            slope[:] = covariance.standardised(gradient, query.draws(posterior))
+
+        weights, slopes = loss.curvature(posterior, covariance)
+        correction = self.start / plug_in if min(self.start, plug_in) > 0 else 0.0
         self._blocks = [
-            _Block(covariance, weights[members], slopes[:, members])
-            for members, covariance in zip(self._members, covariances, strict=True)
+            _Block(block, correction * weights[members], np.sqrt(correction) * slopes[:, members])
+            for members, block in zip(self._members, covariance.blocks, strict=True)
         ]
-        self._watched = self._standard_slopes(posterior, watched, covariances)
-        self._falls = np.zeros(2 + len(watched))  # in the order of `Outlook`
+        self._falls = np.zeros(2 + len(watched))  # as `_measure` gives them
 
     @property
     def outlook(self) -> Outlook:
@@ -136,21 +133,24 @@ class Forecast:
 
     def gains(self, information: Information) -> np.ndarray:
         """The first-order gain of each of its alternative bundles."""
-        by_row = sum(self._blocks[b].gains(*part) for b, *part in self._by_block(information))
+        by_row = sum(
+            self._blocks[number].gains(places, rows)
+            for number, places, rows in self._by_block(information)
+        )
         return np.add.reduceat(by_row, information.starts)
 
     def observe(self, information: Information, repeats: int) -> None:
         for number, places, rows in self._by_block(information):
-            fall = self._blocks[number].observe(places, rows * np.sqrt(repeats))
-            self._falls += self._measure(number, fall, fall)
+            drop = self._blocks[number].observe(places, rows * np.sqrt(repeats))
+            self._falls += self._measure(number, drop, drop)
 
     def outlook_after(self, purchases: Iterable[tuple[Information, float]]) -> Outlook:
         """What `observe` would lead to, for many purchases at once, each with its repeats."""
-        totals = [np.zeros((len(members),) * 2) for members in self._members]
+        totals = [np.zeros((len(members), len(members))) for members in self._members]
         for information, repeats in purchases:
             for number, places, rows in self._by_block(information):
-                gram = np.diag(rows**2) if rows.ndim == 1 else rows.T @ rows
-                totals[number][places[:, None], places] += repeats * gram
+                matrix = np.diag(rows**2) if rows.ndim == 1 else rows.T @ rows
+                totals[number][places[:, None], places] += repeats * matrix
         falls = self._falls.copy()
         for number, total in enumerate(totals):
             before, identity = self._blocks[number].covariance, np.eye(len(total))
@@ -159,43 +159,28 @@ class Forecast:
         return self._outlook(falls)
 
     def _measure(self, number: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """The falls that come from taking left.T @ right out of one block's covariance."""
+        """What falls when one block of C loses left' right.
+
+        That is the loss, its part in rows with few counts, and each watched query's variance.
+        """
         members = self._members[number]
-        losses, watched = (
-            (self._blocks[number].weigh(left) * right).sum(axis=0),
-            self._watched[:, members],
-        )
+        by_entry = (self._blocks[number].times_curvature(left) * right).sum(axis=0)
+        watched = self._watched[:, members]
         variances = np.vecdot(watched @ left.T, watched @ right.T)
-        return np.array([losses.sum(), losses @ self._few_counts[members], *variances])
+        return np.array([by_entry.sum(), by_entry @ self._few_counts[members], *variances])
 
     def _outlook(self, falls: np.ndarray) -> Outlook:
-        shrinkage = np.sqrt(np.maximum(1 - falls[2:], 0))
-        return Outlook(self.start - float(falls[0]), float(falls[1]), shrinkage)
-
-    def _standard_slopes(
-        self, posterior: Posterior, queries: Sequence[Query], covariances: list[np.ndarray]
-    ) -> np.ndarray:
-        """Each query's gradient (Q, F), in units of its standard deviation."""
-        net, slopes = posterior.net, np.zeros((len(queries), posterior.net.layout.size))
-        for slope, query in zip(slopes, queries, strict=True):
-            slope[:] = query.gradient(net, posterior.mean)
-            blocks = zip(self._members, covariances, strict=True)
-            linear = sum(
-                slope[members] @ covariance @ slope[members] for members, covariance in blocks
-            )
-            seen = query.draws(net, posterior.draws).var()
-            # Where the slope misses most of the spread, the rest is taken to stay.
-            slope /= np.sqrt(linear if linear > seen / 2 else seen) if seen > 1e-24 else np.inf
-        return slopes
+        return Outlook(
+            loss=self.start - float(falls[0]),
+            is_rough=bool(falls[1] > _TRUSTED_FALL * abs(self.start)),
+            shrinkage=np.sqrt(np.maximum(1 - falls[2:], 0)),
+        )
 
     def _by_block(self, information: Information) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each block that the information touches, with the places and the columns that do."""
         if len(self._members) == 1:
             yield 0, information.entries, information.rows
             return
         places, blocks = self._place_of[information.entries], self._block_of[information.entries]
         for number in np.unique(blocks):
             yield number, places[blocks == number], information.rows[..., blocks == number]
-
-
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return np.divide(top, bottom, out=np.zeros_like(top), where=(bottom > 0) & (top > 0))

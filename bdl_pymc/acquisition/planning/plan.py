@@ -1,4 +1,4 @@
-"""A whole budget's purchases, with the J that they should bring."""
+"""A whole budget's purchases, with the loss that they should bring."""
 
 import itertools
 from typing import Any
@@ -8,16 +8,15 @@ import pandas as pd
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from bdl_pymc.acquisition.objective import Objective, Target
+from bdl_pymc.acquisition.losses.targets import Target
+from bdl_pymc.acquisition.money import Costs
 from bdl_pymc.acquisition.planning.forecast import FEW_COUNTS, Forecast
 from bdl_pymc.acquisition.planning.planner import Planner
-from bdl_pymc.acquisition.problem import Cells, Costs, Market
+from bdl_pymc.acquisition.problem import Cells, Problem
 from bdl_pymc.errors import warn
 from bdl_pymc.network.purchases import purchase_list
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.posterior.trace import Posterior, from_trace
-
-TRUSTED_FALL = 0.1  # the share of J that may come from rows with few counts before a refit is due
 
 
 def plan_probes(
@@ -30,6 +29,7 @@ def plan_probes(
     enrolment_cost: float = 0.0,
     unavailable: Cells = None,
     bundles: bool = True,
+    random_seed: Any = None,
 ) -> pd.DataFrame:
     """The cells to buy with a budget, in order.
 
@@ -47,6 +47,9 @@ def plan_probes(
         Cells that can no longer be bought, as (case, variable) pairs or a table of them.
     bundles
         Also weigh several cells of one case together, since some pay only with another.
+    random_seed
+        Decides which of several like cases are taken. Without it, the trace's own draws serve as
+        the seed, so the same trace gives the same plan.
 
     Returns
     -------
@@ -54,43 +57,64 @@ def plan_probes(
         `case`, `variable`, `cost`, and `predicted_kl` after that purchase, with its `mcse`. A
         bundle's fall is spread evenly over its cells. `attrs["refit_after"]` is the number of
         purchases after which the prediction is unsafe, or None; a warning says the same.
+        If nothing for sale can inform the target, the plan stops, and `attrs["stopped"]` says why.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, {"B": ["A"]}, prior=20)
+    >>> idata = bdl.fit(net, method="exact", random_seed=1)
+    >>> bdl.plan_probes(idata, budget=2)[["case", "variable", "cost"]]
+        case variable  cost
+    0  new-1        A   1.0
+    1  new-1        B   1.0
     """
     posterior = from_trace(idata)
-    market = Market.of(
-        posterior.net, posterior.cases, costs, new_cases, enrolment_cost, unavailable
+    problem = Problem.of(
+        posterior.net, posterior.cases, costs, new_cases, enrolment_cost, unavailable, target
     )
-    plan = plan_for(posterior, market, checked_price("The budget", budget), target, bundles)
-    if (safe := plan.attrs["refit_after"]) is not None:
-        warn(
-            f"Refit after the first {safe:,} of these {len(plan):,} purchases. Some CPT rows rest "
-            f"on fewer than {FEW_COUNTS} cases, so early results can change what is worth buying, "
-            "and the predicted J is rough."
-        )
-    return plan
+    budget = checked_price("The budget", budget)
+    return plan_for(posterior, problem, budget, posterior.generator(random_seed), bundles)
 
 
 def plan_for(
-    posterior: Posterior, market: Market, budget: float, target: Target = None, bundles: bool = True
+    posterior: Posterior,
+    problem: Problem,
+    budget: float,
+    rng: np.random.Generator,
+    bundles: bool = True,
 ) -> pd.DataFrame:
-    forecast = Forecast(posterior, Objective.of(posterior, target))
-    planner = Planner(posterior, market, forecast, budget, bundles)
-    rows: list[tuple[Any, ...]] = []
-    before, refit_after = forecast.start, None
+    forecast = Forecast(posterior, problem.loss)
+    planner = Planner(problem, forecast, budget, rng, bundles)
+    cells: list[tuple[int, int]] = []
+    ends, outlooks = [0], [forecast.outlook]  # after each pick
     with threadpool_limits(1):  # the products are many and small
         for pick in planner.picks():
-            after, unsafe, _ = forecast.outlook
-            prices = market.costs[list(pick.bundle)]
-            prices[0] += market.enrolment_cost * pick.enrols
-            cells = itertools.product(pick.cases, zip(pick.bundle, prices, strict=True))
-            losses = np.linspace(before, after, len(pick.cases) * len(prices) + 1)[1:]
-            rows += [(case, *cell, j) for (case, cell), j in zip(cells, losses, strict=True)]
-            before = after
-            if refit_after is None and unsafe > TRUSTED_FALL * forecast.start:
-                refit_after = len(rows)
-    case, variable, cost, predicted = np.array(rows, dtype=float).reshape(-1, 4).T
-    plan = purchase_list(posterior.net, posterior.cases, case.astype(int), variable.astype(int))
-    plan["cost"] = cost
-    plan["predicted_kl"] = predicted
-    plan["mcse"] = predicted * (forecast.mcse / forecast.start if forecast.start else 0)
-    plan.attrs["refit_after"] = None if refit_after == len(plan) else refit_after
+            cells += itertools.product(pick.cases, pick.bundle)
+            ends.append(len(cells))
+            outlooks.append(forecast.outlook)
+        stopped = planner.ran_out_of_gains()
+
+    rows, variables = np.array(cells, dtype=int).reshape(-1, 2).T
+    enrols = (rows >= len(problem.for_sale)) & ~pd.Index(rows).duplicated()
+    losses = np.interp(np.arange(len(cells)) + 1, ends, [outlook.loss for outlook in outlooks])
+    plan = purchase_list(problem.net, problem.cases, rows, variables)
+    plan["cost"] = problem.cell_prices(variables, enrols)
+    plan["predicted_kl"] = losses
+    plan["mcse"] = losses * (forecast.mcse / forecast.start if forecast.start else 0)
+
+    rough = [end for end, outlook in zip(ends, outlooks, strict=True) if outlook.is_rough]
+    plan.attrs["refit_after"] = rough[0] if rough and rough[0] < len(plan) else None
+    plan.attrs["stopped"] = problem.nothing_informs if stopped else None
+    if plan.attrs["refit_after"] is not None:
+        warn(
+            f"Refit after the first {rough[0]:,} of these {len(plan):,} purchases. Some CPT rows "
+            f"rest on fewer than {FEW_COUNTS} cases, so early results can change what is worth "
+            "buying, and the prediction is rough."
+        )
+    if stopped:
+        warn(
+            f"The plan spends only {planner.spent:,.10g} of {budget:,.10g}. "
+            + problem.nothing_informs
+        )
     return plan

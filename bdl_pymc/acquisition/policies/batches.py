@@ -2,16 +2,12 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from bdl_pymc.acquisition.objective import Objective
 from bdl_pymc.acquisition.planning.forecast import Forecast
 from bdl_pymc.acquisition.planning.planner import Planner
 from bdl_pymc.acquisition.policies.state import Cell, StudyState
-from bdl_pymc.network.cases import Cases
 from bdl_pymc.posterior.trace import Posterior
 
 
@@ -47,11 +43,10 @@ class Planned:
         # Systematic resampling keeps the draws in their order, as the Monte Carlo errors need.
         count = len(draws.weights)
         kept = np.searchsorted(draws.weights.cumsum(), (np.arange(count) + 0.5) / count)
-        cases = Cases(np.array(study.codes), pd.RangeIndex(study.new_row))
-        posterior = Posterior(study.net, cases, draws.fitted.draws[None, kept])
-        market = replace(study.present_market(), costs=study.market.costs)
-        forecast = Forecast(posterior, Objective.of(posterior, study.target))
-        planner = Planner(posterior, market, forecast, study.budget - study.spent)
+        problem = study.present_problem()
+        posterior = Posterior(study.net, problem.cases, draws.fitted.draws[None, kept])
+        forecast = Forecast(posterior, problem.loss)
+        planner = Planner(problem, forecast, study.budget - study.spent, study.rng)
         for pick in planner.picks():
             names = [study.net.variables[variable] for variable in pick.bundle]
             names.sort(key=lambda name: study.costs[name] == 0)  # a free cell cannot enrol a case

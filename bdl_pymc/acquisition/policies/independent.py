@@ -1,6 +1,5 @@
 """IGA, AGA and the optimal policy as rules for the next purchase, in a net with no arcs."""
 
-import math
 from functools import lru_cache
 
 from bdl_pymc.acquisition.independent.aga import aga_choice
@@ -29,7 +28,7 @@ def aga(study: StudyState) -> Cell:
 def optimal(study: StudyState) -> Cell | None:
     """The best possible sequential policy, for small problems."""
     _check(study, "optimal")
-    if study.market.new_cases < math.inf or study.market.enrolment_cost:
+    if not study.problem.enrols_freely:
         raise BDLError('The policy "optimal" needs new cases without a cap or an enrolment cost.')
 
     start = {v: DirichletRisk(counts) for v, counts in study.starting_counts.items()}
@@ -38,6 +37,11 @@ def optimal(study: StudyState) -> Cell | None:
     if choice is None:
         return None
     return study.next_rows[problem.names[choice]], problem.names[choice]
+
+
+def has_closed_form(study: StudyState) -> bool:
+    """Whether these policies apply."""
+    return study.target is None and not any(study.net.parents.values())
 
 
 def _best(study: StudyState, gains: list[float]) -> Cell:

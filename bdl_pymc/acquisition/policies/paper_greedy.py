@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bdl_pymc.acquisition.objective import Objective, Target
+from bdl_pymc.acquisition.losses.loss import Loss
 from bdl_pymc.acquisition.policies.state import Cell, StudyState
 from bdl_pymc.errors import TooLargeError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
@@ -40,13 +40,11 @@ class PaperGreedy:
         for row, variable in study.offers():
             alike.setdefault((padded[row].tobytes(), variable, row == len(now)), (row, variable))
         cells = list(alike.values())
-        cell, rows, columns, states = np.array(
-            [
-                (place, row, net.index(variable), state)
-                for place, (row, variable) in enumerate(cells)
-                for state in range(len(net.states[variable]))
-            ]
-        ).T
+        listed = []  # each outcome of each cell
+        for place, (row, variable) in enumerate(cells):
+            column = net.index(variable)
+            listed += [(place, row, column, state) for state in range(net.layout.cards[column])]
+        cell, rows, columns, states = np.array(listed).T
         if len(cell) * self.S * max(padded.size, net.layout.size) > MAX_IMPUTED_CELLS:
             raise TooLargeError(
                 f"The paper's greedy would impute more than the limit of {MAX_IMPUTED_CELLS:,} "
@@ -55,7 +53,7 @@ class PaperGreedy:
         outcomes = padded[rows]
         outcomes[np.arange(len(rows)), columns] = states
 
-        before, mean = figure_6(net, now[None], self.S, study.rng, study.target)
+        before, mean = figure_6(net, now[None], self.S, study.rng, study.problem.loss)
         log_chances = case_log_likelihoods(compile_cases(net.layout, outcomes), mean)[:, 0]
         starts = np.flatnonzero(np.diff(cell)) + 1
         chances = np.concatenate([softmax(own) for own in np.split(log_chances, starts)])
@@ -65,13 +63,13 @@ class PaperGreedy:
             if len(some):
                 tables = np.repeat(table[None], len(some), axis=0)
                 tables[np.arange(len(some)), rows[some]] = outcomes[some]
-                after[some] = figure_6(net, tables, self.S, study.rng, study.target)[0]
+                after[some] = figure_6(net, tables, self.S, study.rng, study.problem.loss)[0]
         falls = before - np.bincount(cell, chances * after)
         return cells[int(np.argmax(falls / [study.price(*cell) for cell in cells]))]
 
 
 def figure_6(
-    net: BeliefNet, tables: np.ndarray, rounds: int, rng: np.random.Generator, target: Target = None
+    net: BeliefNet, tables: np.ndarray, rounds: int, rng: np.random.Generator, loss: Loss
 ) -> tuple[np.ndarray, np.ndarray]:
     """The paper's J (T,) and mean (T, F) for many tables of cases (T, N, V), in one pass."""
     layout, (count, size, width) = net.layout, tables.shape
@@ -83,7 +81,8 @@ def figure_6(
     counts = np.bincount(used, minlength=count * rounds * layout.size).reshape(-1, layout.size)
     theta = draw_tables(layout, net.flat_prior + counts, rng).reshape(count, rounds, -1)
 
-    objective = Objective.of(Posterior(net, Cases(codes[:0], pd.RangeIndex(0)), theta), target)
-    values, mass = (each.reshape(count, rounds, -1) for each in (objective.values, objective.mass))
-    divergences = (mass * np.log(values / values.mean(axis=1, keepdims=True))).sum(axis=2)
-    return divergences.mean(axis=1), theta.mean(axis=1)
+    def by_table(values: np.ndarray) -> np.ndarray:
+        return values.reshape(count, rounds, -1).mean(axis=1)
+
+    draws = Posterior(net, Cases(codes[:0], pd.RangeIndex(0)), theta)
+    return loss.shares(draws, by_table).sum(axis=1), theta.mean(axis=1)

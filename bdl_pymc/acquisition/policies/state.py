@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.acquisition.losses.kl_gains import Gains
-from bdl_pymc.acquisition.objective import Objective, Target
-from bdl_pymc.acquisition.problem import Market, affordable
-from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.acquisition.losses.loss import Gains, Loss
+from bdl_pymc.acquisition.money import affordable
+from bdl_pymc.acquisition.problem import Problem
+from bdl_pymc.network.cases import Cases
+from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.layout import MISSING
 
 Cell = tuple[int, str]  # a row of the table, and a variable
+_SPARE_ROWS = 16  # for new cases; the table doubles when they are used up
 
 
 class Policy(Protocol):
@@ -47,10 +49,10 @@ class WeightedDraws:
         """By variable, with axes (draw, *parents, variable)."""
         return self.fitted.net.unflatten(self.fitted.draws)
 
-    def gains(self, target: Target) -> Gains:
+    def gains(self, loss: Loss, blocks: Blocks) -> Gains:
         """The scorer of these draws, which stays good while only the weights change."""
         if self._gains is None:
-            self._gains = Gains(Objective.of(self.fitted, target))
+            self._gains = loss.gains(self.fitted, blocks)
         return self._gains
 
 
@@ -76,39 +78,38 @@ class StudyState:
 
     def __init__(
         self,
-        net: BeliefNet,
-        codes: np.ndarray,
-        market: Market,
+        problem: Problem,
         budget: float,
-        target: Target,
         rng: np.random.Generator,
         posterior: Callable[[np.ndarray], WeightedDraws],
     ) -> None:
-        self.net, self.market, self.budget, self.target, self.rng = net, market, budget, target, rng
+        net, codes = problem.net, problem.cases.codes
+        self.problem, self.net, self.target = problem, net, problem.target
+        self.budget, self.rng = budget, rng
         self.spent, self.new_row, self._posterior = 0.0, len(codes), posterior
         self.purchases: list[Purchase] = []
-        self.costs: dict[str, float] = dict(zip(net.variables, market.costs.tolist(), strict=True))
+        self.costs: dict[str, float] = dict(zip(net.variables, problem.costs.tolist(), strict=True))
         self.probes = dict.fromkeys(net.variables, 0)
         # For the roots alone: the prior plus the states seen, which is exact in a net with no arcs.
-        self.starting_counts = {
-            v: tuple((net.prior[v] + np.bincount(own[own >= 0], None, len(net.states[v]))).tolist())
-            for v, own in zip(net.variables, codes.T, strict=True)
-            if not net.parents[v]
-        }
+        self.starting_counts: dict[str, tuple[float, ...]] = {}
+        for column, (name, variable) in zip(codes.T, net.specification.items(), strict=True):
+            if not variable.parents:
+                seen = np.bincount(column[column >= 0], minlength=len(variable.states))
+                self.starting_counts[name] = tuple((variable.prior.counts + seen).tolist())
         self.counts = dict(self.starting_counts)
-        self._codes = np.concatenate([codes, np.full((16, codes.shape[1]), MISSING, np.int16)])
+        self._codes = np.concatenate(
+            [codes, np.full((_SPARE_ROWS, codes.shape[1]), MISSING, np.int16)]
+        )
         queue = rng.permutation(len(codes))
         self.place_in_queue: list[int] = [*np.argsort(queue).tolist(), len(codes)]
         self._open: dict[str, list[int]] = {
-            v: queue[market.open[queue, i]].tolist()
+            v: queue[problem.for_sale[queue, i]].tolist()
             for i, v in enumerate(net.variables)
             if math.isfinite(self.costs[v])
         }
-        # With no cap and no fee, a free cell cannot enrol a case: that would never end.
-        endless = market.new_cases == math.inf and market.enrolment_cost == 0
         self._first_cell_prices = {
-            v: cost + market.enrolment_cost if cost or not endless else math.inf
-            for v, cost in self.costs.items()
+            v: problem.price([i], enrols=True) if problem.may_enrol_with([i]) else math.inf
+            for i, v in enumerate(net.variables)
         }
         self._dearest = max((self._first_cell_prices[v] for v in self._open), default=0.0)
         self._update_next_rows()
@@ -137,7 +138,8 @@ class StudyState:
         """The rows in which a variable can be bought now, in the queue's order."""
         if variable not in self.next_rows:
             return []
-        return self._open[variable] + [self.new_row] * self._can_enrol(variable)
+        new_rows = [self.new_row] if self._can_enrol(variable) else []
+        return self._open[variable] + new_rows
 
     def on_offer(self, row: int, variable: str) -> bool:
         if variable not in self.next_rows:
@@ -147,13 +149,13 @@ class StudyState:
     def price(self, row: int, variable: str) -> float:
         return (self._first_cell_prices if row == self.new_row else self.costs)[variable]
 
-    def present_market(self) -> Market:
-        """The offers as the scorers take them."""
+    def present_problem(self) -> Problem:
+        """The problem that is left, with the cases as they are now."""
         for_sale = np.zeros(self.codes.shape, dtype=bool)
         for variable in self.next_rows:
             for_sale[self._open[variable], self.net.index(variable)] = True
-        costs = [cost if v in self.next_rows else math.inf for v, cost in self.costs.items()]
-        return Market(np.array(costs), for_sale, self._places_left, self.market.enrolment_cost)
+        cases = Cases(np.array(self.codes), pd.RangeIndex(self.new_row))
+        return replace(self.problem, cases=cases, for_sale=for_sale, new_cases=self._places_left)
 
     def record(self, row: int, variable: str, state: int) -> None:
         cost = self.price(row, variable)
@@ -174,7 +176,7 @@ class StudyState:
 
     @property
     def _places_left(self) -> float:
-        return self.market.new_cases - (self.new_row - len(self.market.open))
+        return self.problem.new_cases - (self.new_row - len(self.problem.for_sale))
 
     def _can_enrol(self, variable: str) -> bool:
         price = self._first_cell_prices[variable]

@@ -1,6 +1,15 @@
 """The posterior in closed form: a mixture of products of Dirichlets (the paper's equation 3).
 
-The mixture is built by plain enumeration, and so is a check on the compiled imputation.
+    p(theta | cases) = sum_c w_c Dirichlet(theta | prior + n_c),    w_c ~ ways_c B(prior + n_c)
+
+The sum runs over the C distinct count vectors n_c (F,) that filling in the empty cells can give,
+each in ways_c ways, and B is the product of the rows' beta functions. The mixture is built by plain
+enumeration, and so is a check on the compiled imputation.
+
+References
+----------
+Li, Poczos, Szepesvari and Greiner (2010), "Budgeted distribution learning of belief net
+parameters", ICML.
 """
 
 import math
@@ -12,9 +21,14 @@ from scipy.special import digamma, gammaln, logsumexp
 
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import Cases
+from bdl_pymc.posterior.dependence import with_ancestors
 from bdl_pymc.posterior.samplers.gibbs import draw_tables
+from bdl_pymc.posterior.samplers.sampler import Run
+from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.propagation.layout import Layout
+from bdl_pymc.propagation.program import compile_what_fits
 
 MAX_COMPONENTS = 500_000
 _MAX_COUNTS = 30_000_000  # components times CPT entries
@@ -59,19 +73,31 @@ class Mixture:
         mass = family_probabilities(self.layout, self.counts / totals)
         return float(self.weights @ (mass * terms).sum(axis=1))
 
-    def sample(self, draws: int, rng: np.random.Generator) -> np.ndarray:
-        """Independent draws (S, F)."""
-        components = rng.choice(len(self.weights), draws, p=self.weights)
-        return draw_tables(self.layout, self.counts[components], rng)
+
+def sample_exact(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
+    """Independent draws from the mixture."""
+    mixture = exact_mixture(net, cases.codes)
+    chosen = run.rng.choice(len(mixture.weights), run.chains * run.draws, p=mixture.weights)
+    theta = draw_tables(net.layout, mixture.counts[chosen], run.rng)
+    settings = {
+        "components": len(mixture.weights),
+        "log_evidence": mixture.log_evidence,
+        "exact_expected_kl": mixture.expected_kl,
+    }
+    return Posterior(net, cases, theta.reshape(run.chains, run.draws, -1), "exact", None, settings)
+
+
+def conjugate_counts(net: BeliefNet, codes: np.ndarray) -> np.ndarray | None:
+    """The posterior's counts (F,), if it is a single product of Dirichlets."""
+    program = compile_what_fits(net.layout, codes, group_limit=0)  # no empty cell may matter
+    return None if program.too_wide.any() else net.flat_prior + program.observed_counts
 
 
 def exact_mixture(net: BeliefNet, codes: np.ndarray) -> Mixture:
     """The posterior given cases (N, V) that are possible under the prior."""
     layout, prior = net.layout, net.flat_prior
     patterns, repeats = np.unique(codes, axis=0, return_counts=True)
-    relevant = patterns >= 0  # a missing cell with no observed descendant changes nothing
-    for variable in layout.order[::-1]:
-        relevant[:, layout.family(variable)] |= relevant[:, [variable]]
+    relevant = with_ancestors(layout, patterns >= 0)  # any other empty cell changes nothing
     hidden = relevant & (patterns < 0)
     ways = [math.prod(layout.cards[mask].tolist()) for mask in hidden]
     limit = min(MAX_COMPONENTS, _MAX_COUNTS // layout.size)

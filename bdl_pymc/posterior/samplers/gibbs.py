@@ -1,19 +1,38 @@
-"""The conjugate Gibbs sampler: impute the missing cells jointly, then draw the Dirichlets."""
+"""The conjugate Gibbs sampler. Each sweep takes two exact steps:
+
+    the empty cells of each case, jointly  ~  p(cells | the case's observed cells, theta)
+    each row of theta                      ~  Dirichlet(prior + the completed counts)
+
+Joint draws cross deterministic tables, where a sampler of one cell at a time sticks. Shapes: N
+cases of V variables, and F CPT entries.
+
+References
+----------
+Tanner and Wong (1987), "The calculation of posterior distributions by data augmentation", JASA 82.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import Cases
+from bdl_pymc.posterior.samplers.sampler import Run
 from bdl_pymc.posterior.samplers.wide_cases import WideCases
+from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation import sweeps
 from bdl_pymc.propagation.layout import Layout
 from bdl_pymc.propagation.program import compile_what_fits
 
 WIDEST_EXACT_GROUP = 100_000  # table entries; a case with a wider group is imputed in blocks
 _WORK_A_DRAW = 3_000  # table entries that take about as long as recording one draw
-_WORK_A_BLOCK = 4_000_000
+_WORK_A_BLOCK = 4_000_000  # some milliseconds, after which Ctrl-C is heard
 _MOST_AUTOMATIC_THINNING = 10
+
+
+def sample_gibbs(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
+    """The `Sampler` for inner loops: the sweeps of `fit`, without a PyMC model around them."""
+    return Posterior(net, cases, Gibbs(net, cases.codes).sample(run))
 
 
 class Gibbs:
@@ -33,9 +52,22 @@ class Gibbs:
         steps = self.program.steps
         self.work = int((steps.rows * steps.card).sum()) + 2 * net.layout.size
 
-    @property
-    def automatic_thin(self) -> int:
+    def chains(self, run: Run) -> list[Iterator[np.ndarray]]:
+        """Each chain's draws, warm-up included, in blocks. Each has a generator of its own."""
+        chains = []
+        for number, rng in enumerate(run.rng.spawn(run.chains)):
+            start = self.start(rng) if run.starts is None else run.starts[number]
+            chains.append(self.blocks(start, run.tune + run.draws, rng, self.thin(run)))
+        return chains
+
+    def sample(self, run: Run) -> np.ndarray:
+        """Whole chains (chain, draw, F), one after another."""
+        return np.stack([np.concatenate(list(chain))[run.tune :] for chain in self.chains(run)])
+
+    def thin(self, run: Run) -> int:
         """Where a sweep costs less than recording it, more sweeps a draw are almost free."""
+        if run.thin is not None:
+            return run.thin
         if len(self.wide_codes) or not len(self.program.steps.rows):
             return 1
         return int(np.clip(_WORK_A_DRAW // self.work, 1, _MOST_AUTOMATIC_THINNING))
@@ -59,19 +91,6 @@ class Gibbs:
             )
             theta = block[-1]
             yield block
-
-    def run(
-        self, theta: np.ndarray, draws: int, rng: np.random.Generator, thin: int = 1
-    ) -> np.ndarray:
-        return np.concatenate(list(self.blocks(theta, draws, rng, thin)))
-
-    def sample(
-        self, draws: int, tune: int, chains: int, rng: np.random.Generator, thin: int = 1
-    ) -> np.ndarray:
-        """Whole chains (chain, draw, F), one after another and without PyMC."""
-        return np.stack(
-            [self.run(self.start(own), tune + draws, own, thin)[tune:] for own in rng.spawn(chains)]
-        )
 
     def _with_wide_cases(
         self, theta: np.ndarray, draws: int, rng: np.random.Generator, thin: int

@@ -1,18 +1,23 @@
 """The paper's Figure 6, as printed. It is a baseline, and does not target the posterior."""
 
-import numpy as np
-
+from bdl_pymc.errors import warn
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import Cases
 from bdl_pymc.posterior.samplers.gibbs import draw_tables
+from bdl_pymc.posterior.samplers.sampler import Run
+from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation import sweeps
 from bdl_pymc.propagation.program import compile_cases, wanting
 
 
-def prior_imputation(
-    net: BeliefNet, codes: np.ndarray, rounds: int, rng: np.random.Generator
-) -> np.ndarray:
-    """In each round, fill every empty cell from the prior mean and draw the tables: (rounds, F)."""
-    program = compile_cases(net.layout, wanting(codes))
-    initial = net.layout.normalize(net.flat_prior)
-    imputed = [sweeps.sampled_counts(program.steps, initial, rng) for _ in range(rounds)]
-    return draw_tables(net.layout, net.flat_prior + program.observed_counts + imputed, rng)
+def sample_prior_imputation(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
+    """For each draw, fill every empty cell from the prior mean, and then draw the tables."""
+    warn(
+        "prior_imputation is the paper's Figure 6, kept as a baseline. It fills the empty cells "
+        "from the prior, so it does not target the posterior."
+    )
+    program = compile_cases(net.layout, wanting(cases.codes))
+    initial, rounds = net.layout.normalize(net.flat_prior), run.chains * run.draws
+    imputed = [sweeps.sampled_counts(program.steps, initial, run.rng) for _ in range(rounds)]
+    theta = draw_tables(net.layout, net.flat_prior + program.observed_counts + imputed, run.rng)
+    return Posterior(net, cases, theta.reshape(run.chains, run.draws, -1), "prior_imputation")

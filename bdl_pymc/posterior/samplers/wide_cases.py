@@ -3,11 +3,13 @@
 import numpy as np
 
 from bdl_pymc.errors import BDLError
+from bdl_pymc.posterior.dependence import with_ancestors
 from bdl_pymc.propagation.inference import impute
 from bdl_pymc.propagation.layout import MISSING, Layout
 from bdl_pymc.propagation.program import WANTED, Program, compile_what_fits
 
-_SEARCH_SWEEPS = 200
+_SEARCH_SWEEPS = 200  # to find a first completion that breaks no structural zero
+_MOST_IDLE = 0.05  # the share of cases that may sit a round out
 _PENALTY = 1e-6  # stands in for a structural zero during the search for a first completion
 
 
@@ -29,15 +31,15 @@ class WideCases:
     ) -> None:
         self.layout = layout
         self.widest_group = max(widest_group, int(layout.cards.max()))
-        self.relevant = codes != MISSING
-        for variable in layout.order[::-1]:
-            self.relevant[:, layout.family(variable)] |= self.relevant[:, [variable]]
+        self.relevant = with_ancestors(layout, codes != MISSING)
         self.hidden = self.relevant & (codes == MISSING)
         guesses = layout.sample_cases(theta, len(codes), rng)
         self.state = np.where(self.hidden, guesses, codes)
 
         self.block_count = 2
-        while self._plan(rng.random(codes.shape) * self.block_count < 1).too_wide.mean() > 0.05:
+        while (
+            self._plan(rng.random(codes.shape) * self.block_count < 1).too_wide.mean() > _MOST_IDLE
+        ):
             self.block_count *= 2
         for _ in range(_SEARCH_SWEEPS):
             if not self.sweep(np.where(theta > 0, theta, _PENALTY), rng)[theta == 0].any():

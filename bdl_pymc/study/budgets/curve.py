@@ -7,24 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.acquisition.objective import Target, resolve_target
-from bdl_pymc.acquisition.problem import Cells, Costs, Market
-from bdl_pymc.errors import BDLError, TooLargeError, suggest, warn, whole_number
+from bdl_pymc.acquisition.losses.targets import Target
+from bdl_pymc.acquisition.money import Costs
+from bdl_pymc.acquisition.problem import Cells, Problem
+from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.network.validation import checked_price, generator
-from bdl_pymc.posterior.samplers.gibbs import draw_tables
-from bdl_pymc.posterior.trace import Posterior, from_trace, to_trace
-from bdl_pymc.questions.queries import Query, all_queries
-from bdl_pymc.study.budgets.gaussian import GaussianCurves
-from bdl_pymc.study.setup import Terms
-from bdl_pymc.study.simulation.simulate import simulate
-
-POLICIES = ("planned", "random", "round_robin")
-_METHODS = ("auto", "gaussian", "simulation")
-_PRIOR_DRAWS = 4_000
-_SIMULATED_DRAWS = 1_000
-Curves = dict[str, tuple[np.ndarray, np.ndarray]]
+from bdl_pymc.study.budgets.predictor import POLICIES, Predictor, posterior_of, watched_queries
 
 
 def budget_curve(
@@ -66,111 +55,35 @@ def budget_curve(
         "planned_mcse", "planned_width P(A=yes)" and "planned_width_mcse P(A=yes)".
         `attrs["method"]` says which method was used. Each curve follows one order of purchase,
         so a small budget may leave change that a plan made for it alone would spend.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> coin = bdl.BeliefNet({"A": ["tails", "heads"]}, prior=25)
+    >>> bdl.budget_curve(coin, [0, 50, 450])["planned"].round(3).tolist()
+    [0.01, 0.005, 0.001]
     """
-    if method not in _METHODS:
-        raise BDLError(f"There is no method {method!r}. {suggest(method, _METHODS)}")
     if isinstance(budgets, str) or not np.iterable(budgets) or not len(budgets := list(budgets)):
         raise BDLError(f"`budgets` must be a list of sums of money, not {budgets!r}.")
     sums = np.unique([checked_price("A budget", budget, finite=True) for budget in budgets])
     rng = generator(random_seed)
-    posterior = from_trace(as_trace(idata, rng))
-    net, asked = posterior.net, named_queries(posterior.net, queries, target)
-    market = Market.of(net, posterior.cases, costs, new_cases, enrolment_cost, unavailable)
-    if market.new_cases == np.inf and len(market.variables) and market.case_cost == 0:
-        raise BDLError(
-            "New cases are free and unlimited, so money is no constraint. Cap new_cases."
-        )
+    posterior = posterior_of(idata, rng)
+    problem = Problem.of(
+        posterior.net, posterior.cases, costs, new_cases, enrolment_cost, unavailable, target
+    )
+    problem.refuse_if_endless()
+    asked = watched_queries(problem, queries)
+    predictor = Predictor(posterior, problem, asked, rng, method, replicates, cores, progressbar)
+    curves, used = predictor.predict(sums)
 
-    curves = None
-    if method != "simulation":
-        # A simulation would refit under the net's prior, which an attached trace may not have.
-        forced = method == "gaussian" or posterior.method == "attached"
-        curves = _forecast(GaussianCurves(posterior, market, target, asked), sums, forced, rng)
-    used = "simulation" if curves is None else "gaussian"
-    if curves is None:
-        try:
-            terms = Terms(net, posterior.cases, market, float(sums[-1]), target, _SIMULATED_DRAWS)
-        except TooLargeError as error:
-            raise TooLargeError(
-                f"A budget of {sums[-1]:,.0f} buys too many cells to simulate. The method "
-                '"gaussian" has no such limit, but is rough where counts are small.'
-            ) from error
-        usual = int(np.clip(min(4_000 / net.layout.size, 2e5 / (terms.most_purchases + 1)), 4, 24))
-        count = usual if replicates is None else whole_number("replicates", replicates, 2)
-        curves = _simulated(terms, sums, asked, count, rng, cores=cores, progressbar=progressbar)
-
-    columns = {policy: curves[policy][0][:, 0] for policy in POLICIES}
-    columns |= {f"{policy}_mcse": curves[policy][1][:, 0] for policy in POLICIES}
-    for position, query in enumerate(asked, 1):
-        for side, kind in enumerate(("width", "width_mcse")):
-            columns |= {f"{p}_{kind} {query}": curves[p][side][:, position] for p in POLICIES}
+    columns = {name: curves[name].values[:, 0] for name in POLICIES}
+    columns |= {f"{name}_mcse": curves[name].errors[:, 0] for name in POLICIES}
+    for place, query in enumerate(asked, 1):
+        columns |= {f"{name}_width {query}": curves[name].values[:, place] for name in POLICIES}
+        columns |= {
+            f"{name}_width_mcse {query}": curves[name].errors[:, place] for name in POLICIES
+        }
     frame = pd.DataFrame(columns).iloc[np.searchsorted(sums, budgets)]
     frame.index = pd.Index(budgets, name="budget")
     frame.attrs = {"method": used, "queries": list(map(str, asked))}
     return frame
-
-
-def as_trace(source: xr.DataTree | BeliefNet, rng: np.random.Generator) -> xr.DataTree:
-    if not isinstance(source, BeliefNet):
-        return source
-    theta = draw_tables(source.layout, np.tile(source.flat_prior, (_PRIOR_DRAWS, 1)), rng)
-    return to_trace(Posterior(source, encode_cases(source, None), theta[None], "exact"))
-
-
-def named_queries(
-    net: BeliefNet, queries: str | Sequence[str] | None, target: Target
-) -> list[Query]:
-    asked = all_queries(net, queries) if queries is not None else []
-    return list(dict.fromkeys([*asked, *resolve_target(net, target)[1]]))
-
-
-def _forecast(
-    gaussian: GaussianCurves, sums: np.ndarray, forced: bool, rng: np.random.Generator
-) -> Curves | None:
-    """The three curves, or None as soon as one leans too hard on rows with few counts."""
-    curves = {}
-    for name in ("round_robin", "planned", "random"):
-        whole_cases = name == "round_robin"
-        curves[name] = (
-            gaussian.planned(sums) if name == "planned" else gaussian.blind(whole_cases, sums, rng)
-        )
-        if not forced and gaussian.is_rough:
-            return None
-    if gaussian.is_rough:
-        warn("Some CPT rows rest on very few cases, so this Gaussian forecast is rough.")
-    return curves
-
-
-def _simulated(
-    terms: Terms,
-    sums: np.ndarray,
-    queries: list[Query],
-    replicates: int,
-    rng: np.random.Generator,
-    **options: Any,
-) -> Curves:
-    net, cases, market = terms.net, terms.cases, terms.market
-    rows, columns = np.nonzero((cases.codes < 0) & ~market.open)
-    race = simulate(
-        net,
-        {"planned": "planned", "random": "random_cell", "round_robin": "round_robin"},
-        terms.budget,
-        replicates,
-        rng,
-        cases=net.decode(cases.codes, cases.ids),
-        costs=dict(zip(net.variables, market.costs, strict=True)),
-        new_cases=True if np.isinf(market.new_cases) else int(market.new_cases),
-        enrolment_cost=market.enrolment_cost,
-        target=terms.target,
-        unavailable=list(zip(cases.ids[rows], np.array(net.variables)[columns], strict=True)),
-        checkpoints=sums.tolist(),
-        queries=list(map(str, queries)) or None,
-        match_up_to=1,
-        draws=terms.draws,
-        **options,
-    )
-    values = race["expected_kl"].to_numpy()[..., None]
-    if queries:
-        values = np.concatenate([values, race["interval_width"].to_numpy()], axis=-1)
-    errors = values.std(axis=1, ddof=1) / np.sqrt(replicates)
-    return dict(zip(POLICIES, zip(values.mean(axis=1), errors, strict=True), strict=True))

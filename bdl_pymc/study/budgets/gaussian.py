@@ -1,113 +1,115 @@
-"""Budget curves from the Gaussian forecast, with no refit."""
+"""Budget curves from the Gaussian forecast, with no refit.
+
+The planned curve follows one plan. The curves for random cells and for whole cases add up the
+information of everything that a budget buys in a random order, and update the forecast once.
+Shapes: B budgets and Q queries.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bdl_pymc.acquisition.objective import Objective, Target
-from bdl_pymc.acquisition.planning.candidates import NEW_CASE, Offers
+from bdl_pymc.acquisition.money import affordable, spendable
+from bdl_pymc.acquisition.planning.candidates import NEW_CASE, Candidates
 from bdl_pymc.acquisition.planning.forecast import Forecast, Outlook
 from bdl_pymc.acquisition.planning.information import Bundle, Information, cached_by_size
-from bdl_pymc.acquisition.planning.plan import TRUSTED_FALL
 from bdl_pymc.acquisition.planning.planner import Planner
-from bdl_pymc.acquisition.problem import Market, affordable
+from bdl_pymc.acquisition.problem import Problem
 from bdl_pymc.posterior.jackknife import Blocks
+from bdl_pymc.posterior.summary import interval_width
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.queries import Query
 
-_SHUFFLE_WORK = 100_000  # CPT entries times cases, shared among the random orders
+_SHUFFLE_WORK = 100_000  # CPT entries times hundreds of cases, shared among the random orders
+_FEWEST_SHUFFLES, _MOST_SHUFFLES = 3, 16
+_WIDTH_BLOCKS = 16  # fewer than for a mean, since each needs draws in both tails
+Kinds = Counter[tuple[int, Bundle]]  # how many cases get each bundle in each group
+
+
+class Curve(NamedTuple):
+    """Both are (B, 1 + Q): the loss, and then the width of each query's interval."""
+
+    values: np.ndarray
+    errors: np.ndarray
 
 
 class GaussianCurves:
-    """Each result is (values, errors), both (budget, 1 + Q): the loss, then each query's width."""
-
-    def __init__(
-        self, posterior: Posterior, market: Market, target: Target, queries: Sequence[Query]
-    ) -> None:
-        self.posterior, self.market, self.queries = posterior, market, queries
-        self.objective = Objective.of(posterior, target)
-        self.forecast = Forecast(posterior, self.objective, queries)
-        self.offers = Offers(posterior, market)
-        self._unsafe_fall = 0.0
+    def __init__(self, posterior: Posterior, problem: Problem, queries: Sequence[Query]) -> None:
+        self.posterior, self.problem, self.queries = posterior, problem, queries
+        self.forecast = Forecast(posterior, problem.loss, queries)
+        self.candidates = Candidates(problem, posterior.mean)
+        self.is_rough = False  # whether a curve so far leans too hard on rows with few counts
         self._information = cached_by_size(self._fresh_information)
 
-        draws = posterior.draws
-        answers = np.reshape([q.draws(posterior.net, draws) for q in queries], (-1, len(draws)))
-        by_block = [_width(answers[:, block]) for block in Blocks(answers.shape[1], 16).slices]
-        self._widths = _width(answers)
-        errors = np.append(
-            self.forecast.mcse, np.std(by_block, axis=0, ddof=1) / np.sqrt(len(by_block))
-        )
-        self._relative_errors = errors / (np.append(self.forecast.start, self._widths) + 1e-300)
+        draws = len(posterior.draws)
+        answers = np.reshape([query.draws(posterior) for query in queries], (-1, draws))
+        self._widths = interval_width(answers)
+        by_block = [interval_width(answers[:, b]) for b in Blocks(draws, _WIDTH_BLOCKS).slices]
+        width_errors = np.std(by_block, axis=0, ddof=1) / np.sqrt(len(by_block))
+        starts = np.append(self.forecast.start, self._widths)
+        self._relative_errors = np.append(self.forecast.mcse, width_errors) / (starts + 1e-300)
 
-    def planned(self, budgets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        forecast = Forecast(self.posterior, self.objective, self.queries)
-        planner = Planner(self.posterior, self.market, forecast, budgets.max())
+    def planned(self, budgets: np.ndarray, rng: np.random.Generator) -> Curve:
+        forecast = Forecast(self.posterior, self.problem.loss, self.queries)
+        planner = Planner(self.problem, forecast, budgets.max(), rng)
         values = np.tile(self._measure(forecast.outlook), (len(budgets), 1))
         with threadpool_limits(1):
             for _ in planner.picks():
                 values[affordable(0, planner.spent, budgets)] = self._measure(forecast.outlook)
-        return values, values * self._relative_errors
+        return Curve(values, values * self._relative_errors)
 
-    def blind(
-        self, whole_cases: bool, budgets: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def unplanned(self, budgets: np.ndarray, rng: np.random.Generator, whole_cases: bool) -> Curve:
         """Random cells or whole cases, the cohort's first, averaged over a few random orders."""
-        work = self.posterior.net.layout.size * (1 + len(self.market.open) / 100)
-        shuffles = int(np.clip(_SHUFFLE_WORK / work, 3, 16))
-        runs = np.array(
-            [list(self._one_order(whole_cases, budgets, own)) for own in rng.spawn(shuffles)]
-        )
+        work = self.problem.net.layout.size * (1 + len(self.problem.for_sale) / 100)
+        shuffles = int(np.clip(_SHUFFLE_WORK / work, _FEWEST_SHUFFLES, _MOST_SHUFFLES))
+        runs = np.array([self._one_order(budgets, own, whole_cases) for own in rng.spawn(shuffles)])
         values, spread = runs.mean(axis=0), runs.std(axis=0, ddof=1) / np.sqrt(shuffles)
-        return values, np.hypot(spread, values * self._relative_errors)
-
-    @property
-    def is_rough(self) -> bool:
-        """Whether any curve so far leans too hard on CPT rows with few counts."""
-        return self._unsafe_fall > TRUSTED_FALL * self.forecast.start
+        return Curve(values, np.hypot(spread, values * self._relative_errors))
 
     def _one_order(
-        self, whole_cases: bool, budgets: np.ndarray, rng: np.random.Generator
-    ) -> Iterator[np.ndarray]:
-        market, cohort_cost = self.market, self.market.cohort_cost
-        cohort = _Order(market.open, self._groups, market.costs, 0, whole_cases, rng)
-        # Random cells keep about as many new cases unfinished as there are variables.
-        variables = tuple(market.variables.tolist())
-        wave = 1 if whole_cases else len(variables)
+        self, budgets: np.ndarray, rng: np.random.Generator, whole_cases: bool
+    ) -> list[np.ndarray]:
+        problem, points = self.problem, []
+        cohort = _Order(problem, problem.for_sale, self._groups, whole_cases, rng)
         for budget in budgets:
-            kinds, left = cohort.kinds(budget), budget - cohort_cost
-            if variables and market.new_cases and affordable(0, cohort_cost, budget):
-                price = market.case_cost
-                paid_for = min(market.new_cases, left / price * (1 + 1e-12) if price else np.inf)
-                finished = int(paid_for) // wave * wave
-                cells = np.tile(
-                    np.isfinite(market.costs), (int(min(wave, market.new_cases - finished)), 1)
-                )
-                groups = np.full(cells.shape, NEW_CASE)
-                last = _Order(cells, groups, market.costs, market.enrolment_cost, whole_cases, rng)
-                kinds += last.kinds(left - finished * price) + Counter(
-                    {(NEW_CASE, variables): finished}
-                )
+            kinds = cohort.kinds(budget)
+            can_enrol = len(problem.variables) and problem.new_cases
+            if can_enrol and affordable(0, problem.cohort_cost, budget):
+                kinds += self._new_cases(budget - problem.cohort_cost, rng, whole_cases)
             purchases = ((self._information(*kind), count) for kind, count in kinds.items())
-            yield self._measure(self.forecast.outlook_after(purchases))
+            points.append(self._measure(self.forecast.outlook_after(purchases)))
+        return points
+
+    def _new_cases(self, money: float, rng: np.random.Generator, whole_cases: bool) -> Kinds:
+        problem, price = self.problem, self.problem.case_cost
+        # Random cells keep about as many new cases unfinished as there are variables.
+        at_a_time = 1 if whole_cases else len(problem.variables)
+        paid_for = min(problem.new_cases, spendable(money) / price if price else np.inf)
+        finished = int(paid_for) // at_a_time * at_a_time
+        unfinished = int(min(at_a_time, problem.new_cases - finished))
+        cells = np.tile(np.isfinite(problem.costs), (unfinished, 1))
+        last = _Order(problem, cells, np.full(cells.shape, NEW_CASE), whole_cases, rng)
+        whole = Counter({(NEW_CASE, tuple(problem.variables.tolist())): finished})
+        return last.kinds(money - finished * price) + whole
 
     @cached_property
     def _groups(self) -> np.ndarray:
         """The group (N, V) of each open cell."""
-        program, groups = self.offers.program, np.zeros(self.market.open.shape, dtype=int)
+        program, groups = self.candidates.program, np.zeros(self.problem.for_sale.shape, dtype=int)
         case, place = program.cells()
         variable = program.steps.variable[program.steps.group_step[place]]
         groups[case, variable] = np.searchsorted(program.steps.group_start, place, "right") - 1
         return groups
 
     def _fresh_information(self, group: int, cells: Bundle) -> Information:
-        return self.offers.information_of(group, (), [cells])
+        return self.candidates.information_of(group, (), [cells])
 
     def _measure(self, outlook: Outlook) -> np.ndarray:
-        self._unsafe_fall = max(self._unsafe_fall, outlook.unsafe_fall)
+        self.is_rough |= outlook.is_rough
         return np.append(outlook.loss, self._widths * outlook.shrinkage)
 
 
@@ -116,32 +118,25 @@ class _Order:
 
     def __init__(
         self,
+        problem: Problem,
         cells: np.ndarray,
         groups: np.ndarray,
-        costs: np.ndarray,
-        fee: float,
         whole_cases: bool,
         rng: np.random.Generator,
     ) -> None:
         rows, columns = np.nonzero(cells)
         turn = rng.permutation(len(cells))[rows] if whole_cases else rng.permutation(len(rows))
-        order = np.lexsort((turn, costs[columns] + fee > 0))
+        is_paid = problem.cell_prices(columns, enrols=groups[rows, columns] == NEW_CASE) > 0
+        order = np.lexsort((turn, is_paid))
         rows, columns = rows[order], columns[order]
-        prices = costs[columns]
-        prices[np.unique(rows, return_index=True)[1]] += fee
-        self._spent = prices.cumsum()
-        self._cells = list(
-            zip(rows.tolist(), groups[rows, columns].tolist(), columns.tolist(), strict=True)
-        )
+        groups = groups[rows, columns]
+        enrols = np.zeros(len(rows), dtype=bool)
+        enrols[np.unique(rows, return_index=True)[1]] = True
+        self._spent = problem.cell_prices(columns, enrols & (groups == NEW_CASE)).cumsum()
+        self._cells = list(zip(rows.tolist(), groups.tolist(), columns.tolist(), strict=True))
 
-    def kinds(self, budget: float) -> Counter[tuple[int, Bundle]]:
-        """How many cases get each set of cells in each group."""
+    def kinds(self, budget: float) -> Kinds:
         bought: dict[tuple[int, int], list[int]] = {}
         for row, group, column in self._cells[: affordable(0, self._spent, budget).sum()]:
             bought.setdefault((row, group), []).append(column)
         return Counter((group, tuple(sorted(cells))) for (_, group), cells in bought.items())
-
-
-def _width(answers: np.ndarray) -> np.ndarray:
-    low, high = np.quantile(answers, [0.025, 0.975], axis=1).reshape(2, -1)
-    return high - low

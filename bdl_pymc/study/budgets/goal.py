@@ -1,25 +1,50 @@
-"""The budget that a goal needs."""
+"""The budget that a goal needs.
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+The search extends a geometric grid of budgets until each policy's curve has met the goal. Between
+budgets it interpolates 1 / loss, or 1 / width^2, since both grow about in step with money.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.acquisition.objective import Target
-from bdl_pymc.acquisition.problem import Cells, Costs, Market
+from bdl_pymc.acquisition.losses.targets import Target, loss_of
+from bdl_pymc.acquisition.money import Costs
+from bdl_pymc.acquisition.problem import Cells, Problem
 from bdl_pymc.errors import BDLError, TooLargeError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import checked_price, generator
-from bdl_pymc.posterior.trace import from_trace
-from bdl_pymc.study.budgets.curve import POLICIES, as_trace, budget_curve, named_queries
-from bdl_pymc.study.budgets.gaussian import GaussianCurves
+from bdl_pymc.study.budgets.gaussian import Curve
+from bdl_pymc.study.budgets.predictor import POLICIES, Predictor, posterior_of, watched_queries
+from bdl_pymc.study.setup import MAX_PURCHASES
 
 MOST_NEW_CELLS = 200_000  # the search for a budget goes no further
 _GRID_RATIO = 1.2
+_FIRST_STAGE = 32  # the first stage of the grid ends at this many of the cheapest purchase
+_LEAST_GROWTH, _MOST_GROWTH = 3, 8  # from the end of one stage to the end of the next
+_TINY = 1e-100  # stands in for a goal of zero
+
+
+@dataclass(frozen=True)
+class _Goal:
+    level: float
+    is_width: bool
+
+    def __str__(self) -> str:
+        return f"a width of {self.level:g}" if self.is_width else f"J = {self.level:g}"
+
+    def measure(self, curve: Curve) -> Curve:
+        """At each budget, what must meet the goal: the loss, or the widest interval."""
+        budgets = np.arange(len(curve.values))
+        column = 1 + curve.values[:, 1:].argmax(axis=1) if self.is_width else 0
+        return Curve(curve.values[budgets, column], curve.errors[budgets, column])
+
+    def precision(self, values: Any) -> np.ndarray:
+        return np.maximum(values, _TINY) ** (-2 if self.is_width else -1)
 
 
 def budget_needed(
@@ -34,7 +59,10 @@ def budget_needed(
     enrolment_cost: float = 0.0,
     unavailable: Cells = None,
     random_seed: Any = 0,
-    **options: Any,
+    method: str = "auto",
+    replicates: int | None = None,
+    cores: int | None = None,
+    progressbar: bool = True,
 ) -> pd.DataFrame:
     """The money needed to bring J down to `expected_kl`, or every query's 95% interval to `width`.
 
@@ -48,143 +76,132 @@ def budget_needed(
         each with its MCSE. Infinity means out of reach. Even with `new_cases=False`, new cases are
         priced if the cohort falls short; if it does not, that column is NaN. `attrs["verdict"]`
         says it in words, and `attrs["cohort_best"]` is what buying every open cell would give.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> coin = bdl.BeliefNet({"A": ["tails", "heads"]}, prior=25)
+    >>> bdl.budget_needed(coin, width=0.1, queries="A=heads").attrs["verdict"]
+    'With new cases, a plan reaches a width of 0.1 for about 3...'
     """
     if (expected_kl is None) == (width is None):
         raise BDLError(
             "Give one goal: either expected_kl, or the width of some queries' intervals."
         )
-    goal = checked_price("The goal", width if expected_kl is None else expected_kl, finite=True)
-    idata = as_trace(idata, generator(random_seed))
-    posterior = from_trace(idata)
-    asked = named_queries(posterior.net, queries, target) if width is not None else []
-    if width is not None and not asked:
+    level = checked_price("The goal", width if expected_kl is None else expected_kl, finite=True)
+    goal, rng = _Goal(level, is_width=width is not None), generator(random_seed)
+    posterior = posterior_of(idata, rng)
+    problem = Problem.of(
+        posterior.net, posterior.cases, costs, new_cases, enrolment_cost, unavailable, target
+    )
+    asked = watched_queries(problem, queries) if goal.is_width else []
+    if goal.is_width and not asked:
         raise BDLError('A goal for the width needs queries, such as "P(B=high | A)".')
     if target is None and asked:
-        target = list(map(str, asked))
-    market = Market.of(
-        posterior.net, posterior.cases, costs, new_cases, enrolment_cost, unavailable
-    )
-    options |= {
-        "queries": list(map(str, asked)) or None,
-        "target": target,
-        "random_seed": random_seed,
-    }
-    options |= {"costs": costs, "enrolment_cost": enrolment_cost, "unavailable": unavailable}
+        problem = replace(problem, loss=loss_of(problem.net, queries), target=queries)
 
-    def curve(budgets: np.ndarray, enrol: bool | int) -> pd.DataFrame:
-        return budget_curve(idata, budgets.tolist(), new_cases=enrol, **options)
-
-    result, methods, best = pd.DataFrame(index=pd.Index(POLICIES, name="policy")), set(), np.inf
-    most_cases = MOST_NEW_CELLS // max(len(market.variables), 1)
-    for column, cap in (
-        ("cohort", 0),
-        ("with_new_cases", min(market.new_cases or np.inf, most_cases)),
-    ):
-        if cap and not market.new_cases and best <= goal:
+    most_cases = MOST_NEW_CELLS // max(len(problem.variables), 1)
+    caps = {"cohort": 0, "with_new_cases": min(problem.new_cases or np.inf, most_cases)}
+    result = pd.DataFrame(index=pd.Index(list(POLICIES), name="policy"))
+    best: dict[str, float] = {}
+    used = "gaussian"
+    for column, cap in caps.items():
+        if column == "with_new_cases" and not problem.new_cases and best["cohort"] <= level:
             result[[column, f"{column}_mcse"]] = np.nan
             continue
-        own = replace(market, new_cases=cap)
-        limit = own.cohort_cost + cap * own.case_cost
-        # A cap makes a plan slower, so it is passed on only where it binds.
-        enrol = True if cap == most_cases and own.case_cost else int(cap)
-        gaussian = GaussianCurves(posterior, own, target, asked)
-        ends = gaussian.blind(True, np.array([limit]), generator(0))[0][0]
-        end = ends[1:].max() if asked else ends[0]
-        if not cap:
-            if gaussian.is_rough:
-                end = _measures(curve(np.array([limit]), 0), "round_robin", bool(asked))[0][0]
-            best = end
-        crossings = np.tile([np.inf, np.nan], (len(POLICIES), 1))
-        if end <= goal:
-            prices = own.costs[own.variables] + own.enrolment_cost * (not own.open.any())
-            first = prices[prices > 0].min(initial=limit)
-            crossings, method = _search(
-                partial(curve, enrol=enrol), goal, bool(asked), first, limit
-            )
-            methods.add(method)
-        result[[column, f"{column}_mcse"]] = crossings
-    aim = f"a width of {goal:g}" if asked else f"J = {goal:g}"
-    verdict = _verdict(result.loc["planned"], aim, best, market)
-    method = "simulation" if "simulation" in methods else "gaussian"
-    result.attrs = {"method": method, "cohort_best": float(best), "verdict": verdict}
+        own = replace(problem, new_cases=cap)
+        limit = own.cohort_cost + cap * own.case_cost  # which buys everything
+        if cap == most_cases and own.case_cost:  # a cap slows a plan, and this one does not bind
+            own = replace(own, new_cases=np.inf)
+        predictor = Predictor(posterior, own, asked, rng, method, replicates, cores, progressbar)
+        best[column] = _with_everything(predictor, goal, limit)
+        needed = np.tile([np.inf, np.nan], (len(POLICIES), 1))
+        if best[column] <= level:
+            needed, simulated = _search(predictor, goal, limit)
+            used = "simulation" if simulated else used
+        result[[column, f"{column}_mcse"]] = needed
+    verdict = _verdict(result.loc["planned"], goal, best["cohort"], problem)
+    result.attrs = {"method": used, "cohort_best": best["cohort"], "verdict": verdict}
     return result
 
 
-def _search(
-    curve: Callable[[np.ndarray], pd.DataFrame],
-    goal: float,
-    by_width: bool,
-    first: float,
-    limit: float,
-) -> tuple[np.ndarray, str]:
-    """Extend a geometric grid of budgets until every policy meets a goal that `limit` can buy."""
-    stages: list[pd.DataFrame] = []
-    low, top = first / _GRID_RATIO, min(32 * first, limit)
+def _with_everything(predictor: Predictor, goal: _Goal, limit: float) -> float:
+    """What buying every cell gives. The order does not matter, so whole cases stand for all."""
+    budgets = np.array([limit])
+    predictor = replace(predictor)  # a copy, since a rough forecast here says nothing of the search
+    if predictor.problem.most_purchases(limit) <= MAX_PURCHASES:
+        curve = predictor.predict(budgets, ["round_robin"]).curves["round_robin"]
+    else:  # too many to simulate, and so many that the start's few counts hardly matter
+        curve = predictor.gaussian.unplanned(budgets, predictor.rng, whole_cases=True)
+    return float(goal.measure(curve).values[0])
+
+
+def _search(predictor: Predictor, goal: _Goal, limit: float) -> tuple[np.ndarray, bool]:
+    """Each policy's budget and its error, for a goal that `limit` can buy; and if it simulated."""
+    first = min(predictor.problem.cheapest_purchase(), limit)
+    budgets: list[float] = []
+    stages: dict[str, list[Curve]] = {name: [] for name in POLICIES}
+    grid = np.unique([0, *_grid(first / _GRID_RATIO, min(_FIRST_STAGE * first, limit))])
     while True:
-        steps = 1 + int(np.ceil(np.log(top / low) / np.log(_GRID_RATIO))) if top else 0
-        budgets = np.geomspace(low, top, steps)[1:] if top else np.empty(0)
         try:
-            stages.append(curve(budgets if stages else np.append(0, budgets)))
+            prediction = predictor.predict(grid)
         except TooLargeError as error:
             raise TooLargeError(
                 f"The search for this goal's budget had to stop. {error}"
             ) from error
-        whole = pd.concat(stages)
-        whole.attrs = stages[-1].attrs
-        crossings = _crossings(whole, goal, by_width)
-        short = np.isinf(crossings[:, 0])
+        budgets += grid.tolist()
+        for name, curve in prediction.curves.items():
+            stages[name].append(goal.measure(curve))
+        needed = np.array([_crossing(budgets, stages[name], goal) for name in POLICIES])
+        short, top = np.isinf(needed[:, 0]), budgets[-1]
         if top >= limit or not short.any():
-            crossings[short] = limit, 0  # every policy has then bought the same cells
-            return crossings, whole.attrs["method"]
-        worst = max(_measures(whole, policy, by_width)[0][-1] for policy in POLICIES)
-        growth = 2 * (worst / max(goal, 1e-100)) ** (1 + by_width)
-        low, top = top, min(top * np.clip(growth, 3, 8), limit)
+            needed[short] = limit, 0  # every policy has then bought the same cells
+            return needed, prediction.method == "simulation"
+        worst = max(curves[-1].values[-1] for curves in stages.values())
+        growth = 2 * goal.precision(goal.level) / goal.precision(worst)
+        grid = _grid(top, min(top * np.clip(growth, _LEAST_GROWTH, _MOST_GROWTH), limit))
 
 
-def _measures(curve: pd.DataFrame, policy: str, by_width: bool) -> tuple[np.ndarray, np.ndarray]:
-    if not by_width:
-        return curve[policy].to_numpy(), curve[f"{policy}_mcse"].to_numpy()
-    widths, errors = (
-        curve[[f"{policy}_{kind} {query}" for query in curve.attrs["queries"]]].to_numpy()
-        for kind in ("width", "width_mcse")
-    )
-    return widths.max(axis=1), errors[np.arange(len(errors)), widths.argmax(axis=1)]
+def _grid(low: float, high: float) -> np.ndarray:
+    """Budgets above `low`, up to `high`."""
+    if high == 0:
+        return np.empty(0)
+    steps = int(np.ceil(np.log(high / low) / np.log(_GRID_RATIO)))
+    return np.geomspace(low, high, steps + 1)[1:]
 
 
-def _crossings(curve: pd.DataFrame, goal: float, by_width: bool) -> np.ndarray:
-    """For each policy, the budget at which its curve meets the goal, and the error of that."""
-    budgets, found = curve.index.to_numpy(dtype=float), []
-    power = -2 if by_width else -1  # both then grow about in step with money
-    for policy in POLICIES:
-        values, errors = _measures(curve, policy, by_width)
-        with np.errstate(divide="ignore"):
-            precision, wanted = np.maximum.accumulate(values**power), np.float64(goal) ** power
-        if precision[-1] < wanted:
-            found.append([np.inf, np.nan])
-            continue
-        error = errors[np.argmax(precision >= wanted)]
-        goals = np.maximum(goal + np.array([error, 0, -error]), 1e-100)
-        low, needed, high = np.interp(goals**power, precision, budgets)
-        found.append([needed, (high - low) / 2])
-    return np.array(found)
+def _crossing(budgets: list[float], stages: list[Curve], goal: _Goal) -> tuple[float, float]:
+    """The budget at which one policy's curve meets the goal, and the error of that."""
+    values, errors = np.hstack(stages)
+    precision = np.maximum.accumulate(goal.precision(values))
+    met = precision >= goal.precision(goal.level)
+    if not met.any():
+        return np.inf, np.nan
+    error = errors[np.argmax(met)]
+    levels = goal.level + np.array([error, 0, -error])
+    low, needed, high = np.interp(goal.precision(levels), precision, budgets)
+    return needed, (high - low) / 2
 
 
-def _verdict(planned: pd.Series, aim: str, best: float, market: Market) -> str:
+def _verdict(planned: pd.Series, goal: _Goal, best: float, problem: Problem) -> str:
     cohort, enrolling = planned["cohort"], planned["with_new_cases"]
     if cohort == 0:
-        free = ", once its free cells are collected" * bool(market.open[:, market.costs == 0].any())
-        return f"The study reaches {aim} without spending more{free}."
+        has_free_cells = problem.for_sale[:, problem.costs == 0].any()
+        free = ", once its free cells are collected" if has_free_cells else ""
+        return f"The study reaches {goal} without spending more{free}."
     if np.isfinite(cohort):
         cheaper = f", or {_about(enrolling)} with new cases" if enrolling < 0.9 * cohort else ""
-        return f"A plan reaches {aim} for {_about(cohort)} in this cohort{cheaper}."
-    short = (
-        f"This cohort cannot reach {aim}: every cell for sale, for "
-        f"{market.cohort_cost:,.10g}, gives {best:.3g}. " * bool(len(market.open))
-    )
+        return f"A plan reaches {goal} for {_about(cohort)} in this cohort{cheaper}."
+    short = ""
+    if len(problem.for_sale):
+        short = (
+            f"This cohort cannot reach {goal}: every cell for sale, for "
+            f"{problem.cohort_cost:,.10g}, gives {best:.3g}. "
+        )
     if np.isfinite(enrolling):
-        return f"{short}With new cases, a plan reaches {aim} for {_about(enrolling)}."
+        return f"{short}With new cases, a plan reaches {goal} for {_about(enrolling)}."
     return (
-        f"{short}New cases do not reach {aim} within their cap, the variables for sale and "
+        f"{short}New cases do not reach {goal} within their cap, the variables for sale and "
         f"{MOST_NEW_CELLS:,} cells."
     )
 

@@ -8,7 +8,7 @@ from scipy import stats
 from bdl_pymc.errors import BDLError, listing, suggest
 
 LOSSES = ("expected_kl", "true_kl")
-_RESAMPLES = 200
+_RESAMPLES = 200  # of the bootstrap, which then gives an error to about 5%
 
 
 def compare_policies(
@@ -35,7 +35,15 @@ def compare_policies(
         `mean`; `difference` from the baseline on the same replicates, negative where the policy is
         better; the two-sided `wilcoxon_p`; and `money_to_match`, the sum at which the baseline's
         mean first gets as low, or infinity if it never did. Each `se` is a standard error over the
-        replicates, and so includes the judge's Monte Carlo error.
+        replicates, and so includes the evaluator's Monte Carlo error.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, prior={"A": 1, "B": 50})
+    >>> race = bdl.simulate(net, ["greedy", "round_robin"], 4, 20, 1, cores=1, progressbar=False)
+    >>> bool(compare_policies(race).at["greedy", "difference"] < 0)
+    True
     """
     losses, baseline = losses_of(race, loss), baseline_of(race, baseline)
     money = losses["spent"].to_numpy()

@@ -1,135 +1,122 @@
 """One estimator for every policy: what the cells bought by each checkpoint leave unknown.
 
-Where the posterior is a product of Dirichlets the answer is exact. Elsewhere it comes from Gibbs
-draws of the judge's own, so that no policy is scored on the draws that it chose by.
+Where the posterior is a product of Dirichlets and the loss has a closed form, the answer is exact.
+Elsewhere it comes from Gibbs draws of the evaluator's own, so that no policy is scored on the draws
+that it chose by. Shapes: C checkpoints and Q queries.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.acquisition.independent.risk_curves import log_gap
-from bdl_pymc.acquisition.objective import Objective
+from bdl_pymc.acquisition.losses.loss import Estimate
+from bdl_pymc.acquisition.money import spendable
 from bdl_pymc.acquisition.policies.state import Purchase
 from bdl_pymc.network.cases import Cases
-from bdl_pymc.posterior.samplers.gibbs import Gibbs
+from bdl_pymc.posterior.jackknife import BLOCKS, Blocks
+from bdl_pymc.posterior.samplers.exact import conjugate_counts
+from bdl_pymc.posterior.samplers.gibbs import sample_gibbs
+from bdl_pymc.posterior.samplers.sampler import GIBBS_TUNE, Run
+from bdl_pymc.posterior.summary import interval_width
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.questions.queries import Query
-from bdl_pymc.study.carried import COLD_TUNE
-from bdl_pymc.study.setup import Terms
+from bdl_pymc.study.setup import Setup
 
 _CHAINS = 2
 _THINNINGS = (1, 4, 16, 64)  # tried in turn, until the chains mix
-_NO_CASES = Cases(np.empty((0, 0), dtype=np.int16), pd.RangeIndex(0))
+_LEAST_MEMORY = 2.5  # an autocorrelation time that always passes, since its estimate is noisy
 
 
-class Verdicts(NamedTuple):
-    expected_kl: np.ndarray  # (C,) by checkpoint
+class Evaluation(NamedTuple):
+    expected_kl: np.ndarray  # (C,)
     mcse: np.ndarray
     true_kl: np.ndarray
     interval_width: np.ndarray  # (C, Q)
 
 
-class Judge:
+class Evaluator:
+    """Evaluates runs of one study in one world, whose true tables are `theta` (F,)."""
+
     def __init__(
         self,
-        terms: Terms,
+        setup: Setup,
         theta: np.ndarray,
         queries: Sequence[Query],
         seed: np.random.SeedSequence,
     ) -> None:
-        self.terms, self.net, self.queries = terms, terms.net, queries
-        self.theta, self._seed = theta, seed.generate_state(4)
-        self._known: dict[bytes, np.ndarray] = {}
-        self.unmixed = 0  # verdicts whose chains were still slow at the most thinning
+        problem = setup.problem
+        self.net, self.loss, self.start = problem.net, problem.loss, problem.cases.codes
+        self.draws, self.queries, self._seed = setup.draws, queries, seed.generate_state(4)
+        self.truth = Posterior(self.net, problem.cases, theta[None, None])
+        self.unmixed = 0  # tables whose chains were still slow at the most thinning
+        self._known: dict[bytes, list[float]] = {}
 
-    def verdicts(self, purchases: Sequence[Purchase], checkpoints: np.ndarray) -> Verdicts:
-        """At each checkpoint, judge the purchases that it pays for."""
-        net, start = self.net, self.terms.cases.codes
-        rows, columns, states = (
-            np.array([(p.row, net.index(p.variable), p.state) for p in purchases], dtype=int)
-            .reshape(-1, 3)
-            .T
-        )
+    def evaluate(self, purchases: Sequence[Purchase], checkpoints: np.ndarray) -> Evaluation:
+        """At each checkpoint, the result of the purchases that it pays for."""
+        cells = [
+            (bought.row, self.net.index(bought.variable), bought.state) for bought in purchases
+        ]
+        rows, columns, states = np.array(cells, dtype=int).reshape(-1, 3).T
         spent = [purchase.spent for purchase in purchases]
-        bought = np.searchsorted(spent, checkpoints * (1 + 1e-12), side="right")
-        if not net.arcs and self.terms.target is None and not self.queries:
-            found = self._independent(columns, states, bought)
-        else:
-            codes = np.full((max(len(start), rows.max(initial=-1) + 1), start.shape[1]), MISSING)
-            codes[: len(start)] = start
-            found = np.empty((len(bought), 3 + len(self.queries)))
-            for place, count in enumerate(bought):
-                codes[rows[:count], columns[:count]] = states[:count]
-                found[place] = self._of_table(codes[(codes >= 0).any(axis=1)].astype(np.int16))
-        return Verdicts(found[:, 0], found[:, 1], found[:, 2], found[:, 3:])
+        paid_for = np.searchsorted(spent, spendable(checkpoints), side="right")
+        if not self.net.arcs and not self.queries:
+            counts = self._counts_without_arcs(columns, states, paid_for)
+            if (exact := self.loss.closed_form(counts, self.truth)) is not None:
+                return Evaluation(exact[:, 0], np.zeros(len(exact)), exact[:, 1], exact[:, :0])
 
-    def _independent(
-        self, columns: np.ndarray, states: np.ndarray, bought: np.ndarray
+        size = max(len(self.start), rows.max(initial=-1) + 1)
+        codes = np.full((size, len(self.net.variables)), MISSING, dtype=np.int16)
+        codes[: len(self.start)] = self.start
+        found = np.empty((len(paid_for), 3 + len(self.queries)))
+        for place, count in enumerate(paid_for):
+            codes[rows[:count], columns[:count]] = states[:count]
+            table = codes[(codes >= 0).any(axis=1)]
+            if (key := table.tobytes()) not in self._known:
+                self._known[key] = self._of_table(table)
+            found[place] = self._known[key]
+        return Evaluation(found[:, 0], found[:, 1], found[:, 2], found[:, 3:])
+
+    def _counts_without_arcs(
+        self, columns: np.ndarray, states: np.ndarray, paid_for: np.ndarray
     ) -> np.ndarray:
-        """With no arcs, all the checkpoints at once."""
-        layout, start = self.net.layout, self.terms.cases.codes
-        seen = np.bincount((start + layout.table_start[:-1])[start >= 0], minlength=layout.size)
-        added = np.zeros((len(bought) + 1, layout.size))
-        first = np.searchsorted(bought, np.arange(len(columns)), side="right")
-        np.add.at(added, (first, layout.table_start[columns] + states), 1)
-        counts = self.net.flat_prior + seen + added[:-1].cumsum(axis=0)
-        entries = np.flatnonzero(self.net.flat_prior)
-        return self._exact(counts, layout.normalize(counts), entries, self.theta[entries])
+        """The posterior's counts (C, F) at all the checkpoints at once."""
+        layout = self.net.layout
+        starting_entries = (self.start + layout.table_start[:-1])[self.start >= 0]
+        seen = np.bincount(starting_entries, minlength=layout.size)
+        added = np.zeros((len(paid_for) + 1, layout.size))
+        first_checkpoint = np.searchsorted(paid_for, np.arange(len(columns)), side="right")
+        np.add.at(added, (first_checkpoint, layout.table_start[columns] + states), 1)
+        return self.net.flat_prior + seen + added[:-1].cumsum(axis=0)
 
-    def _exact(
-        self, counts: np.ndarray, mass: np.ndarray, entries: np.ndarray, true_mass: np.ndarray
-    ) -> np.ndarray:
-        """For products of Dirichlets (C, F), whose means give each entry the probability `mass`."""
-        own, totals = counts[:, entries], self.net.layout.row_totals(counts)[:, entries]
-        expected = (mass[:, entries] * (log_gap(own) - log_gap(totals))).sum(axis=1)
-        true = np.log(self.theta[entries] * totals / own) @ true_mass
-        return np.column_stack([expected, np.zeros(len(counts)), true])
+    def _of_table(self, codes: np.ndarray) -> list[float]:
+        """One checkpoint's part of each field of `Evaluation`."""
+        counts = conjugate_counts(self.net, codes)
+        exact = None if counts is None else self.loss.closed_form(counts[None], self.truth)
+        if exact is not None and not self.queries:
+            return [exact[0, 0], 0.0, exact[0, 1]]
+        posterior, estimate = self._mixed_draws(codes, GIBBS_TUNE if counts is None else 0)
+        widths = [interval_width(query.draws(posterior)) for query in self.queries]
+        if exact is not None:
+            return [exact[0, 0], 0.0, exact[0, 1], *widths]
+        blocks = Blocks(len(posterior.draws))
+        realised, _ = blocks.correct(self.loss.realised(posterior, blocks.means, self.truth))
+        return [estimate.mean, estimate.mcse, float(realised), *widths]
 
-    @cached_property
-    def _truth(self) -> Objective:
-        return Objective.of(
-            Posterior(self.net, _NO_CASES, self.theta[None, None]), self.terms.target
-        )
-
-    def _of_table(self, codes: np.ndarray) -> np.ndarray:
-        key = codes.tobytes()
-        if key not in self._known:
-            self._known[key] = self._estimate(Gibbs(self.net, codes))
-        return self._known[key]
-
-    def _estimate(self, gibbs: Gibbs) -> np.ndarray:
-        net, truth = self.net, self._truth
-        conjugate = not len(gibbs.program.steps.rows) and not len(gibbs.wide_codes)
-        if exact := conjugate and not truth.queries:
-            mass = family_probabilities(net.layout, net.layout.normalize(gibbs.counts)[None])
-            losses = self._exact(gibbs.counts[None], mass, truth.entries, truth.mass[0])[0]
-            if not self.queries:
-                return losses
-        posterior, objective = self._mixed_draws(gibbs, 0 if conjugate else COLD_TUNE)
-        if not exact:
-            means = objective.blocks.means(objective.values)
-            true = objective.blocks.correct(np.log(truth.values[0] / means) @ truth.mass[0])[0]
-            losses = np.array([*objective.estimate, true])
-        bounds = [np.quantile(q.draws(net, posterior.draws), [0.025, 0.975]) for q in self.queries]
-        return np.array([*losses, *(high - low for low, high in bounds)])
-
-    def _mixed_draws(self, gibbs: Gibbs, tune: int) -> tuple[Posterior, Objective]:
+    def _mixed_draws(self, codes: np.ndarray, tune: int) -> tuple[Posterior, Estimate]:
         """Draws whose memory is much shorter than a block of the jackknife, which needs that."""
-        rng, draws = np.random.default_rng(self._seed), self.terms.draws
+        rng, cases = np.random.default_rng(self._seed), Cases(codes, pd.RangeIndex(len(codes)))
+        longest_memory = max(self.draws / BLOCKS / 4, _LEAST_MEMORY)
         for thin in _THINNINGS:
-            theta = gibbs.sample(draws // _CHAINS, tune, _CHAINS, rng, thin)
-            posterior = Posterior(self.net, _NO_CASES, theta)
-            objective = Objective.of(posterior, self.terms.target)
+            run = Run(rng, self.draws // _CHAINS, tune, _CHAINS, thin)
+            posterior = sample_gibbs(self.net, cases, run)
+            estimate = self.loss.estimate(posterior)
             # The plain average falls short of the loss by the share (autocorrelation time) / draws.
-            loss, memory = objective.estimate[0], max(draws / len(objective.blocks) / 4, 2.5)
-            if loss - objective.terms[0].sum() <= loss * memory / draws + 1e-14:
+            shortfall = estimate.mean - estimate.plug_in
+            if shortfall <= estimate.mean * longest_memory / self.draws + 1e-14:
                 break
         else:
             self.unmixed += 1
-        return posterior, objective
+        return posterior, estimate

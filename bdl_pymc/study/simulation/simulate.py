@@ -1,31 +1,34 @@
 """`simulate`: race policies on the same truths and the same cases."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-import joblib
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.acquisition.objective import Target
+from bdl_pymc.acquisition.losses.targets import Target
+from bdl_pymc.acquisition.money import Costs
 from bdl_pymc.acquisition.policies.baselines import round_robin
 from bdl_pymc.acquisition.policies.registry import Policies, named_policies
-from bdl_pymc.acquisition.problem import Cells, Costs
-from bdl_pymc.errors import BDLError, TooLargeError, warn, whole_number
+from bdl_pymc.acquisition.problem import Cells, Problem
+from bdl_pymc.errors import BDLError, TooLargeError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_cases
-from bdl_pymc.network.validation import checked_price, generator
+from bdl_pymc.network.validation import checked_cores, checked_price, generator
 from bdl_pymc.posterior.feasibility import checked_net
-from bdl_pymc.progress import progress
 from bdl_pymc.questions.queries import all_queries
-from bdl_pymc.study.simulation.race import NetMaker, Race, Rules
-from bdl_pymc.study.simulation.workers import run_batches
+from bdl_pymc.study.setup import Setup
+from bdl_pymc.study.simulation.race import Race, Results
+from bdl_pymc.study.simulation.truth import Truth
+from bdl_pymc.study.simulation.workers import run_race
 
+NetMaker = Callable[[np.random.Generator], BeliefNet]
 MAX_REPLICATES = 1_000_000
 MAX_RESULTS = 100_000_000
 _MOST_STEPS = 20
-_OVERTIME_STEPS = 8
+_CATCH_UP_STEPS = 8
 _BY_CHECKPOINT = ("policy", "replicate", "spent")
 _DIMS = {
     "expected_kl": _BY_CHECKPOINT,
@@ -85,7 +88,7 @@ def simulate(
         Round robin, if it takes part, runs on to this multiple of the budget, so that
         `compare_policies` can tell what it needs to catch up. 1 saves that time.
     draws
-        Posterior draws for a policy's choices, and as many again for each verdict.
+        Posterior draws for a policy's choices, and as many again for each evaluation.
     scheduler
         The address of a dask.distributed scheduler, to run there in place of `cores`.
 
@@ -95,30 +98,41 @@ def simulate(
         Over (policy, replicate, spent): `expected_kl`, which is J, with its `mcse`; and `true_kl`,
         the divergence from the true tables to the posterior mean. At the end of each run: `probes`
         by variable, and what was `paid`.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, prior={"A": 1, "B": 50})
+    >>> race = bdl.simulate(net, ["greedy", "round_robin"], 4, 10, cores=1, progressbar=False)
+    >>> race["probes"].mean("replicate").to_numpy()  # by policy and variable
+    array([[4., 0.],
+           [2., 2.]])
     """
     named, rng = named_policies(policies), generator(random_seed)
     budget = checked_price("The budget", budget, finite=True)
     replicates = whole_number("replicates", replicates, 1)
-    cores = joblib.cpu_count() if cores is None else whole_number("cores", cores, 1)
     entropy = int(rng.integers(2**63))
     first = checked_net(net(rng) if callable(net) else net)
-    market = {
-        "costs": costs,
-        "new_cases": new_cases,
-        "enrolment_cost": enrolment_cost,
-        "unavailable": unavailable,
-    }
-    rules = Rules(encode_cases(first, cases), budget, market, target, draws, truth)
+    start = encode_cases(first, cases)
+
+    def setting_for(own: BeliefNet) -> tuple[Setup, Truth]:
+        if list(checked_net(own).states.items()) != list(first.states.items()):
+            raise BDLError("The nets of one simulation must have the same variables and states.")
+        source = Truth.of(own, start, truth)
+        problem = Problem.of(own, start, costs, new_cases, enrolment_cost, unavailable, target)
+        problem = replace(problem, new_cases=min(problem.new_cases, source.spare_cases))
+        return Setup(problem, budget, draws), source
+
     baseline = next((name for name, policy in named.items() if policy is round_robin), None)
-    overtime = _overtime(budget, match_up_to)
+    catch_up = _catch_up(budget, match_up_to)
     race = Race(
-        *rules.applied_to(first),
-        redraw=(net, rules) if callable(net) else None,
+        *setting_for(first),
         policies=named,
         checkpoints=_checkpoints(budget, checkpoints),
-        overtime=overtime if baseline and len(named) > 1 else overtime[:0],
         queries=() if queries is None else all_queries(first, queries),
         entropy=entropy,
+        catch_up=catch_up if baseline and len(named) > 1 else (),
+        redraw=(lambda rng: setting_for(net(rng))) if callable(net) else None,
     )
     size = replicates * len(named) * len(race.checkpoints) * (3 + len(race.queries))
     if replicates > MAX_REPLICATES or size > MAX_RESULTS:
@@ -126,16 +140,7 @@ def simulate(
             f"The limits are {MAX_REPLICATES:,} replicates and {MAX_RESULTS:,} recorded numbers. "
             "Take fewer replicates or checkpoints."
         )
-    results = []
-    with progress("Simulating", replicates, progressbar) as advance:
-        for batch in run_batches(race, replicates, cores, scheduler):
-            results += batch
-            advance(len(batch))
-    if unmixed := sum(bool(result["unmixed"]) for result in results):
-        warn(
-            f"In {unmixed:,} of {replicates:,} replicates the judge's chains mixed slowly, so the "
-            "losses and interval widths may be too small. Raise `draws`."
-        )
+    results = run_race(race, replicates, checked_cores(cores), progressbar, scheduler)
     attrs = {
         "budget": budget,
         "truth": truth if isinstance(truth, str) else "replay",
@@ -158,22 +163,22 @@ def _checkpoints(budget: float, given: Sequence[float] | None) -> np.ndarray:
     return np.unique([*sums, budget])
 
 
-def _overtime(budget: float, multiple: float) -> np.ndarray:
+def _catch_up(budget: float, multiple: float) -> list[float]:
     if not 1 <= checked_price("match_up_to", multiple) <= 100:
         raise BDLError(f"match_up_to is a multiple of the budget from 1 to 100, not {multiple!r}.")
-    sums = budget * multiple ** np.linspace(0, 1, _OVERTIME_STEPS + 1) ** 1.5  # denser at first
+    sums = budget * multiple ** np.linspace(0, 1, _CATCH_UP_STEPS + 1) ** 1.5  # denser at first
     sums = np.unique(sums.round() if budget.is_integer() and budget > 1 else sums)
-    return sums[sums > budget]
+    return sums[sums > budget].tolist()
 
 
-def _dataset(race: Race, results: list[dict[str, np.ndarray]]) -> xr.Dataset:
+def _dataset(race: Race, results: list[Results]) -> xr.Dataset:
     labels: dict[str, Any] = {
         "policy": list(race.policies),
         "replicate": np.arange(len(results)),
         "spent": race.checkpoints,
-        "variable": list(race.terms.net.variables),
+        "variable": list(race.setup.problem.net.variables),
         "query": list(map(str, race.queries)),
-        "overtime": race.overtime,
+        "overtime": list(race.catch_up),
     }
     variables = {
         name: (dims, np.stack([result[name] for result in results], axis=dims.index("replicate")))

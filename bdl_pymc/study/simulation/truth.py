@@ -9,13 +9,14 @@ from bdl_pymc.errors import BDLError, listing, suggest
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases, encode_cases
 from bdl_pymc.posterior.feasibility import refuse_impossible_cases
-from bdl_pymc.posterior.samplers.gibbs import Gibbs, draw_tables
+from bdl_pymc.posterior.samplers.gibbs import draw_tables, sample_gibbs
+from bdl_pymc.posterior.samplers.sampler import Run
 from bdl_pymc.propagation.inference import case_log_likelihoods, impute
 from bdl_pymc.propagation.program import compile_cases, wanting
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
 
 _SWEEPS = 1_000  # before a posterior draw is taken as the truth
-_BLOCK = 128
+_BLOCK = 128  # new cases that are drawn at a time
 
 
 class World:
@@ -47,7 +48,7 @@ class Truth:
     def of(cls, net: BeliefNet, start: Cases, truth: str | pd.DataFrame) -> "Truth":
         if isinstance(truth, pd.DataFrame):
             table = _replay_table(net, start, encode_cases(net, truth))
-            counts = Gibbs(net, table).counts
+            counts = net.flat_prior + compile_cases(net.layout, table).observed_counts
             return cls(net, start, net.layout.normalize(counts), table)
         if not isinstance(truth, str) or truth not in ("prior", "tables"):
             raise BDLError(
@@ -63,7 +64,7 @@ class Truth:
     def world(self, rng: np.random.Generator) -> World:
         net, codes, theta = self.net, self.start.codes, self.theta
         if theta is None and len(codes):
-            theta = Gibbs(net, codes).sample(1, 0, 1, rng, thin=_SWEEPS)[0, 0]
+            theta = sample_gibbs(net, self.start, Run(rng, draws=1, thin=_SWEEPS)).draws[0]
         elif theta is None:
             theta = draw_tables(net.layout, net.flat_prior, rng)
         if self.replay is not None:

@@ -1,21 +1,38 @@
 """Running a race's replicates: in this process, under joblib, or on a dask cluster."""
 
+import math
 from collections.abc import Iterator
 
 import joblib
-import numpy as np
 
-from bdl_pymc.errors import BDLError
-from bdl_pymc.study.simulation.race import Race
+from bdl_pymc.errors import BDLError, warn
+from bdl_pymc.progress import progress
+from bdl_pymc.study.simulation.race import Race, Results
 
-Batch = list[dict[str, np.ndarray]]
-_BATCHES = 100
+Batch = list[Results]
+_BATCHES = 100  # enough to share out evenly, and to move a progress bar
 _CONNECT_SECONDS = 10
 
 
-def run_batches(race: Race, replicates: int, cores: int, scheduler: str | None) -> Iterator[Batch]:
+def run_race(
+    race: Race, replicates: int, cores: int, progressbar: bool, scheduler: str | None = None
+) -> list[Results]:
+    results: list[Results] = []
+    with progress("Simulating", replicates, progressbar) as advance:
+        for batch in _batches(race, replicates, cores, scheduler):
+            results += batch
+            advance(len(batch))
+    if unmixed := sum(bool(result["unmixed"]) for result in results):
+        warn(
+            f"In {unmixed:,} of {replicates:,} replicates the evaluator's chains mixed slowly, so "
+            "the losses and interval widths may be too small. Raise `draws`."
+        )
+    return results
+
+
+def _batches(race: Race, replicates: int, cores: int, scheduler: str | None) -> Iterator[Batch]:
     """The replicates' results in order, a few at a time."""
-    size = -(-replicates // _BATCHES)
+    size = math.ceil(replicates / _BATCHES)
     batches = [range(first, min(first + size, replicates)) for first in range(0, replicates, size)]
     if scheduler is not None:
         return _on_cluster(race, batches, scheduler)

@@ -5,7 +5,7 @@ from scipy import stats
 
 import bdl_pymc as bdl
 from bdl_pymc.acquisition.planning import information
-from bdl_pymc.acquisition.planning.information import Informer
+from bdl_pymc.acquisition.planning.information import FisherInformation
 from bdl_pymc.posterior import covariance
 from bdl_pymc.posterior.samplers.exact import exact_mixture
 from tests import oracles
@@ -101,11 +101,11 @@ def fisher_information(net, case, cells):
 def test_information_matches_enumeration(bought, bundle, sampled):
     net, case = oracles.lopsided_net(6, size=5), np.array([-1, -1, -1, -1, 1], dtype=np.int16)
     theta = net.flatten(net.tables)
-    informer = Informer(net.layout, theta, np.random.default_rng(0))
-    informer.enumerable = lambda cells: not sampled
+    fisher = FisherInformation(net.layout, theta)
+    fisher.enumerable = lambda cells: not sampled
     direction = net.layout.normalize(net.flat_prior) - theta  # keeps every row's sum
     added = fisher_information(net, case, bought + bundle) - fisher_information(net, case, bought)
-    found = informer.of_case(case, bought, bundle, 4000)
+    found = fisher.of_case(case, bought, bundle, 4000)
     squares = (found.rows @ direction[found.entries]) ** 2
     error = 4 * np.sqrt(len(squares)) * squares.std() if sampled else 1e-9
     assert abs(squares.sum() - direction @ added @ direction) < error

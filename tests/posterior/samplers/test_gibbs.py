@@ -6,12 +6,13 @@ import pytest
 import bdl_pymc as bdl
 from bdl_pymc.posterior.samplers.exact import exact_mixture
 from bdl_pymc.posterior.samplers.gibbs import Gibbs
-from bdl_pymc.posterior.summary import diagnostic, free_entries
+from bdl_pymc.posterior.samplers.sampler import Run
+from bdl_pymc.posterior.summary import diagnostic
 from tests import oracles
 
 
 def assert_matches_mixture(net, codes, theta):
-    mixture, free = exact_mixture(net, codes), free_entries(net)
+    mixture, free = exact_mixture(net, codes), net.free
     assert np.all(theta[..., ~free] == mixture.mean[~free].round())
     for values, truth in ((theta, mixture.mean), ((theta - mixture.mean) ** 2, mixture.variance)):
         error = values.mean(axis=(0, 1))[free] - truth[free]
@@ -22,7 +23,7 @@ def assert_matches_mixture(net, codes, theta):
 def test_means_and_variances_match_the_exact_mixture(seed):
     net = oracles.lopsided_net(seed, zeros=seed % 2)
     codes = oracles.codes_of(net, oracles.masked_sample(net, 9, 0.3, seed))
-    theta = Gibbs(net, codes).sample(4000, 100, 2, np.random.default_rng(seed))
+    theta = Gibbs(net, codes).sample(Run(np.random.default_rng(seed), 4000, 100, 2))
     assert_matches_mixture(net, codes, theta)
 
 
@@ -30,7 +31,7 @@ def test_merged_cases_match_the_exact_mixture():
     net, frame = oracles.two_node_study()
     codes = np.tile(oracles.codes_of(net, frame), (5, 1))
     assert_matches_mixture(
-        net, codes, Gibbs(net, codes).sample(4000, 100, 2, np.random.default_rng(0), 3)
+        net, codes, Gibbs(net, codes).sample(Run(np.random.default_rng(0), 4000, 100, 2, 3))
     )
 
 
@@ -40,7 +41,7 @@ def test_imputing_in_blocks_matches_the_exact_mixture(zeros):
     codes = oracles.codes_of(net, oracles.masked_sample(net, 6, 0.5, 3))
     gibbs = Gibbs(net, codes, widest_group=8)
     assert len(gibbs.wide_codes)
-    assert_matches_mixture(net, codes, gibbs.sample(1200, 50, 2, np.random.default_rng(0)))
+    assert_matches_mixture(net, codes, gibbs.sample(Run(np.random.default_rng(0), 1200, 50, 2)))
 
 
 def test_joint_imputation_crosses_a_deterministic_table():
@@ -48,7 +49,7 @@ def test_joint_imputation_crosses_a_deterministic_table():
     net = bdl.BeliefNet(states, {"B": ["A"], "C": ["B"]}, {"B": np.eye(2), "C": [[5, 1], [1, 3]]})
     codes = np.array([[-1, -1, 0]] * 6 + [[-1, -1, 1]] * 3 + [[1, 1, 1]])
     assert_matches_mixture(
-        net, codes, Gibbs(net, codes).sample(4000, 100, 2, np.random.default_rng(0))
+        net, codes, Gibbs(net, codes).sample(Run(np.random.default_rng(0), 4000, 100, 2))
     )
 
 

@@ -127,3 +127,10 @@ def test_the_cohort_counts_towards_a_goal_that_new_cases_cannot_reach_alone():
 def test_a_forced_forecast_says_when_it_is_rough():
     with pytest.warns(bdl.BDLWarning, match="rough"):
         bdl.budget_curve(coin(1), [50], method="gaussian")
+
+
+@pytest.mark.parametrize(("goal", "cases"), [(0.066, 5), (0.06, np.inf)])
+def test_a_goal_within_a_few_cases_is_judged_by_simulation(goal, cases):
+    assert coin_kl(1, 5) == pytest.approx(0.0638, abs=1e-4)
+    needed = bdl.budget_needed(coin(1), expected_kl=goal, new_cases=5, cores=1, progressbar=False)
+    assert np.ceil(needed.at["planned", "with_new_cases"]) == cases

@@ -57,7 +57,7 @@ def test_independent_policies_average_to_their_exact_values():
         assert within_error(curve, allocation_kl(COINS, probes))
 
 
-def test_the_judge_averages_to_the_exact_j_of_incomplete_cases():
+def test_the_evaluator_averages_to_the_exact_j_of_incomplete_cases():
     leaf = NET.variables[NET.layout.order[-1]]
     result = race(NET, {"leaf": lambda study: (study.new_row, leaf)}, 4, 100)
     assert (result.mcse > 0).all()
@@ -75,7 +75,7 @@ def test_with_starting_cases_the_truth_comes_from_their_posterior():
     assert (result.probes.sel(variable="A") == 40).all()
 
 
-def test_the_judge_thins_slow_chains_or_warns():
+def test_the_evaluator_thins_slow_chains_or_warns():
     net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, {"B": ["A"]})
 
     def only_b(cases):

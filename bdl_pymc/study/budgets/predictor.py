@@ -1,0 +1,115 @@
+"""Predicts budget curves: by the Gaussian forecast where that holds, and else by simulation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from bdl_pymc.acquisition.policies.registry import named_policies
+from bdl_pymc.acquisition.problem import Problem
+from bdl_pymc.errors import BDLError, TooLargeError, suggest, warn, whole_number
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import encode_cases
+from bdl_pymc.network.validation import checked_cores
+from bdl_pymc.posterior.samplers.gibbs import draw_tables
+from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.questions.queries import Query, all_queries
+from bdl_pymc.study.budgets.gaussian import Curve, GaussianCurves
+from bdl_pymc.study.setup import Setup
+from bdl_pymc.study.simulation.race import Race
+from bdl_pymc.study.simulation.truth import Truth
+from bdl_pymc.study.simulation.workers import run_race
+
+# Each curve, with the policy that plays it in a simulation.
+POLICIES = {"planned": "planned", "random": "random_cell", "round_robin": "round_robin"}
+_METHODS = ("auto", "gaussian", "simulation")
+_PRIOR_DRAWS = 4_000  # as many as a default fit has
+_SIMULATED_DRAWS = 1_000
+# By default, replicates times CPT entries and replicates times purchases stay within these.
+_ENTRY_WORK, _PURCHASE_WORK = 4_000, 200_000
+_FEWEST_REPLICATES, _MOST_REPLICATES = 4, 24
+
+
+class Prediction(NamedTuple):
+    curves: dict[str, Curve]
+    method: str
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    posterior: Posterior
+    problem: Problem
+    queries: Sequence[Query]
+    rng: np.random.Generator
+    method: str = "auto"
+    replicates: int | None = None
+    cores: int | None = None
+    progressbar: bool = True
+
+    def __post_init__(self) -> None:
+        if self.method not in _METHODS:
+            raise BDLError(f"There is no method {self.method!r}. {suggest(self.method, _METHODS)}")
+        if self.replicates is not None:
+            whole_number("replicates", self.replicates, 2)
+
+    @cached_property
+    def gaussian(self) -> GaussianCurves:
+        return GaussianCurves(self.posterior, self.problem, self.queries)
+
+    def predict(self, budgets: np.ndarray, names: Sequence[str] = tuple(POLICIES)) -> Prediction:
+        """The named curves at some ascending budgets."""
+        # A simulation would refit under the net's prior, which an attached trace may not have.
+        may_simulate = self.method == "auto" and self.posterior.method != "attached"
+        curves = {}
+        for name in sorted(names, key=lambda name: name != "round_robin"):  # the quickest first
+            if self.method != "simulation":
+                curves[name] = self._forecast(name, budgets)
+            if self.method == "simulation" or (may_simulate and self.gaussian.is_rough):
+                return Prediction(self._simulated(budgets, names), "simulation")
+        if self.gaussian.is_rough:
+            warn("Some CPT rows rest on very few cases, so this Gaussian forecast is rough.")
+        return Prediction(curves, "gaussian")
+
+    def _forecast(self, name: str, budgets: np.ndarray) -> Curve:
+        if name == "planned":
+            return self.gaussian.planned(budgets, self.rng)
+        return self.gaussian.unplanned(budgets, self.rng, whole_cases=name == "round_robin")
+
+    def _simulated(self, budgets: np.ndarray, names: Sequence[str]) -> dict[str, Curve]:
+        problem, budget = self.problem, float(budgets[-1])
+        try:
+            setup = Setup(problem, budget, _SIMULATED_DRAWS)
+        except TooLargeError as error:
+            raise TooLargeError(
+                f"A budget of {budget:,.0f} buys too many cells to simulate. The method "
+                '"gaussian" has no such limit, but is rough where counts are small.'
+            ) from error
+        within_work = min(
+            _ENTRY_WORK / problem.net.layout.size,
+            _PURCHASE_WORK / (problem.most_purchases(budget) + 1),
+        )
+        count = self.replicates or int(np.clip(within_work, _FEWEST_REPLICATES, _MOST_REPLICATES))
+        policies = named_policies({name: POLICIES[name] for name in names})
+        truth, entropy = Truth(problem.net, problem.cases), int(self.rng.integers(2**63))
+        race = Race(setup, truth, policies, budgets, self.queries, entropy)
+        results = run_race(race, count, checked_cores(self.cores), self.progressbar)
+        runs = np.array([np.dstack([own["expected_kl"], own["interval_width"]]) for own in results])
+        means, errors = runs.mean(axis=0), runs.std(axis=0, ddof=1) / np.sqrt(count)
+        return dict(zip(names, map(Curve, means, errors), strict=True))
+
+
+def posterior_of(source: xr.DataTree | BeliefNet, rng: np.random.Generator) -> Posterior:
+    """A trace's draws; or, for a net, draws from its prior."""
+    if not isinstance(source, BeliefNet):
+        return from_trace(source)
+    theta = draw_tables(source.layout, np.tile(source.flat_prior, (_PRIOR_DRAWS, 1)), rng)
+    return Posterior(source, encode_cases(source, None), theta[None], "exact")
+
+
+def watched_queries(problem: Problem, queries: Any) -> list[Query]:
+    """The queries whose widths to predict: those asked for, and those in the target."""
+    asked = [] if queries is None else all_queries(problem.net, queries)
+    return list(dict.fromkeys([*asked, *problem.loss.queries]))
