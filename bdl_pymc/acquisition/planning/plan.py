@@ -62,7 +62,7 @@ def plan_probes(
     Examples
     --------
     >>> import bdl_pymc as bdl
-    >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, {"B": ["A"]}, prior=20)
+    >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, {"B": ["A"]}, {"A": 20, "B": 10})
     >>> idata = bdl.fit(net, method="exact", random_seed=1)
     >>> bdl.plan_probes(idata, budget=2)[["case", "variable", "cost"]]
         case variable  cost
