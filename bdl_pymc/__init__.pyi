@@ -19,6 +19,8 @@ from .io.traces import write_trace as write_trace
 from .io.worklists import record as record
 from .io.worklists import write_worklist as write_worklist
 from .network.beliefnet import BeliefNet as BeliefNet
+from .network.scales import Bins as Bins
+from .network.scales import Ordered as Ordered
 from .posterior.missing import impute as impute
 from .posterior.missing import missing_cells as missing_cells
 from .posterior.summary import summary as summary

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.errors import BDLError, listing, suggest, warn, whole_number
-from bdl_pymc.network import priors, validation
+from bdl_pymc.network import priors, scales, validation
 from bdl_pymc.network.family import frozen
 from bdl_pymc.network.labels import find_state, states_from_frame
 from bdl_pymc.network.variable import Variable, checked_variables
@@ -258,7 +258,7 @@ class BeliefNet:
     def to_dict(self) -> dict[str, Any]:
         """Plain lists and numbers that `BeliefNet(**...)` accepts."""
         return {
-            "states": {v: list(states) for v, states in self.states.items()},
+            "states": {v: scales.to_plain(states) for v, states in self.states.items()},
             "parents": {v: list(parents) for v, parents in self.parents.items()},
             "prior": {v: own.prior.to_plain() for v, own in self.specification.items()},
             "costs": dict(self.costs),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bdl_pymc.errors import BDLError, TooLargeError, whole_number
+from bdl_pymc.network.scales import Bins, Ordered, from_plain
 
 MAX_STATES = 10_000
 MAX_PARENTS = 24
@@ -40,7 +41,14 @@ def checked_states(states: Mapping[str, Iterable[Any]]) -> dict[str, tuple[str, 
             raise BDLError(
                 f"A variable's name must be text and not blank, but one is {variable!r}."
             )
-        labels = tuple(map(str, as_tuple(names, f"The states of {variable}")))
+        labels = from_plain(names)
+        if isinstance(labels, Bins) and not labels.cuts:
+            raise BDLError(
+                f"{labels!r} for {variable} needs a table to find its cut points: use "
+                "`BeliefNet.from_arcs(arcs, frame, states=...)`, or give them, as in Bins([40, 55])."
+            )
+        if not isinstance(labels, Ordered):
+            labels = tuple(map(str, as_tuple(labels, f"The states of {variable}")))
         if not labels or not all(label.strip() for label in labels):
             raise BDLError(f"{variable} needs at least one state, and none may be blank.")
         if len(labels) > MAX_STATES:
