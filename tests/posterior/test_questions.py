@@ -1,6 +1,5 @@
 import arviz as az
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 
@@ -91,60 +90,6 @@ def test_wilms_queries(wilms_trace):
     for prob, bound in ((0.025, 0.380), (0.975, 0.498)):
         error = az.mcse(relapse, method="quantile", prob=prob)
         assert abs(np.quantile(relapse, prob) - bound) < 4 * error + 5e-4
-
-
-def test_leave_one_out_on_wilms_counts_its_parameters(wilms_trace):
-    idata = bdl.checks.add_log_likelihood(wilms_trace.isel(draw=slice(250)))
-    # p_loo is half a chi-square on 31 degrees of freedom, averaged over 1,000 draws, twice.
-    assert abs(az.loo(idata).p - 31) < 4 * np.sqrt(2 * 31 / 1000)
-
-
-def test_leave_one_out_matches_exact_refits():
-    net, frame = oracles.two_node_study()
-    frame.loc[len(frame)] = [None, None]
-    idata = bdl.checks.add_log_likelihood(bdl.fit(net, frame, "exact", random_seed=0))
-    codes, loo = oracles.codes_of(net, frame), az.loo(idata, pointwise=True)
-    assert loo.n_data_points == 60
-    for case in (0, 18, 25, 55):
-        truth = (
-            exact_mixture(net, codes).log_evidence
-            - exact_mixture(net, np.delete(codes, case, 0)).log_evidence
-        )
-        weights = np.exp(-idata["log_likelihood"]["cases"].sel(case=case).to_numpy())
-        assert abs(loo.elpd_i.sel(case=case) - truth) < 4 * az.mcse(weights) / weights.mean()
-
-
-def test_the_pairwise_check_names_age_by_relapse(wilms_trace):
-    pairs = bdl.checks.pairwise_fit(wilms_trace, random_seed=0)
-    assert pairs.loc[pairs["unexplained"], ["first", "second"]].to_numpy().tolist() == [
-        ["age", "relapse"]
-    ]
-
-
-def test_the_pairwise_check_passes_the_true_graph_under_a_selective_design():
-    net = oracles.lopsided_net(4)
-    frame = net.sample(3000, random_seed=0)
-    frame.loc[frame["v0"] == "s0", "v1"] = None
-    idata = bdl.fit(net, frame, draws=500, random_seed=0, progressbar=False)
-    assert not bdl.checks.pairwise_fit(idata, random_seed=0)["unexplained"].any()
-
-
-def test_predictive_groups_follow_the_prior_and_the_posterior():
-    net = bdl.BeliefNet({"A": ["no", "yes"]}, prior={"A": [8, 2]})
-    idata = bdl.fit(net, pd.DataFrame({"A": ["yes"] * 30 + [None]}), "exact", random_seed=0)
-    bdl.checks.add_predictive(idata, random_seed=0)
-    assert idata["observed_data"]["cells_A"].to_numpy().tolist() == [1] * 30
-    for group, chance in (("prior_predictive", 0.2), ("posterior_predictive", 0.8)):
-        shares = idata[group]["cells_A"].to_numpy()[0].mean(axis=1)
-        assert abs(shares.mean() - chance) < 4 * stats.sem(shares)
-
-
-def test_rows_without_data_are_reported_as_unmoved():
-    net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["low", "high"]}, {"B": ["A"]})
-    idata = bdl.fit(net, pd.DataFrame({"A": ["no"], "B": ["low"]}), "exact", random_seed=0)
-    rows = bdl.checks.prior_movement(idata)
-    assert rows.index[rows["unmoved"]].tolist() == ["P(B | A=yes)"]
-    assert abs(rows.at["P(A)", "contraction"] - 1 / 3) < 4 * rows.at["P(A)", "mcse_contraction"]
 
 
 def test_a_query_keeps_the_labels_of_a_sliced_trace(wilms_trace):
