@@ -1,6 +1,7 @@
 """The `bdl` command. Each subcommand imports what it needs only when it runs."""
 
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -43,6 +44,8 @@ def build_app() -> App:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a state may lie outside its encoding
     with warnings.catch_warnings():
         warnings.simplefilter("default", BDLWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")

@@ -69,7 +69,7 @@ def budget(
     json
         Print the result as JSON.
     """
-    from bdl_pymc.posterior.trace import net_of
+    from bdl_pymc.posterior.trace import prior_description
 
     has_goal = goal_kl is not None or goal_width is not None
     if not budgets and (plot or not has_goal):
@@ -77,8 +77,10 @@ def budget(
         raise BDLError(f"Give the sums to try, as in --budgets 1000{alternative}")
     check_plot(plot, source)
     study = bdl.read_trace(source) if source.suffix == ".nc" else bdl.read_network(source)
-    net = study if isinstance(study, bdl.BeliefNet) else net_of(study)
-    say(f"Prior: {net.prior_description}.")
+    prior = (
+        study.prior_description if isinstance(study, bdl.BeliefNet) else prior_description(study)
+    )
+    say(f"Prior: {prior}.")
     arguments = (buying or BuyingOptions()).arguments()
     arguments |= {"queries": query, "method": method, "replicates": replicates, "cores": cores}
     result: dict[str, Any] = {}

@@ -32,9 +32,10 @@ def convert(
     json
         Print what was written as JSON.
     """
-    from bdl_pymc.io.networks import write_network
+    from bdl_pymc.io.networks import format_of, write_network
 
     check_output(target, source, cases)
+    format_of(target)  # refuses an unknown extension before the work
     is_trace = source.suffix.lower() == ".nc"
     if is_trace:
         from bdl_pymc.io.traces import read_trace

@@ -11,7 +11,15 @@ from cyclopts import Parameter
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.inputs import NetOptions, TableOptions, load_study
-from bdl_pymc.cli.output import check_output, print_json, print_table, say, show
+from bdl_pymc.cli.output import (
+    check_output,
+    netcdf_holds,
+    print_json,
+    print_table,
+    refuse_to_replace,
+    say,
+    show,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,6 +76,7 @@ def fit(
     """
     if output is not None:
         check_output(output, network, cases)
+        refuse_to_replace(output, "a trace", lambda path: netcdf_holds(path, "study/cases"))
     net, frame = load_study(network, cases, net_options, table_options)
     with redirect_stdout(sys.stderr):  # PyMC draws its own progress on stdout
         idata = bdl.fit(

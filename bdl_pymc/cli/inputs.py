@@ -158,4 +158,4 @@ def _encode(net: BeliefNet, table: Table, options: TableOptions) -> pd.DataFrame
         say(f"Read as missing: {listing(markers)}.")
     for doubt in reading.doubts:
         say(doubt)
-    return net.decode(codes, reading.cases.ids)
+    return reading.frame(net)

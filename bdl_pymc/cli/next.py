@@ -47,16 +47,19 @@ def next(
     json
         Print every purchase as JSON.
     """
-    from bdl_pymc.io.worklists import write_worklist
+    from bdl_pymc.io.files import has_content
+    from bdl_pymc.io.worklists import check_worklist_name, write_worklist
+    from bdl_pymc.posterior.trace import prior_description
 
     buying = buying or BuyingOptions()
     if output is not None:
         if budget is None:
             raise BDLError("A worklist needs a --budget.")
         check_output(output, trace, buying.unavailable)
+        check_worklist_name(output)
     idata, arguments = bdl.read_trace(trace), buying.arguments()
-    say(f"Prior: {idata['study'].attrs['prior']}.")
-    if output is not None and output.exists():
+    say(f"Prior: {prior_description(idata)}.")
+    if output is not None and has_content(output):
         _refuse_to_lose_results(output, idata)
     if budget is None:
         ranking = bdl.rank_probes(idata, top=top, random_seed=random_seed, **arguments)
@@ -94,6 +97,7 @@ def next(
 def _refuse_to_lose_results(worklist: Path, idata: xr.DataTree) -> None:
     """An old worklist may be replaced once the trace holds every result written in it."""
     from bdl_pymc.io.worklists import read_results
+    from bdl_pymc.network.labels import find_state, is_missing
     from bdl_pymc.posterior.trace import from_trace
 
     advice = "Choose another name for the new worklist"
@@ -103,12 +107,18 @@ def _refuse_to_lose_results(worklist: Path, idata: xr.DataTree) -> None:
         raise BDLError(f"{worklist} exists, and cannot be read as a worklist. {advice}.") from None
     posterior = from_trace(idata)
     known = posterior.net.decode(posterior.cases.codes, posterior.cases.ids.astype(str))
-    for _, spellings, variable, value in results:
-        cells = (known[variable].get(case) for case in spellings if variable in known)
-        if value and not any(isinstance(cell, str) for cell in cells):
+    for result in results:
+        names = (result.tagged_id, *result.spellings, result.spellings[0].removesuffix(".0"))
+        cases = [name for name in names if name in known.index]
+        states = posterior.net.states.get(result.variable, ())
+        state = find_state(result.value, states)
+        if state is None and is_missing(result.value):
+            continue
+        held = known.at[cases[0], result.variable] if cases and states else None
+        if not isinstance(held, str) or (state is not None and held != states[state]):
             raise BDLError(
-                f"{worklist} holds a result that this trace lacks: {variable} of case "
-                f"{spellings[0]}. {advice}, or run `bdl record` and fit again first."
+                f"{worklist} holds a result that this trace lacks: {result.variable} of case "
+                f"{result.spellings[0]}. {advice}, or run `bdl record` and fit again first."
             )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +46,7 @@ def print_table(
         gaps = [" " * (width - cell_len(cell)) for cell in cells]
         columns.append([g + c if numeric else c + g for g, c in zip(gaps, cells, strict=True)])
     for row in zip(*columns, strict=True):
-        print("  ".join(row).rstrip())
+        show("  ".join(row).rstrip())
 
 
 def print_json(result: Any) -> None:
@@ -56,11 +56,31 @@ def print_json(result: Any) -> None:
 
 def check_output(output: Path, *inputs: Path | None) -> None:
     """Refuse a bad destination before the work starts, not after it."""
-    if output.is_dir() or not output.resolve().parent.is_dir():
-        fault = "it is a folder" if output.is_dir() else f"there is no folder {output.parent}"
-        raise BDLError(f"Cannot write {output}: {fault}.")
+    from bdl_pymc.io.files import check_writable
+
+    check_writable(output)
     if any(path and path.exists() and output.exists() and output.samefile(path) for path in inputs):
         raise BDLError(f"{output} is also an input. Choose another name, so that it is not lost.")
+
+
+def refuse_to_replace(output: Path, kind: str, is_that_kind: Callable[[Path], bool]) -> None:
+    """A command writes over an earlier output of its own kind, and over nothing else."""
+    from bdl_pymc.io.files import has_content
+
+    try:
+        if not has_content(output) or is_that_kind(output):
+            return
+    except OSError:
+        pass  # what cannot be read may be anything
+    raise BDLError(f"{output} exists, and is not {kind}. Choose another name, or delete it.")
+
+
+def netcdf_holds(path: Path, name: str) -> bool:
+    """Whether a netCDF file has this group or variable. Raises OSError for any other file."""
+    import h5py
+
+    with h5py.File(path) as file:
+        return name in file
 
 
 def check_plot(output: Path | None, *inputs: Path | None) -> None:

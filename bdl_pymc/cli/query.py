@@ -32,10 +32,12 @@ def query(
     json
         Print the result as JSON.
     """
+    from bdl_pymc.posterior.trace import prior_description
+
     if given and (not queries or any(text.lstrip().startswith("P(") for text in queries)):
         raise BDLError("--given goes with a bare query, as in: relapse=yes --given stage=IV")
     idata = bdl.read_trace(trace)
-    say(f"Prior: {idata['study'].attrs['prior']}.")
+    say(f"Prior: {prior_description(idata)}.")
     texts = [f"P({text} | {', '.join(given)})" if given else text for text in queries]
     estimates = bdl.query_summary(idata, texts, ci_prob) if texts else bdl.summary(idata, ci_prob)
     if json:

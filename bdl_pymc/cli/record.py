@@ -48,7 +48,7 @@ def record(
     """
     from bdl_pymc.io.networks import read_network
     from bdl_pymc.io.worklists import read_results, record_results
-    from bdl_pymc.network.table import OWN_ID_COLUMN
+    from bdl_pymc.network.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN
 
     check_output(output, net)
     table = table or TableOptions()
@@ -74,6 +74,8 @@ def record(
         say("The counts are now one row a case, each with a count of 1.")
     if OWN_ID_COLUMN in change.new_columns:
         say(f"Added the column {OWN_ID_COLUMN}, which holds the case ids. Keep it.")
+    if OWN_PLAN_COLUMN in change.new_columns:
+        say(f"Added the column {OWN_PLAN_COLUMN}, which keeps new cases apart by plan. Keep it.")
     if json:
         summary = {
             "output": str(output),

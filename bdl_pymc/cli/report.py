@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.buying import BuyingOptions
-from bdl_pymc.cli.output import check_output, say
+from bdl_pymc.cli.output import check_output, refuse_to_replace, say
 
 
 def report(
@@ -34,7 +34,13 @@ def report(
     """
     buying = buying or BuyingOptions()
     check_output(output, trace, buying.unavailable)
+    refuse_to_replace(output, "a report", _is_report)
     bdl.plots.write_report(
         bdl.read_trace(trace), output, budget, random_seed=random_seed, **buying.arguments()
     )
     say(f"Wrote {output}.")
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"<title>Belief net study" in file.read(1000)  # the title opens the page

@@ -12,7 +12,17 @@ from cyclopts import Parameter
 import bdl_pymc as bdl
 from bdl_pymc.cli.buying import BuyingOptions
 from bdl_pymc.cli.inputs import NetOptions, TableOptions, load_study
-from bdl_pymc.cli.output import check_output, print_json, print_table, say, show
+from bdl_pymc.cli.output import (
+    check_output,
+    check_plot,
+    netcdf_holds,
+    print_json,
+    print_table,
+    refuse_to_replace,
+    save_plot,
+    say,
+    show,
+)
 from bdl_pymc.errors import BDLError
 
 if TYPE_CHECKING:
@@ -102,10 +112,10 @@ def simulate(
     buying = buying or BuyingOptions()
     if truth is not None and replay is not None:
         raise BDLError("--truth and --replay contradict each other.")
-    if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise BDLError(f"--plot needs a name that ends in .png, .svg or .pdf, not {plot}.")
-    for path in filter(None, (output, plot)):
-        check_output(path, network, cases, replay, buying.unavailable)
+    check_plot(plot, network, cases, replay, buying.unavailable)
+    if output is not None:
+        check_output(output, network, cases, replay, buying.unavailable)
+        refuse_to_replace(output, "a saved race", lambda path: netcdf_holds(path, "true_kl"))
     net_options = NetOptions(strength=strength, center=center, net_encoding=net_encoding)
     net, frame = load_study(network, cases, net_options, table_options)
     source: Any = truth or "prior"
@@ -169,12 +179,9 @@ def _print_comparison(tables: dict[str, pd.DataFrame], budget: float, replicates
 def _save_plot(race: xr.Dataset, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from bdl_pymc.io.files import replacing
     from bdl_pymc.plots.race import plot_race, plot_race_differences
 
     figure = Figure(figsize=(11, 4), layout="constrained")
     plot_race(race, ax=figure.add_subplot(1, 2, 1))
     plot_race_differences(race, ax=figure.add_subplot(1, 2, 2))
-    with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=150)
-    say(f"Wrote {path}.")
+    save_plot(figure, path)

@@ -11,7 +11,7 @@ from bdl_pymc.io.tables import TableSource, read_table
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_table
 from bdl_pymc.network.labels import distinct, label, states_from_column, states_from_frame
-from bdl_pymc.network.table import TOTALS, Table, roster
+from bdl_pymc.network.table import OWN_PLAN_COLUMN, TOTALS, Table, roster
 
 
 def read_cases(
@@ -53,7 +53,7 @@ def read_cases(
     reading = encode_table(net, table, id_column, count_column)
     for doubt in reading.doubts:
         warn(doubt)
-    return net.decode(reading.cases.codes, reading.cases.ids)
+    return reading.frame(net)
 
 
 def headings(variables: Sequence[str], *others: str | None) -> list[str]:
@@ -70,7 +70,7 @@ def states_from_table(
     """The states that occur in each variable's column; with None, in all but ids and counts."""
     cases = roster(table, id_column, count_column, len(variables or table.names))
     if variables is None:
-        skipped = (cases.id_column, cases.count_column)
+        skipped = (cases.id_column, cases.count_column, *table.find([OWN_PLAN_COLUMN]).values())
         variables = [
             label(name)
             for position, name in enumerate(table.names)

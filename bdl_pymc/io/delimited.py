@@ -22,6 +22,7 @@ MAX_BYTES = 1_000_000_000
 MAX_COLUMNS = 20_000
 HEAD_CHARACTERS = 2_000_000
 DELIMITERS = (",", ";", "\t", "|", " ")
+_FILLER = "_"  # the cells of the row that `content` puts above the body
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class Delimited:
     @cached_property
     def content(self) -> bytes:
         """The body for pandas, under a row that fixes its width and makes each column text."""
-        content = (self.delimiter.join(["_"] * self.width) + "\n").encode() + self.body
+        content = (self.delimiter.join([_FILLER] * self.width) + "\n").encode() + self.body
         if b"\r" in content:
             return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         return content
@@ -166,6 +167,10 @@ class Delimited:
         beyond = frame.iloc[:, len(self.headings) :]
         if any(filled(beyond[column].unique()) for column in beyond):
             raise self._fault()
+        for column in kinds:
+            cells = frame[column].array
+            if not (cells.codes == cells.categories.get_loc(_FILLER)).any():
+                frame[column] = cells.remove_categories(_FILLER)
         return frame.reset_index(drop=True)
 
     def _has_too_many_cells(self) -> bool:

@@ -116,6 +116,7 @@ def _allow_loss(file: "Sheet", output: Path, what: str) -> None:
 
 
 def _edit_workbook(file: "Sheet", table: Table, change: Merge, output: Path) -> None:
+    from bdl_pymc.io.sheet_features import extend_ranges, restore_dropdowns
     from bdl_pymc.io.workbooks import opened, put, save
 
     with zipfile.ZipFile(file.path) as archive:
@@ -125,11 +126,18 @@ def _edit_workbook(file: "Sheet", table: Table, change: Merge, output: Path) -> 
     macros = output.suffix.lower() == ".xlsm"
     with opened(file.path, keep_vba=macros, rich_text=True) as book:
         sheet = book[file.name]
+        has_other_extensions = restore_dropdowns(book, file.path)
+    if has_other_extensions:
+        _allow_loss(file, output, "sparklines, slicers or the newer kinds of conditional format")
     top, width = file.header_row + 1, len(table.names)
     for column, heading in enumerate(change.new_columns, width + 1):
         put(sheet, file.header_row, column, heading)
     rows = {top + position: changes[0] for position, changes in _copies(table, change).items()}
-    rows |= dict(enumerate(_appended(change), max(rows, default=top - 1) + 1))
+    last_row = max(rows, default=file.header_row)
+    rows |= dict(enumerate(_appended(change), last_row + 1))
+    extend_ranges(
+        sheet, file.header_row, last_row, len(change.new_cases), width, change.new_columns
+    )
     for row, changes in rows.items():
         for column, text in changes.items():
             put(sheet, row, column + 1, typed(text))

@@ -2,16 +2,21 @@
 
 import os
 import shutil
+import stat
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from bdl_pymc.errors import BDLError, TooLargeError
 
 type PathLike = str | os.PathLike[str]
 
 DEFAULT_ENCODING = "utf-8"
+LOCK_SECONDS = 600  # longer than recording into the largest table takes
 
 
 def as_path(path: object) -> Path:
@@ -52,6 +57,46 @@ def decode(content: bytes, encoding: str, path: Path, option: str = "--encoding"
     return text
 
 
+def has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a destination that `replacing` could not write."""
+    target = Path(os.path.realpath(path))
+    try:
+        if not target.parent.is_dir():
+            raise BDLError(f"Cannot write {path}: there is no folder {path.parent}.")
+        with suppress(FileNotFoundError):
+            if not stat.S_ISREG(target.stat().st_mode):
+                kind = "a folder" if target.is_dir() else "not an ordinary file"
+                raise BDLError(f"Cannot write {path}: it is {kind}.")
+            if not os.access(target, os.W_OK):
+                raise BDLError(f"Cannot write {path}: it is read-only.")
+        with tempfile.TemporaryFile(dir=target.parent, buffering=0) as trial:
+            trial.write(b"0")
+    except OSError as error:
+        raise BDLError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait until no other process is updating this file, and keep them out meanwhile."""
+    check_writable(path)
+    target = Path(os.path.realpath(path))
+    lock = FileLock(target.with_name(f".{target.name}.lock"), timeout=LOCK_SECONDS)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise BDLError(f"Another command is still writing {path}. Try again later.") from None
+    except OSError as error:
+        raise BDLError(f"Cannot lock {path}: {error.strerror or error}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path, which takes the place of `path` if the block succeeds.
@@ -61,10 +106,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     target = Path(os.path.realpath(as_path(path)))
     temporary = target.parent / f".{uuid.uuid4().hex[:12]}.tmp{as_path(path).suffix}"
     try:
-        if target.exists() and not target.is_file():
-            raise BDLError(f"Cannot write {path}: it is not an ordinary file.")
-        if target.exists() and not os.access(target, os.W_OK):
-            raise BDLError(f"Cannot write {path}: it is read-only.")
+        check_writable(as_path(path))
         temporary.touch(exist_ok=False)
         if target.exists():
             shutil.copymode(target, temporary)

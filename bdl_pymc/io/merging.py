@@ -1,27 +1,17 @@
 """Which cells of a table a filled-in worklist changes. Nothing here touches a file."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from bdl_pymc.errors import BDLError, listing, warn
 from bdl_pymc.io.headers import ROW_NAMES
+from bdl_pymc.io.identity import NEW_CASE, Result, case_ids, refuse_moved_rows
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import COUNT_NAMES, unknown_state
 from bdl_pymc.network.labels import distinct, find_state, folded, is_missing, label
-from bdl_pymc.network.table import OWN_ID_COLUMN, Roster, Table
-
-_NEW_CASE = re.compile(r"new-[1-9]\d{0,8}")
-
-
-class Result(NamedTuple):
-    row: int  # of the worklist
-    spellings: tuple[str, ...]  # of the case's id, the likeliest first
-    variable: str
-    value: str
+from bdl_pymc.network.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN, Roster, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +69,14 @@ def merge(
     rows = dict(zip(map(str, cases.ids), case_rows.tolist(), strict=True))
     given = [result for result in results if result.value]
     columns = _columns(table, cases, worklist, given, net)
-    if not by_position:
+    proven = refuse_moved_rows(table, cases, worklist, results)
+    if not (by_position or proven):
         _refuse_forgotten_option(table, cases, given, columns, net)
     filled = [r for r in given if not columns[r.variable].is_open(r.value)]
     if marked := {r.value for r in given if columns[r.variable].is_open(r.value)}:
         warn(f"Results that read {listing(map(repr, sorted(marked)))} count as not yet known.")
-    ids = {r.row: _case_id(r, rows, worklist, cases) for r in filled}
-    new_cases = sorted({*ids.values()} - rows.keys(), key=lambda name: int(name[4:]))
+    ids = case_ids(table, cases, worklist, filled)
+    new_cases = sorted({*ids.values()} - rows.keys(), key=_enrolment_order)
     rows |= {name: len(sources) + position for position, name in enumerate(new_cases)}
     cells: dict[int, dict[int, str]] = defaultdict(dict)
     recorded = 0
@@ -108,8 +99,30 @@ def merge(
     new_columns = {c.position: v for v, c in columns.items() if c.position >= len(table.names)}
     added = list(new_columns.values())
     _identify(table, cases, sources, rows, added, cells)
+    plans = {
+        rows[ids[r.row]]: r.plan for r in filled if r.plan and rows[ids[r.row]] >= len(sources)
+    }
+    _note_plans(table, plans, added, cells)
     repeated, pending = len(filled) - recorded, len(results) - len(filled)
     return Merge(sources, new_cases, added, dict(cells), recorded, repeated, pending)
+
+
+def _enrolment_order(name: str) -> tuple[int, str]:
+    number, _, plan = name.removeprefix("new-").partition(".")
+    return int(number), plan
+
+
+def _note_plans(
+    table: Table, plans: dict[int, str], new_columns: list[str], cells: dict[int, dict[int, str]]
+) -> None:
+    """Write down which plan enrolled the new case in each of these rows."""
+    position = table.find([OWN_PLAN_COLUMN]).get(OWN_PLAN_COLUMN)
+    if position is None:
+        position = len(table.names) + len(new_columns)
+        if plans:
+            new_columns.append(OWN_PLAN_COLUMN)
+    for row, plan in plans.items():
+        cells[row][position] = plan
 
 
 def _columns(
@@ -148,7 +161,7 @@ def _refuse_forgotten_option(
     net: BeliefNet | None,
 ) -> None:
     """Row numbers look like ids, and would put every result in the wrong row without a word."""
-    old = [r for r in results if not _NEW_CASE.fullmatch(folded(r.spellings[0]))]
+    old = [r for r in results if not NEW_CASE.fullmatch(folded(r.spellings[0]))]
     variables = {c.position for c in columns.values()} | {
         *table.find(net.variables if net else ()).values()
     }
@@ -172,20 +185,6 @@ def _refuse_forgotten_option(
         ):
             message = f"The worklist's cases could be the ids here (--id-column). {cure}"
             raise table.error(message, None, position)
-
-
-def _case_id(result: Result, rows: dict[str, int], worklist: Table, cases: Roster) -> str:
-    typed = result.spellings[0]
-    for spelling in (*result.spellings, typed.removesuffix(".0")):
-        if spelling in rows:
-            return spelling
-    if _NEW_CASE.fullmatch(folded(typed)):
-        return folded(typed)
-    hint = "Give the id and count columns that you fitted with."
-    if cases.id_column is not None:
-        alike = [name for name in rows if folded(name).lstrip("0") == folded(typed).lstrip("0")]
-        hint = f"Did a spreadsheet change {alike[0]!r}?" if alike else hint
-    raise worklist.error(f"The table has no case {typed!r}. {hint}", result.row)
 
 
 def _checked(result: Result, column: _Column, worklist: Table, net: BeliefNet | None) -> str:

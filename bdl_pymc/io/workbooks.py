@@ -30,6 +30,11 @@ _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _UNCOMPUTED = re.compile(
     rb'<c r="([A-Z]+\d+)"(?![^<>]*t="str")[^<>]*><f[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
 )
+# XlsxWriter stores 0 for each formula, and asks the spreadsheet to compute them on loading.
+_RECALCULATE = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
+_PLACEHOLDER = re.compile(
+    rb'<c r="([A-Z]+\d+)"[^<>]*><f[^<>]*(?:/>|>[^<]*</f>)(?:<v>0</v>|<v ?/>|<v></v>)</c>'
+)
 
 
 @dataclass(frozen=True)
@@ -49,11 +54,14 @@ class Sheet:
             rows = list(_rows(sheet, path))
             with sheet._get_source() as source:
                 markup = source.read()
+            # openpyxl reports this setting as on wherever a file leaves it out.
+            settings = [n for n in book._archive.namelist() if n.endswith("workbook.xml")]
+            is_stale = any(_RECALCULATE.search(book._archive.read(n)) for n in settings)
         at, _ = find_header(rows[:HEAD_ROWS], wanted)
         if not any(map(filled, rows[at : at + 1])):
             raise error_at(path, None, f"The sheet {sheet.title!r} has no header row near its top.")
         found = cls(path, sheet.title, rows[:at], rows[at], rows[at + 1 :])
-        found._refuse_hidden_values(markup, wanted)
+        found._refuse_hidden_values(markup, wanted, is_stale)
         return found
 
     @property
@@ -72,17 +80,20 @@ class Sheet:
         padded = [row + [""] * (width - len(row)) for row in self.body]
         return pd.DataFrame(padded, columns=range(width), dtype=object)
 
-    def _refuse_hidden_values(self, markup: bytes, wanted: Collection[str]) -> None:
+    def _refuse_hidden_values(self, markup: bytes, wanted: Collection[str], is_stale: bool) -> None:
         keys = set(map(column_key, wanted))
         used = [i + 1 for i, h in enumerate(self.headings) if not keys or column_key(h) in keys]
-        faults = (
+        faults = [
             (_MERGED, "The cells {} are merged. Unmerge them, and give each its value."),
             (
                 _UNCOMPUTED,
                 "The formula in {} has no saved value. Open the workbook in a spreadsheet and "
                 "save it.",
             ),
-        )
+        ]
+        if is_stale:
+            advice = "Open the workbook in a spreadsheet, recalculate it and save it."
+            faults.append((_PLACEHOLDER, f"The formula in {{}} was never computed. {advice}"))
         for pattern, message in faults:
             for cells in map(bytes.decode, pattern.findall(markup)):
                 left, top, right, _ = range_boundaries(cells)

@@ -1,20 +1,27 @@
 """Worklists: the cells to buy, and the way back into the table for their results."""
 
+from contextlib import nullcontext
+from pathlib import Path
+
 import pandas as pd
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.io.cases import headings
 from bdl_pymc.io.editing import write_merge
-from bdl_pymc.io.files import DEFAULT_ENCODING, PathLike, as_path, write_text
+from bdl_pymc.io.files import DEFAULT_ENCODING, PathLike, as_path, has_content, locked, write_text
+from bdl_pymc.io.identity import Result
 from bdl_pymc.io.merged_frames import merged_frame
-from bdl_pymc.io.merging import Merge, Result, merge
+from bdl_pymc.io.merging import Merge, merge
 from bdl_pymc.io.spreadsheet_text import DELIMITERS, joined, shielded, typed, unshielded
 from bdl_pymc.io.tables import WORKBOOKS, TableSource, open_table, read_table, tidy
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.labels import label
+from bdl_pymc.network.case_checks import CaseCheck
+from bdl_pymc.network.labels import is_missing, label
+from bdl_pymc.network.purchases import checks_of
 from bdl_pymc.network.table import Table, roster
 
 COLUMNS = ("case", "variable", "cost", "result")
+CHECK_COLUMN = "bdl_check"
 
 
 def write_worklist(plan: pd.DataFrame, path: PathLike) -> None:
@@ -22,19 +29,33 @@ def write_worklist(plan: pd.DataFrame, path: PathLike) -> None:
     path = as_path(path)
     if not isinstance(plan, pd.DataFrame) or not set(COLUMNS[:3]) <= set(plan.columns):
         raise BDLError("A worklist is written from a plan: a frame with case, variable and cost.")
-    cells = zip(map(label, plan["case"]), plan["variable"], map(float, plan["cost"]), strict=True)
-    suffix = path.suffix.lower()
-    if suffix == ".xlsx":
+    check_worklist_name(path)
+    checks, is_workbook = checks_of(plan), path.suffix.lower() == ".xlsx"
+    cases = [label(case) for case in plan["case"]]
+    columns: dict[str, list] = {
+        "case": [typed(case) if is_workbook else shielded(case) for case in cases],
+        "variable": [name if is_workbook else shielded(name) for name in plan["variable"]],
+        "cost": [float(cost) for cost in plan["cost"]],
+        "result": [""] * len(plan),
+    }
+    if "probability" in plan:
+        columns["probability"] = [float(chance) for chance in plan["probability"]]
+    if checks:
+        columns[CHECK_COLUMN] = [checks.get(case, "") for case in cases]
+    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    if is_workbook:
         from bdl_pymc.io.workbooks import write_rows  # loads openpyxl
 
-        rows = [(typed(case), variable, cost, "") for case, variable, cost in cells]
-        write_rows(path, [COLUMNS, *rows], "worklist")
-    elif suffix in DELIMITERS:
-        lines = [(shielded(case), shielded(name), label(cost), "") for case, name, cost in cells]
-        text = "".join(joined(line, DELIMITERS[suffix]) for line in [COLUMNS, *lines])
-        # Without a byte-order mark, Excel misreads anything but ASCII.
-        write_text(path, text if text.isascii() else "\ufeff" + text)
-    else:
+        write_rows(path, rows, "worklist")
+        return
+    lines = [[cell if isinstance(cell, str) else label(cell) for cell in row] for row in rows]
+    text = "".join(joined(line, DELIMITERS[path.suffix.lower()]) for line in lines)
+    # Without a byte-order mark, Excel misreads anything but ASCII.
+    write_text(path, text if text.isascii() else "\ufeff" + text)
+
+
+def check_worklist_name(path: Path) -> None:
+    if path.suffix.lower() not in (".xlsx", *DELIMITERS):
         raise BDLError(f"Cannot write {path}: a worklist's name ends in .csv, .tsv or .xlsx.")
 
 
@@ -93,6 +114,7 @@ def read_results(source: TableSource, encoding: str) -> tuple[Table, list[Result
         raise type(error)(str(error).replace("--encoding", "--worklist-encoding")) from None
     positions = [table.require(name, "in this worklist") for name in ("case", "variable", "result")]
     is_csv = bool(table.source) and not table.source.lower().endswith(WORKBOOKS)
+    checks = _read_checks(table, positions[0])
     results = []
     for row, cells in enumerate(zip(*(table.column(p).tolist() for p in positions), strict=True)):
         case, variable, value = map(label, cells)
@@ -101,8 +123,25 @@ def read_results(source: TableSource, encoding: str) -> tuple[Table, list[Result
         # A spreadsheet may keep the apostrophe that shields a CSV cell, or drop it.
         spellings = (unshielded(case), case) if is_csv else (case, unshielded(case))
         if case and variable:
-            results.append(Result(row, spellings, unshielded(variable), value))
+            results.append(Result(row, spellings, unshielded(variable), value, checks[row]))
     return table, results
+
+
+def _read_checks(worklist: Table, case_column: int) -> list[CaseCheck | None]:
+    """Each line's check, from its own cell or, in a plan with results added, from the plan."""
+    position = worklist.find([CHECK_COLUMN]).get(CHECK_COLUMN)
+    if position is None:
+        planned = checks_of(worklist.frame)
+        texts = [planned.get(label(case), "") for case in worklist.column(case_column)]
+    else:
+        texts = [label(cell) for cell in worklist.column(position)]
+    checks = []
+    for row, text in enumerate(texts):
+        try:
+            checks.append(None if is_missing(text) else CaseCheck.parse(text))
+        except BDLError as error:
+            raise worklist.error(str(error), row) from None
+    return checks
 
 
 def record_results(
@@ -124,17 +163,40 @@ def record_results(
     if isinstance(cases, pd.DataFrame):
         if output is not None:
             raise BDLError("`output` is for cases in a file. For a frame, save the one returned.")
-        file, table = None, Table(cases)
-    else:
-        file = open_table(
-            as_path(cases), headings(variables, id_column, count_column), encoding, sheet
-        )
+        table = Table(cases)
+        known = roster(table, id_column, count_column, len(table.names))
+        return table, merge(table, known, worklist, listed, net, by_position)
+    target = None if output is None else as_path(output)
+    if target and worklist.source and target.exists() and target.samefile(worklist.source):
+        raise BDLError(f"{target} is the worklist. Give the new table another name.")
+    # The lock covers the reading too, or two commands would each add to the same old table.
+    with nullcontext() if target is None else locked(target):
+        wanted = headings(variables, id_column, count_column)
+        file = open_table(as_path(cases), wanted, encoding, sheet)
         table = tidy(file, every_column=True)
-    known = roster(table, id_column, count_column, len(table.names))
-    change = merge(table, known, worklist, listed, net, by_position)
-    if file is not None and output is not None:
-        target = as_path(output)
-        if worklist.source and target.exists() and target.samefile(worklist.source):
-            raise BDLError(f"{target} is the worklist. Give the new table another name.")
-        write_merge(file, table, change, target, encoding)
+        known = roster(table, id_column, count_column, len(table.names))
+        change = merge(table, known, worklist, listed, net, by_position)
+        if target is not None:
+            if has_content(target) and not target.samefile(file.path):
+                _refuse_to_lose_cells(target, merged_frame(table, change), encoding, sheet)
+            write_merge(file, table, change, target, encoding)
     return table, change
+
+
+def _refuse_to_lose_cells(path: Path, new: pd.DataFrame, encoding: str, sheet: str | None) -> None:
+    """Another file may be replaced only by a table that holds all of its cells."""
+    refusal = BDLError(
+        f"{path} exists, and holds something that the new table would not. Choose another name, "
+        "or record into that file itself."
+    )
+    try:
+        old = read_table(path, list(new.columns), encoding, sheet)
+    except BDLError:
+        raise refusal from None
+    if len(old.frame) > len(new) or not set(old.names) <= set(new.columns):
+        raise refusal
+    for position, name in enumerate(old.names):
+        replacements = new.iloc[: len(old.frame), list(new.columns).index(name)]
+        for was, now in zip(old.column(position), replacements, strict=True):
+            if not is_missing(was) and label(was) != label(now):
+                raise refusal

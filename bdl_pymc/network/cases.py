@@ -7,8 +7,9 @@ import pandas as pd
 
 from bdl_pymc.errors import listing, suggest, warn
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.fingerprints import Fingerprints, remember_origin, take_fingerprints
 from bdl_pymc.network.labels import distinct, folded, is_missing, label, matching_states
-from bdl_pymc.network.table import Roster, Table, roster
+from bdl_pymc.network.table import OWN_PLAN_COLUMN, Roster, Table, roster
 from bdl_pymc.propagation.layout import MISSING
 
 COUNT_NAMES = {"count", "counts", "n", "freq", "frequency"}
@@ -19,6 +20,7 @@ _ID_NAMES = {"id", "case", "case_id", "patient", "subject", "row.names"}
 class Cases:
     codes: np.ndarray  # (N, V) int16 state positions in the net's variable order, or MISSING
     ids: pd.Index  # (N,) unique, named "case"; all int64 or all text
+    fingerprints: Fingerprints | None = None  # of the user's own rows, where ids are row numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,12 @@ class Reading:
     rows: int
     markers: dict[str, int]  # cells that were read as missing, by their text
     doubts: list[str]  # whatever was skipped, ignored or absent
+
+    def frame(self, net: BeliefNet) -> pd.DataFrame:
+        """The cases as categorical columns, from which a fit recovers their fingerprints."""
+        frame = net.decode(self.cases.codes, self.cases.ids)
+        remember_origin(frame, self.cases.fingerprints)
+        return frame
 
 
 def encode_cases(net: BeliefNet, frame: pd.DataFrame | None) -> Cases:
@@ -57,7 +65,9 @@ def encode_table(
             raise table.error(message, column=column)
         codes[:, net.index(variable)] = _encode_column(net, variable, table, column, markers)
     doubts = [*table.notes, *_unmatched(net, table, columns, cases)]
-    return Reading(Cases(cases.expand(codes), cases.ids), len(table.frame), markers, doubts)
+    fingerprints = take_fingerprints(table, cases, set(columns.values()))
+    encoded = Cases(cases.expand(codes), cases.ids, fingerprints)
+    return Reading(encoded, len(table.frame), markers, doubts)
 
 
 def unknown_state(variable: str, value: object, states: tuple[str, ...]) -> str:
@@ -88,6 +98,7 @@ def _encode_column(
 
 def _unmatched(net: BeliefNet, table: Table, columns: dict[str, int], cases: Roster) -> list[str]:
     used = {*columns.values(), cases.id_column, cases.count_column}
+    used.update(table.find([OWN_PLAN_COLUMN]).values())
     ignored = [name for position, name in enumerate(table.names) if position not in used]
     absent = [variable for variable in net.variables if variable not in columns]
     doubts = []

@@ -1,27 +1,48 @@
 """Cells to buy, under the names by which the user knows their cases."""
 
 import itertools
+import json
+import secrets
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.case_checks import CaseCheck, row_checks
 from bdl_pymc.network.cases import Cases
+
+_CHECKS = "checks"
 
 
 def purchase_list(
     net: BeliefNet, cases: Cases, rows: np.ndarray, variables: np.ndarray
 ) -> pd.DataFrame:
-    """The `case` and `variable` of some cells. Rows past the table's end are new cases."""
+    """The `case` and `variable` of some cells. Rows past the table's end are new cases.
+
+    The frame's `attrs` hold each case's check for the worklist, so add to them and keep them.
+    """
     enrolled = max(rows.max(initial=-1) + 1 - len(cases.ids), 0)
     new_ids = list(itertools.islice(new_case_ids(cases.ids), enrolled))
-    return pd.DataFrame(
+    purchases = pd.DataFrame(
         {
             "case": case_column(cases.ids, rows, new_ids),
             "variable": np.array(net.variables)[variables],
         }
     )
+    # The tag is random because two plans that read the same may still enrol different subjects.
+    checks = dict.fromkeys(new_ids, str(CaseCheck(plan=f"p{secrets.token_hex(4)}")))
+    if cases.fingerprints is not None:
+        old = np.unique(rows[rows < len(cases.ids)])
+        for case, check in zip(cases.ids[old], row_checks(cases.fingerprints, old), strict=True):
+            checks[str(case)] = str(check)
+    purchases.attrs[_CHECKS] = json.dumps(checks)  # as text, which pandas need not copy
+    return purchases
+
+
+def checks_of(plan: pd.DataFrame) -> dict[str, str]:
+    """By case id, the checks that a plan from `purchase_list` carries."""
+    return json.loads(plan.attrs.get(_CHECKS, "{}"))
 
 
 def case_column(ids: pd.Index, rows: np.ndarray, new_ids: list[str]) -> np.ndarray:

@@ -13,6 +13,8 @@ MAX_CASES = 20_000_000
 MAX_CELLS = 500_000_000
 # `record` adds this column to a table that has no ids, so it needs no option to be found.
 OWN_ID_COLUMN = "bdl_case"
+# And this one says which plan enrolled each new case, since plans reuse the names new-1, new-2, ...
+OWN_PLAN_COLUMN = "bdl_plan"
 TOTALS = ("total", "totals", "total:", "grand total", "sum")
 
 _TIDY = r"[0-9A-Za-z]([ -~]*[!-~])?"  # text that `label` would leave as it is

@@ -13,13 +13,16 @@ import xarray as xr
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
+from bdl_pymc.network.fingerprints import Fingerprints
 from bdl_pymc.network.validation import generator
-from bdl_pymc.posterior.feasibility import checked_cases
+from bdl_pymc.posterior.feasibility import checked_cases, refuse_impossible_cases
 from bdl_pymc.posterior.names import names_in, names_of, state_coords, table_dims
 from bdl_pymc.propagation.inference import family_probabilities
+from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
 
 TRACE_FORMAT = 1
+ROW_SUM_TOLERANCE = 2e-5  # allows for draws in single precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,11 @@ class Posterior:
     def draws(self) -> np.ndarray:
         """(S, F), one chain after another."""
         return self.theta.reshape(-1, self.theta.shape[-1])
+
+    @property
+    def prior_description(self) -> str:
+        """The prior of these draws, in words."""
+        return _describe_prior(self.net, self.method)
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -91,9 +99,18 @@ def to_trace(posterior: Posterior) -> xr.DataTree:
 
 def from_trace(idata: xr.DataTree) -> Posterior:
     net, study = net_of(idata), idata["study"]
-    ids = pd.Index(study["case"].to_numpy(), name="case")
-    cases = Cases(np.array(study["cases"], dtype=np.int16), ids)
-    return Posterior(net, cases, flat_draws(idata, net), study.attrs["method"])
+    theta = flat_draws(idata, net)
+    return Posterior(net, _stored_cases(study.to_dataset(), net), theta, study.attrs["method"])
+
+
+def prior_description(idata: xr.DataTree) -> str:
+    """`Posterior.prior_description`, without unpacking the draws."""
+    return _describe_prior(net_of(idata), idata["study"].attrs["method"])
+
+
+def _describe_prior(net: BeliefNet, method: str) -> str:
+    # An attached trace's tables may have had any prior; the net's counts need not be it.
+    return "that of your own PyMC model" if method == "attached" else net.prior_description
 
 
 def net_of(idata: xr.DataTree) -> BeliefNet:
@@ -107,11 +124,15 @@ def net_of(idata: xr.DataTree) -> BeliefNet:
             "This is no trace from `fit`: it lacks the net and cases, or the draws. If you "
             "sampled `build_model` yourself, pass the result through `attach` first."
         )
+    if not isinstance(attributes["bdl_format"], int | np.integer):
+        raise _damaged("its format has no number")
     if attributes["bdl_format"] > TRACE_FORMAT:
         raise BDLError(
             f"This trace has format {attributes['bdl_format']}, but this version reads formats up "
             f"to {TRACE_FORMAT}. Upgrade bdl_pymc."
         )
+    if not all(isinstance(attributes.get(key), str) for key in ("net", "method")):
+        raise _damaged("it has lost its net or its method")
     return _parsed_net(attributes["net"])
 
 
@@ -126,8 +147,9 @@ def flat_draws(idata: xr.DataTree, net: BeliefNet, prefix: str = "") -> np.ndarr
         table = _table(group, net, names, variable, prefix).to_numpy()
         pieces.append(table.reshape(*table.shape[:2], int(np.prod(table.shape[2:]))))
     theta = np.concatenate(pieces, axis=-1, dtype=float)
-    if theta.size == 0 or not np.isfinite(theta).all():
-        raise BDLError("The trace holds no draws, or draws that are not numbers.")
+    zeros = np.flatnonzero(net.flat_prior == 0)
+    if len(ruled_out := zeros[theta[..., zeros].any(axis=(0, 1))]):
+        raise BDLError(f"The trace allows {net.entry_labels()[ruled_out[0]]}, a structural zero.")
     # Another sampler may round a possible entry to zero, which has no logarithm.
     return np.maximum(theta, SMALLEST_ENTRY * (net.flat_prior > 0), out=theta)
 
@@ -157,22 +179,62 @@ def attach(
 ) -> xr.DataTree:
     """Make your own trace of `build_model` ready for scoring. It is changed in place, and returned.
 
-    If the model was built with a `name`, give it here. You then get a new trace of that part
-    alone, and the original stays as it is.
+    If the model was built with a `name`, give it here. You then get a new trace, in which that
+    part's tables have their plain names beside your other variables, and the original stays.
     """
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise BDLError("`attach` needs the DataTree that `pm.sample` returns.")
     encoded = checked_cases(net, cases)
-    theta = flat_draws(idata, net, f"{name}::" if name else "")
-    if theta.min() < 0 or not np.allclose(net.layout.row_totals(theta), 1, atol=1e-5):
-        raise BDLError("The trace's tables have rows that are not probability distributions.")
-    if len(ruled_out := np.flatnonzero(theta.any(axis=(0, 1)) & (net.flat_prior == 0))):
-        raise BDLError(f"The trace allows {net.entry_labels()[ruled_out[0]]}, a structural zero.")
+    flat_draws(idata, net, f"{name}::" if name else "")  # refuses tables that do not fit the net
     if name:
-        stats = idata["sample_stats"].to_dataset() if "sample_stats" in idata.children else None
-        return to_trace(Posterior(net, encoded, theta, "attached", stats))
+        idata = idata.copy()
+        stored = names_in(idata["posterior"].variables, net, f"{name}::")
+        own_names = [names.table for names in stored.values()]
+        draws = idata["posterior"].to_dataset().drop_vars(own_names, errors="ignore")
+        idata["posterior"] = draws.rename({f"{name}::{table}": table for table in own_names})
     idata["study"] = _study_group(net, encoded, "attached", {})
     return idata
+
+
+def _check_distributions(variable: str, table: np.ndarray) -> None:
+    if table.size == 0 or table.dtype.kind not in "fiu" or not np.isfinite(table).all():
+        raise BDLError("The trace holds no draws, or draws that are not numbers.")
+    totals = table @ np.ones(table.shape[-1])  # several times as fast as a sum on a short axis
+    if table.min() < 0 or np.abs(totals - 1).max() > ROW_SUM_TOLERANCE:
+        raise BDLError(
+            f"The trace's table for {variable} has rows that are not probability distributions."
+        )
+
+
+def _stored_cases(study: xr.Dataset, net: BeliefNet) -> Cases:
+    if "cases" not in study or set(study["cases"].dims) != {"case", "variable"}:
+        raise _damaged("it has no table of cases by variable")
+    if tuple(study["variable"].to_numpy()) != tuple(net.variables):
+        raise _damaged("the variables of its cases are not the net's, in the same order")
+    ids = pd.Index(study["case"].to_numpy(), name="case")
+    if "case" not in study.coords or not ids.is_unique:
+        raise _damaged("its case ids are lost or repeated")
+    codes = study["cases"].transpose("case", "variable").to_numpy()
+    if codes.dtype.kind not in "fiu" or (codes.dtype.kind == "f" and (codes % 1 != 0).any()):
+        raise _damaged("its cases are not state positions")
+    if (outside := (codes < MISSING) | (codes >= net.layout.cards)).any():
+        row, column = np.argwhere(outside)[0]
+        raise _damaged(f"case {ids[row]} has a state of {net.variables[column]} that the net lacks")
+    fingerprints = None
+    if "fingerprints" in study:
+        try:
+            stored = study["fingerprints"].transpose("case", "fingerprint")
+            digests = pd.DataFrame(stored.to_numpy(), ids, stored["fingerprint"].to_numpy())
+            fingerprints = Fingerprints(digests, **json.loads(stored.attrs["columns"]))
+        except (KeyError, TypeError, ValueError):
+            raise _damaged("the fingerprints of its rows cannot be read") from None
+    cases = Cases(np.array(codes, dtype=np.int16, order="C"), ids, fingerprints)
+    refuse_impossible_cases(net, cases)
+    return cases
+
+
+def _damaged(fault: str) -> BDLError:
+    return BDLError(f"The trace is damaged: {fault}. Fit again.")
 
 
 def _table(group: xr.Dataset, net: BeliefNet, names: Any, variable: str, prefix: str) -> Any:
@@ -186,7 +248,9 @@ def _table(group: xr.Dataset, net: BeliefNet, names: Any, variable: str, prefix:
     for axis, dim in zip((*net.parents[variable], variable), dims, strict=True):
         if dim not in stored or tuple(stored[dim].to_numpy()) != net.states[axis]:
             raise BDLError(f"The trace's states of {axis} are not the net's, in the same order.")
-    return stored[name].transpose("chain", "draw", *dims)
+    table = stored[name].transpose("chain", "draw", *dims)
+    _check_distributions(variable, table.to_numpy())
+    return table
 
 
 def _sample_coords(theta: np.ndarray) -> dict[str, Any]:
@@ -198,19 +262,28 @@ def case_coordinate(cases: Cases) -> np.ndarray:
 
 
 def _study_group(net: BeliefNet, cases: Cases, method: str, settings: dict) -> xr.Dataset:
-    return xr.Dataset(
+    study = xr.Dataset(
         {"cases": (("case", "variable"), cases.codes)},
         {"case": case_coordinate(cases), "variable": list(net.variables)},
         {
             "bdl_format": TRACE_FORMAT,
             "net": json.dumps(net.to_dict()),
-            "prior": net.prior_description,
+            "prior": _describe_prior(net, method),
             "method": method,
             **settings,
         },
     )
+    if (taken := cases.fingerprints) is not None and not taken.digests.empty:
+        columns = json.dumps({"identifying": taken.identifying, "ordering": taken.ordering})
+        study.coords["fingerprint"] = taken.digests.columns.to_numpy()
+        digests = taken.digests.to_numpy()
+        study["fingerprints"] = (("case", "fingerprint"), digests, {"columns": columns})
+    return study
 
 
 @lru_cache(maxsize=4)
 def _parsed_net(text: str) -> BeliefNet:
-    return BeliefNet(**json.loads(text))
+    try:
+        return BeliefNet(**json.loads(text))
+    except (TypeError, ValueError):
+        raise _damaged("its net cannot be read") from None

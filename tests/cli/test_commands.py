@@ -68,7 +68,8 @@ def test_three_rounds_of_fit_next_and_record(run, tmp_path):
         losses.append(json.loads(fitted)["expected_kl"])
         run("next", "study.nc", "--budget", 70, "--no-new-cases", "-o", "work.csv")
         work = pd.read_csv("work.csv")
-        assert work.columns.tolist() == ["case", "variable", "cost", "result"] and len(work) == 70
+        assert work.columns[:4].tolist() == ["case", "variable", "cost", "result"]
+        assert len(work) == 70
         work.assign(result=truth.loc[work["case"], "central"].tolist()).to_csv(
             "work.csv", index=False
         )

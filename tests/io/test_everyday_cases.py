@@ -25,7 +25,7 @@ def test_case(folder):
         # The folder's name must not be what satisfies the check.
         message = str(refusal.value).replace(str(folder), "").lower()
         assert [part for part in expected["message_mentions"] if part.lower() not in message] == []
-        assert ", line " in message
+        assert (", sheet " if expected.get("data", "").endswith(".xlsx") else ", line ") in message
         return
     net, cases = load(folder, expected)
     for variable, states in expected.get("states", {}).items():
