@@ -21,6 +21,9 @@ from .io.worklists import write_worklist as write_worklist
 from .network.beliefnet import BeliefNet as BeliefNet
 from .network.scales import Bins as Bins
 from .network.scales import Ordered as Ordered
+from .network.tables.known import Known as Known
+from .network.tables.pooled import Pooled as Pooled
+from .network.tables.tied import SameAs as SameAs
 from .posterior.missing import impute as impute
 from .posterior.missing import missing_cells as missing_cells
 from .posterior.summary import summary as summary

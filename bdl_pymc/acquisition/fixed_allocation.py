@@ -43,13 +43,14 @@ def allocation_kl(net: BeliefNet, allocation: Allocation) -> float:
     0.1931
     """
     kinds = _kinds(net, allocation)
+    net.require_dirichlet("`allocation_kl`", "Use `simulate`.")
     if sum(kinds.values()) > MAX_PROBES:
         raise TooLargeError(f"This allocation has more than the limit of {MAX_PROBES:,} cases.")
     if not net.arcs:
         risks = []
         for position, variable in enumerate(net.variables):
             probes = sum(cases for kind, cases in kinds.items() if position in kind)
-            risks.append(DirichletRisk(net.prior[variable])(probes))
+            risks.append(DirichletRisk(net.specification[variable].prior.counts)(probes))
         return math.fsum(risks)
     outcomes = 1
     for kind, cases in kinds.items():
@@ -90,7 +91,7 @@ def _tables(
     states = list(itertools.product(*map(range, net.layout.cards[list(kind)])))
     patterns = np.full((len(states), len(net.variables)), MISSING, dtype=np.int16)
     patterns[:, list(kind)] = states
-    mean = net.layout.normalize(net.flat_prior)
+    mean = net.centre
     chances = case_log_likelihoods(compile_cases(net.layout, patterns), mean[None])[:, 0]
     patterns, tables = patterns[np.isfinite(chances)], []
     for chosen in itertools.combinations_with_replacement(range(len(patterns)), cases):

@@ -1,5 +1,6 @@
 """`fit`: from a net and its cases to a trace, by any method."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from bdl_pymc.network.cases import Cases
 from bdl_pymc.network.validation import checked_cores, generator
 from bdl_pymc.posterior import summary
 from bdl_pymc.posterior.feasibility import checked_cases
+from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
 from bdl_pymc.posterior.samplers.exact import sample_exact
+from bdl_pymc.posterior.samplers.gibbs import sample_gibbs
 from bdl_pymc.posterior.samplers.prior_imputation import sample_prior_imputation
 from bdl_pymc.posterior.samplers.sampler import GIBBS_TUNE, Run, Sampler
 from bdl_pymc.posterior.trace import Posterior, to_trace
@@ -112,11 +115,16 @@ def sample_by(method: str, net: BeliefNet, cases: Cases, run: Run) -> Posterior:
         )
     summary.warn_about_label_switching(net, cases.codes)
     if not net.free.any():
-        theta = np.tile(net.layout.normalize(net.flat_prior), (run.chains, run.draws, 1))
+        theta = np.tile(net.centre, (run.chains, run.draws, 1))
         return Posterior(net, cases, theta, method)
-    posterior = METHODS[method](net, cases, run)
+    if method == "gibbs" and net.file_format > 1:
+        posterior = replace(sample_gibbs(net, cases, run), sample_stats=xr.Dataset())
+    else:
+        posterior = METHODS[method](net, cases, run)
     if posterior.sample_stats is not None:  # the other methods give independent draws
         summary.warn_about_convergence(posterior)
+    if method != "prior_imputation":
+        warn_about_prior_shift(posterior)
     return posterior
 
 

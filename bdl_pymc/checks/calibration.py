@@ -23,8 +23,10 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases, encode_cases
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior.feasibility import checked_net
-from bdl_pymc.posterior.samplers.gibbs import draw_tables, sample_gibbs
+from bdl_pymc.posterior.names import hyperparameter_names, names_of
+from bdl_pymc.posterior.samplers.gibbs import sample_gibbs
 from bdl_pymc.posterior.samplers.sampler import Run
+from bdl_pymc.posterior.samplers.tables import draw_prior
 from bdl_pymc.progress import progress
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.layout import MISSING
@@ -74,7 +76,7 @@ def calibrate(
     """Draw a truth from the prior, simulate a study, fit it and rank the truth, many times over.
 
     Every CPT entry is ranked, and so is the log-likelihood, since entries alone pass a sampler
-    that ignores the data.
+    that ignores the data. For "gibbs", so are the hyperparameters of pooled tables.
 
     Parameters
     ----------
@@ -105,10 +107,14 @@ def calibrate(
     if not (missing is None or callable(missing) or 0 <= missing <= 1):
         raise BDLError(f"missing must lie between 0 and 1, or be a function, but is {missing!r}.")
 
-    ranks = np.empty((whole_number("replicates", replicates, 20), 1 + free.sum()), dtype=int)
+    labels = [LOG_LIKELIHOOD, *np.array(net.entry_labels())[free].tolist()]
+    if method == "gibbs":
+        labels += _hyperparameter_labels(net)
+    ranks = np.empty((whole_number("replicates", replicates, 20), len(labels)), dtype=int)
     with progress("Calibrating", replicates, progressbar) as advance:
         for row, own in zip(ranks, rng.spawn(replicates), strict=True):
-            truth = draw_tables(layout, net.flat_prior, own)
+            true_state = draw_prior(net, 1, own)[0]
+            truth = true_state[: layout.size]
             codes = np.where(pattern, MISSING, layout.sample_cases(truth, len(pattern), own))
             if callable(missing):
                 codes = encode_cases(net, missing(net.decode(codes), own)).codes
@@ -124,12 +130,22 @@ def calibrate(
             thetas = np.vstack([truth, fitted.spaced_draws(RANKED_DRAWS)])
             likelihood = case_log_likelihoods(compile_cases(layout, codes), thetas).sum(axis=0)
             values = np.column_stack([likelihood.round(9), thetas[:, free]])
+            if method == "gibbs":
+                states = np.vstack([true_state, fitted.states])
+                values = np.hstack([values, states[:, layout.size :]])
             ties = (values[1:] == values[0]).sum(axis=0)
             row[:] = (values[1:] < values[0]).sum(axis=0) + own.integers(ties + 1)
             advance(1)
-    labels = [LOG_LIKELIHOOD, *np.array(net.entry_labels())[free].tolist()]
     table = pd.DataFrame(ranks, columns=labels).rename_axis("replicate")
     return Calibration(table, pd.Series(uniformity(ranks), labels, name="p_value"))
+
+
+def _hyperparameter_labels(net: BeliefNet) -> list[str]:
+    labels = []
+    for named in hyperparameter_names(net, names_of(net)):
+        terms = [term for own in named.coords.values() for term in own]
+        labels += [f"{named.name} {term}" for term in terms] or [named.name]
+    return labels
 
 
 def uniformity(ranks: np.ndarray) -> np.ndarray:

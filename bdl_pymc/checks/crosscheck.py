@@ -7,6 +7,7 @@ The limit on |z| is a t quantile, with a Bonferroni correction for all entries a
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -164,10 +165,10 @@ def _choose(
         names = ["gibbs", "nuts"]
         if stock_work(cases, sweeps) < SLOW_STOCK_WORK:
             names.append("pymc")
-        try:
-            return {name: name for name in ["exact", *names]}, exact_mixture(net, cases.codes)
-        except TooLargeError:
-            return {name: name for name in names}, None
+        mixture = None
+        with suppress(TooLargeError):
+            mixture = exact_mixture(net, cases.codes) if net.is_dirichlet else None
+        return {name: name for name in (names if mixture is None else ["exact", *names])}, mixture
     given = [methods] if isinstance(methods, str) or not np.iterable(methods) else list(methods)
     chosen = {method_name(method): method for method in given}
     for method in given:

@@ -5,11 +5,13 @@ import pandas as pd
 import xarray as xr
 
 from bdl_pymc.posterior.jackknife import Blocks
+from bdl_pymc.posterior.samplers.tables import draw_prior
 from bdl_pymc.posterior.trace import from_trace
 
 # One case in a flat binary row gives a contraction of 0.33 and a shift of 0.58.
 _LEAST_CONTRACTION = 0.1
 _LEAST_SHIFT = 0.25
+_PRIOR_DRAWS = 4_000  # where the prior has no closed form; its variances are then good to 2%
 
 
 def prior_movement(idata: xr.DataTree) -> pd.DataFrame:
@@ -29,12 +31,16 @@ def prior_movement(idata: xr.DataTree) -> pd.DataFrame:
     """
     posterior = from_trace(idata)
     net, layout = posterior.net, posterior.net.layout
-    mean = layout.normalize(net.flat_prior)
+    mean = net.centre
+    variance = mean * (1 - mean) / (layout.row_totals(net.flat_prior) + 1)
+    if not net.is_dirichlet:
+        prior = draw_prior(net, _PRIOR_DRAWS, np.random.default_rng(0))[:, : layout.size]
+        mean, variance = prior.mean(axis=0), np.where(net.free, prior.var(axis=0), 0)
 
     def by_row(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, layout.row_start[:-1], axis=-1)
 
-    variance = by_row(mean * (1 - mean) / (layout.row_totals(net.flat_prior) + 1))
+    variance = by_row(variance)
     free = variance > 0
     blocks, deviations = Blocks(len(posterior.draws)), posterior.draws - mean
     moves = by_row(blocks.means(deviations) ** 2)[:, free] / variance[free]

@@ -8,7 +8,7 @@ import xarray as xr
 from bdl_pymc.errors import BDLError, TooLargeError, whole_number
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior.names import names_of
-from bdl_pymc.posterior.samplers.gibbs import draw_tables
+from bdl_pymc.posterior.samplers.tables import draw_prior
 from bdl_pymc.posterior.trace import (
     Posterior,
     case_coordinate,
@@ -51,8 +51,8 @@ def add_predictive(idata: xr.DataTree, draws: int = 400, random_seed: Any = None
     posterior, rng = from_trace(idata), generator(random_seed)
     net, codes = posterior.net, posterior.cases.codes
     _check_size(2 * whole_number("draws", draws, 1) * codes.size)
-    prior = draw_tables(net.layout, np.tile(net.flat_prior, (draws, 1)), rng)
-    idata["prior"] = tables_dataset(net, prior[None])
+    prior, hyperparameters = np.hsplit(draw_prior(net, draws, rng), [net.layout.size])
+    idata["prior"] = tables_dataset(net, prior[None], hyperparameters[None])
     idata["observed_data"] = _observed_cells(posterior, codes, {})
     for group, thetas in (("prior", prior), ("posterior", posterior.spaced_draws(draws))):
         replicates = np.stack([net.layout.sample_cases(theta, len(codes), rng) for theta in thetas])

@@ -34,7 +34,7 @@ def allocate(
 
     net, _ = load_study(network, None, net_options)
     probes = bdl.allocate(net, budget, method)
-    curves = {v: DirichletRisk(net.prior[v]) for v in net.variables}
+    curves = {v: DirichletRisk(counts) for v, counts in net.unflatten(net.flat_prior).items()}
     table = probes.to_frame().assign(
         cost=[probes[v] * net.costs[v] if probes[v] else 0.0 for v in curves],
         kl_before=[curve(0) for curve in curves.values()],

@@ -14,22 +14,26 @@ from bdl_pymc.errors import BDLError, listing, suggest, warn, whole_number
 from bdl_pymc.network import priors, scales, validation
 from bdl_pymc.network.family import frozen
 from bdl_pymc.network.labels import find_state, states_from_frame
-from bdl_pymc.network.variable import Variable, checked_variables
+from bdl_pymc.network.tables.dirichlet import Dirichlet
+from bdl_pymc.network.tables.pooled import Pooled
+from bdl_pymc.network.variable import Variable, checked_variables, table_owner
 from bdl_pymc.propagation.layout import Layout
 
 
 class BeliefNet:
-    """An immutable discrete belief net with a Dirichlet prior on every CPT row.
+    """An immutable discrete belief net, with a prior for the table of each variable.
 
     Parameters
     ----------
     states
-        The state names of each variable. Numbers are kept as text.
+        The state names of each variable. Numbers are kept as text. `Ordered` gives them an order,
+        and `Bins` makes them ranges of a number.
     parents
         The parents of each variable that has any.
     prior
         Dirichlet counts: one number for every entry, or by variable a number, one row, or an
         array with axes (*parents, variable). The default is 1. A zero is a structural zero.
+        In place of counts, a variable may have `Pooled()`, `Known(...)` or `SameAs(...)`.
     costs
         The price of one cell, by variable. The default is 1; infinity means not for sale.
     tables
@@ -110,7 +114,8 @@ class BeliefNet:
         """A copy with some of the constructor's arguments replaced, each as a whole.
 
         A variable that new `costs` or a new `prior` leaves out goes back to the default, with a
-        warning if it had anything else.
+        warning if it had anything else. `prior=Pooled()` pools every table that is learned on its
+        own, and keeps structural zeros, known tables and ties.
 
         Examples
         --------
@@ -119,10 +124,24 @@ class BeliefNet:
         {'A': 5.0, 'B': 2.0}
         """
         arguments = ("states", "parents", "prior", "costs", "tables")
+        if isinstance(changes.get("prior"), Pooled) and changes["prior"] == Pooled():
+            changes["prior"] = self._pooled(reshaped="states" in changes or "parents" in changes)
         copy = BeliefNet(**({name: getattr(self, name) for name in arguments} | changes))
         for name in ("costs", "prior"):
             self._warn_of_resets(name, changes.get(name), copy)
         return copy
+
+    def _pooled(self, reshaped: bool) -> Any:
+        if reshaped:  # the present zeros need not fit the new tables
+            return Pooled()
+        return self._keeping_ties(
+            {v: Pooled(own) for v, own in self.unflatten(self.allowed).items()}
+        )
+
+    def _keeping_ties(self, prior: dict[str, Any]) -> dict[str, Any]:
+        """Known and tied tables are part of the model, and outlast a change of prior."""
+        kinds = self._view(lambda variable: variable.prior)
+        return prior | {v: kind for v, kind in kinds.items() if kind.source or not kind.is_learned}
 
     def _warn_of_resets(self, argument: str, given: Any, copy: BeliefNet) -> None:
         if not hasattr(given, "items"):
@@ -139,7 +158,7 @@ class BeliefNet:
         """A copy whose prior is worth `strength` cases.
 
         `center="uniform"` gives BDeu, and `"tables"` gives BDe on the known tables. Both keep
-        the structural zeros of the present prior.
+        structural zeros, known tables and ties.
 
         Examples
         --------
@@ -147,7 +166,7 @@ class BeliefNet:
         array([5., 5.])
         """
         counts = priors.equivalent_sample(self.layout, self.allowed, self._theta, strength, center)
-        return self.replace(prior=self.unflatten(counts))
+        return self.replace(prior=self._keeping_ties(self.unflatten(counts)))
 
     def sample(self, size: int, random_seed: Any = None) -> pd.DataFrame:
         """Draw complete cases from the known tables.
@@ -170,7 +189,7 @@ class BeliefNet:
     @cached_property
     def prior_description(self) -> str:
         """The prior in a few words, for output."""
-        return priors.describe(self.layout, self.flat_prior, self._theta)
+        return priors.describe(self.specification, self.layout, self.flat_prior, self._theta)
 
     @cached_property
     def layout(self) -> Layout:
@@ -181,7 +200,7 @@ class BeliefNet:
 
     @cached_property
     def flat_prior(self) -> np.ndarray:
-        """The Dirichlet counts (F,) of all tables, end to end."""
+        """The counts (F,) of all tables. Unless the net `is_dirichlet`, some are only a centre."""
         return frozen(self.flatten(self._view(lambda variable: variable.prior.counts)))
 
     @cached_property
@@ -191,8 +210,61 @@ class BeliefNet:
 
     @cached_property
     def free(self) -> np.ndarray:
-        """A mask (F,) of the entries that are to be learned: those not fixed at 0 or 1."""
-        return frozen(self.allowed & (self.layout.row_totals(self.allowed.astype(int)) > 1))
+        """A mask (F,) of the entries that are to be learned: not known, nor fixed at 0 or 1."""
+        learned = np.array([own.prior.is_learned for own in self.specification.values()])
+        has_rivals = self.layout.row_totals(self.allowed.astype(int)) > 1
+        return frozen(self.allowed & has_rivals & learned[self.layout.entry_variable])
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """The tables (F,) at the centre of the prior. Entries that are not `free` stay there."""
+        return frozen(self.layout.normalize(self.flat_prior))
+
+    @cached_property
+    def is_dirichlet(self) -> bool:
+        """Whether the prior is a plain product of Dirichlets, with the counts `flat_prior`."""
+        return all(own.prior.is_dirichlet for own in self.specification.values())
+
+    def require_dirichlet(self, subject: str, advice: str) -> None:
+        for name, own in self.specification.items():
+            if not own.prior.is_dirichlet:
+                raise BDLError(
+                    f"{subject} needs Dirichlet counts for every table, but that of {name} is "
+                    f"{own.prior.description}. {advice}"
+                )
+
+    @cached_property
+    def source_entries(self) -> np.ndarray:
+        """For each entry (F,), the one that it is tied to; itself, unless it has `SameAs`."""
+        kinds = self._view(lambda variable: variable.prior)
+        entries = self.unflatten(np.arange(self.layout.size))
+        return frozen(self.flatten({v: entries[table_owner(kinds, v)] for v in self.variables}))
+
+    def tied_counts(self, counts: np.ndarray) -> np.ndarray:
+        """Counts (F,), with those of each tied table moved to its source."""
+        return np.bincount(self.source_entries, counts, minlength=self.layout.size)
+
+    @cached_property
+    def hyperparameter_places(self) -> dict[str, slice]:
+        """For each table that has hyperparameters, where they lie among all H of them."""
+        places, start = {}, 0
+        for name, own in self.specification.items():
+            if size := sum(part.size for part in own.prior.hyperparameters):
+                places[name] = slice(start, start + size)
+                start += size
+        return places
+
+    @cached_property
+    def hyperparameter_count(self) -> int:
+        return max((places.stop for places in self.hyperparameter_places.values()), default=0)
+
+    @cached_property
+    def file_format(self) -> int:
+        """The oldest format of nets and traces that can hold it."""
+        for own in self.specification.values():
+            if isinstance(own.states, scales.Ordered) or not isinstance(own.prior, Dirichlet):
+                return 2
+        return 1
 
     @property
     def _theta(self) -> np.ndarray | None:

@@ -4,10 +4,14 @@ A prior worth n cases from a joint distribution p gives the entry (x, u) the cou
 arrays are (F,), and `known` is the net's own probabilities, if it has any.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from bdl_pymc.errors import BDLError, suggest
+from bdl_pymc.errors import BDLError, listing, suggest
+from bdl_pymc.network.tables.dirichlet import Dirichlet
 from bdl_pymc.network.validation import checked_price
+from bdl_pymc.network.variable import Variable
 from bdl_pymc.propagation.layout import Layout
 
 
@@ -32,8 +36,27 @@ def equivalent_sample(
     return np.where(allowed, counts, 0)
 
 
-def describe(layout: Layout, counts: np.ndarray, known: np.ndarray | None) -> str:
-    allowed = counts > 0
+def describe(
+    variables: Mapping[str, Variable], layout: Layout, counts: np.ndarray, known: np.ndarray | None
+) -> str:
+    by_kind: dict[str, list[str]] = {}
+    for name, own in variables.items():
+        by_kind.setdefault(own.prior.description, []).append(name)
+    # The Dirichlet tables, or failing those the commonest kind, are "all the rest".
+    rest = max(by_kind, key=lambda kind: (kind == Dirichlet.description, len(by_kind[kind])))
+    in_rest = np.isin(list(variables), by_kind.pop(rest))[layout.entry_variable]
+    if rest == Dirichlet.description:
+        rest = _describe_counts(layout, counts, known, in_rest & (counts > 0))
+    named = [f"{kind} for {listing(names, 4)}" for kind, names in by_kind.items()]
+    name = "; ".join([*named, f"elsewhere {rest}"]) if named else rest
+    if zeros := np.count_nonzero(counts == 0):
+        name += f", and {zeros} structural {'zero' if zeros == 1 else 'zeros'}"
+    return name
+
+
+def _describe_counts(
+    layout: Layout, counts: np.ndarray, known: np.ndarray | None, allowed: np.ndarray
+) -> str:
     bdeu_strengths = (counts * _table_sizes(layout))[allowed]
     table_totals = np.add.reduceat(counts, layout.table_start[:-1])
     if np.all(counts[allowed] == 1):
@@ -41,15 +64,13 @@ def describe(layout: Layout, counts: np.ndarray, known: np.ndarray | None) -> st
     elif np.allclose(bdeu_strengths, bdeu_strengths[0], rtol=1e-9, atol=0):
         name = f"BDeu with strength {bdeu_strengths[0]:g}"
     elif np.ptp(counts[allowed]) == 0:
-        name = f"a count of {counts.max():g} for every entry"
+        name = f"a count of {counts[allowed][0]:g} for every entry"
     elif known is not None and np.allclose(layout.normalize(counts), known):
         name = "centred on the known tables"
         if np.allclose(table_totals, table_totals[0]):
             name += f" with strength {table_totals[0]:g}"
     else:
         name = "explicit counts"
-    if zeros := np.count_nonzero(~allowed):
-        name += f", and {zeros} structural {'zero' if zeros == 1 else 'zeros'}"
     return name
 
 

@@ -45,7 +45,7 @@ def checked_states(states: Mapping[str, Iterable[Any]]) -> dict[str, tuple[str, 
         if isinstance(labels, Bins) and not labels.cuts:
             raise BDLError(
                 f"{labels!r} for {variable} needs a table to find its cut points: use "
-                "`BeliefNet.from_arcs(arcs, frame, states=...)`, or give them, as in Bins([40, 55])."
+                "`BeliefNet.from_arcs(arcs, frame, states=...)`. Or give them: Bins([40, 55])."
             )
         if not isinstance(labels, Ordered):
             labels = tuple(map(str, as_tuple(labels, f"The states of {variable}")))

@@ -14,9 +14,13 @@ from bdl_pymc.network import validation
 from bdl_pymc.network.family import Family
 from bdl_pymc.network.tables.dirichlet import Dirichlet
 from bdl_pymc.network.tables.kind import TableKind
+from bdl_pymc.network.tables.known import Known
+from bdl_pymc.network.tables.pooled import Pooled
+from bdl_pymc.network.tables.tied import SameAs
 
 DEFAULT_COST = 1.0
 FLAT_COUNT = 1.0
+_KINDS: dict[str, Any] = {kind.key: kind for kind in (Pooled, Known, SameAs)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +46,7 @@ def checked_variables(
 ) -> dict[str, Variable]:
     """The arguments of `BeliefNet`, checked and sorted out by variable."""
     families = _families(validation.checked_states(states), parents)
-    priors = by_variable(families, "prior", prior, FLAT_COUNT)
+    priors = _priors(families, by_variable(families, "prior", prior, FLAT_COUNT))
     prices = checked_costs(dict.fromkeys(families, DEFAULT_COST), costs)
     known = by_variable(families, "tables", tables, None)
     absent = [name for name, table in known.items() if table is None]
@@ -53,7 +57,7 @@ def checked_variables(
     return {
         name: Variable(
             family,
-            prior=_kind_of(priors[name]).checked(family),
+            prior=priors[name],
             cost=prices[name],
             table=None if tables is None else family.probabilities(known[name]),
         )
@@ -73,7 +77,7 @@ def checked_costs(present: Mapping[str, float], changes: Any) -> dict[str, float
 
 def by_variable(names: Mapping[str, Any], what: str, given: Any, default: Any) -> dict[str, Any]:
     """An argument that is one value for all variables, or a mapping for some of them."""
-    if given is None or isinstance(given, numbers.Real | TableKind):
+    if given is None or isinstance(given, numbers.Real | TableKind | type):
         return dict.fromkeys(names, default if given is None else given)
     if not hasattr(given, "items"):
         raise BDLError(f"`{what}` must map variable names to values, but is {given!r}.")
@@ -86,7 +90,38 @@ def by_variable(names: Mapping[str, Any], what: str, given: Any, default: Any) -
     return {name: given.get(name, default) for name in names}
 
 
+def _priors(families: Mapping[str, Family], given: Mapping[str, Any]) -> dict[str, TableKind]:
+    kinds = {name: _kind_of(prior) for name, prior in given.items()}
+    checked: dict[str, TableKind] = {}
+    for name in sorted(kinds, key=lambda name: kinds[name].source is not None):  # sources first
+        source = None
+        if (origin := table_owner(kinds, name)) != name:
+            source = families[origin], checked[origin]
+        checked[name] = kinds[name].checked(families[name], source)
+    return checked
+
+
+def table_owner(kinds: Mapping[str, TableKind], name: str) -> str:
+    """The variable at the end of a chain of tied tables; `name` itself if it is not tied."""
+    chain = [name]
+    while (source := kinds[chain[-1]].source) is not None:
+        if source not in kinds:
+            raise BDLError(
+                f"The table of {chain[-1]} is to be the same as that of {source!r}, which is not a "
+                f"variable. {suggest(source, kinds)}"
+            )
+        if source in chain:
+            raise BDLError(f"Of the tied tables of {listing(chain)}, one needs a prior of its own.")
+        chain.append(source)
+    return chain[-1]
+
+
 def _kind_of(prior: Any) -> TableKind:
+    if isinstance(prior, type) and issubclass(prior, TableKind):
+        raise BDLError(f"{prior.__name__} is a class. Give an instance: bdl.{prior.__name__}(...).")
+    if isinstance(prior, dict) and len(prior) == 1 and next(iter(prior)) in _KINDS:
+        ((key, argument),) = prior.items()  # as `to_plain` wrote it
+        return _KINDS[key](argument)
     return prior if isinstance(prior, TableKind) else Dirichlet(prior)
 
 

@@ -25,6 +25,7 @@ from bdl_pymc.errors import BDLWarning, listing
 from bdl_pymc.io.files import replacing
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.plots.study import plot_cpts, plot_gains, plot_missing, plot_net
+from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
 from bdl_pymc.posterior.summary import convergence_problem, summary, warn_about_label_switching
 from bdl_pymc.posterior.trace import Posterior, from_trace
 
@@ -64,6 +65,7 @@ def write_report(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", BDLWarning)
         warn_about_label_switching(posterior.net, posterior.cases.codes)
+        warn_about_prior_shift(posterior)
         body = [
             *_buying(posterior, problem, budget, random_seed),
             *_estimates(idata),
@@ -87,7 +89,7 @@ def _overview(idata: xr.DataTree, posterior: Posterior) -> Iterator[str]:
     net, codes, (chains, draws, _) = posterior.net, posterior.cases.codes, posterior.theta.shape
     yield _text(
         f"{len(net.variables)} variables and {len(codes):,} cases, with {(codes < 0).sum():,} "
-        f"empty cells. Prior: {net.prior_description}. Method: {posterior.method}, {chains} "
+        f"empty cells. Prior: {posterior.prior_description}. Method: {posterior.method}, {chains} "
         f"chains of {draws:,} draws."
     )
     yield _text(

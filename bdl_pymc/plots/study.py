@@ -17,8 +17,10 @@ from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.plots.graph import draw_graph
 from bdl_pymc.plots.style import COLORS, axes, literal
+from bdl_pymc.posterior.samplers.tables import draw_prior
 from bdl_pymc.posterior.trace import from_trace, net_of
 
+_PRIOR_DRAWS = 1_000  # where the prior has no closed form
 _MOST_LABELS = 60  # as many as stay legible on one page
 
 
@@ -77,18 +79,26 @@ def plot_cpts(
         title = f"The {_MOST_LABELS} of {len(entries):,} entries that add most to J"
         entries = np.sort(entries[np.argsort(-loss)[:_MOST_LABELS]])
     labels = np.array(net.entry_labels())[entries]
-    rows, counts = np.arange(len(entries)), net.flat_prior[entries]
-    prior = stats.beta(counts, layout.row_totals(net.flat_prior)[entries] - counts)
+    rows = np.arange(len(entries))
     low, high = np.quantile(posterior.draws[:, entries], [0.025, 0.975], axis=0)
     width = 5 + 0.065 * max(map(len, labels), default=0)
     ax = axes(ax, width, 1.4 + 0.2 * len(entries))
-    ax.hlines(rows, prior.ppf(0.025), prior.ppf(0.975), "0.87", linewidth=7, label="prior")
+    ax.hlines(rows, *_prior_intervals(net, entries), "0.87", linewidth=7, label="prior")
     ax.hlines(rows, low, high, COLORS[0], linewidth=2.2, label="posterior")
     ax.plot(posterior.mean[entries], rows, "o", color=COLORS[0], markersize=4.5)
     ax.set_yticks(rows, map(literal, labels), fontsize=8)
     ax.set(xlim=(0, 1), ylim=(len(rows) - 0.3, -0.7), xlabel="Probability")
     _title_and_legend(ax, title)
     return ax
+
+
+def _prior_intervals(net: BeliefNet, entries: np.ndarray) -> np.ndarray:
+    tails = [0.025, 0.975]
+    if not net.is_dirichlet:
+        draws = draw_prior(net, _PRIOR_DRAWS, np.random.default_rng(0))
+        return np.quantile(draws[:, entries], tails, axis=0)
+    counts, totals = net.flat_prior[entries], net.layout.row_totals(net.flat_prior)[entries]
+    return stats.beta(counts, totals - counts).ppf(np.array(tails)[:, None])
 
 
 def plot_missing(idata: xr.DataTree, ax: Axes | None = None) -> Axes:

@@ -12,11 +12,13 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from bdl_pymc.errors import warn
+from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.dependence import components
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.propagation.layout import Layout
 
 LARGEST_BLOCK = 1_024  # CPT entries; an update of a block takes time in its size squared
+LARGEST_JOINT_BLOCK = 4_096  # for pooled or tied tables, which lose much by being cut
 _NOISE_MARGIN = 3  # a pair of rows whose squared correlations are under 3 times the noise's is cut
 _CONSTANT = 1e-24  # a variance this small is rounding error
 
@@ -26,7 +28,7 @@ class Covariance:
 
     def __init__(self, posterior: Posterior) -> None:
         layout, labels = posterior.net.layout, components(posterior)
-        self.members = _partition(layout)
+        self.members = _partition(posterior.net)
         self.blocks = []
         self.variances = np.empty(layout.size)
         for entries in self.members:
@@ -47,17 +49,31 @@ class Covariance:
         return gradient / np.sqrt(linear if linear > seen / 2 else seen)
 
 
-def _partition(layout: Layout) -> list[np.ndarray]:
-    """Blocks of whole CPT rows, with neighbours in the graph kept together."""
+def _partition(net: BeliefNet) -> list[np.ndarray]:
+    """Blocks of whole CPT rows. Pooled and tied tables stay whole, and neighbours stay together."""
+    layout = net.layout
     if layout.size <= LARGEST_BLOCK:
         return [np.arange(layout.size)]
     ones = np.ones(len(layout.family_member))
     graph = sparse.csr_array((ones, layout.family_member, layout.family_start))
     place_of_variable = np.argsort(reverse_cuthill_mckee(graph))
-    entries = np.argsort(place_of_variable[layout.entry_variable], kind="stable")
-    row_starts = np.flatnonzero(np.diff(layout.entry_row[entries], prepend=-1))
-    block_of_row = row_starts // (LARGEST_BLOCK // 2)
-    return np.split(entries, row_starts[1:][np.diff(block_of_row) > 0])
+    owner = layout.entry_variable[net.source_entries]
+    entries = np.argsort(place_of_variable[owner], kind="stable")
+
+    sizes = np.bincount(owner, minlength=len(net.variables))
+    is_joint = sizes > np.diff(layout.table_start)  # other tables are tied to it
+    is_joint[[net.index(variable) for variable in net.hyperparameter_places]] = True
+    for variable in np.flatnonzero(is_joint & (sizes > LARGEST_JOINT_BLOCK)):
+        is_joint[variable] = False
+        warn(
+            f"The table of {net.variables[variable]} has over {LARGEST_JOINT_BLOCK:,} entries, so "
+            "the forecast misses some of what its rows tell of each other, and promises too little."
+        )
+    # A block can end only where a row does, or a joint table.
+    unit = np.where(is_joint[owner], -1 - owner, layout.entry_row)[entries]
+    starts = np.flatnonzero(np.diff(unit, prepend=unit[0] - 1))
+    block_of_unit = starts // (LARGEST_BLOCK // 2)
+    return np.split(entries, starts[1:][np.diff(block_of_unit) > 0])
 
 
 def _denoised(draws: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -1,9 +1,9 @@
 """Which CPT rows can tell anything about each other, as the graph alone decides.
 
-The prior makes the rows independent, and a fully observed family keeps them so. A group of empty
-cells does not: its likelihood is a sum over their states, which couples all the rows that it
-reads. So the posterior is a product over the connected components of "some group reads both".
-Between components, any covariance that the draws show is Monte Carlo noise.
+The prior couples the rows of a pooled table, and rows that are tied. A fully observed family
+couples nothing. A group of empty cells couples all the rows that it reads, since its likelihood is
+a sum over their states. The posterior is a product over the connected components of these links,
+and any covariance that the draws show between components is Monte Carlo noise.
 
 References
 ----------
@@ -30,13 +30,14 @@ def components(posterior: Posterior) -> np.ndarray:
     steps, rows = len(program.steps.rows), len(net.layout.row_start) - 1
 
     # The nodes are the rows and then the steps. A step joins its rows and the steps before it.
+    row_of = net.layout.entry_row
     reader, entry = _free_entries_read(net, program)
     sent = program.steps.child >= 0
-    first = np.concatenate([rows + reader, rows + _step_of_operand(program)[sent]])
-    second = np.concatenate([net.layout.entry_row[entry], rows + program.steps.child[sent]])
+    first = np.concatenate([rows + reader, rows + _step_of_operand(program)[sent], row_of])
+    second = np.concatenate([row_of[entry], rows + program.steps.child[sent], _prior_links(net)])
     links = sparse.coo_array((np.ones(len(first), bool), (first, second)), (rows + steps,) * 2)
     labels = connected_components(links, directed=False)[1]
-    return labels[net.layout.entry_row]
+    return labels[row_of]
 
 
 def informative_cells(
@@ -72,6 +73,15 @@ def with_ancestors(layout: Layout, cells: np.ndarray) -> np.ndarray:
     for variable in layout.order[::-1]:
         cells[..., layout.family(variable)] |= cells[..., [variable]]
     return cells
+
+
+def _prior_links(net: BeliefNet) -> np.ndarray:
+    """For each entry (F,), a row with which the prior couples it; its own if there is none."""
+    rows = net.layout.entry_row
+    for variable in net.hyperparameter_places:
+        table = net.layout.table(net.index(variable))
+        rows[table] = rows[table.start]
+    return rows[net.source_entries]
 
 
 def _step_of_operand(program: Program) -> np.ndarray:

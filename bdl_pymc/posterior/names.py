@@ -65,6 +65,28 @@ def names_in(stored: Mapping[Any, Any], net: BeliefNet, prefix: str = "") -> dic
     return names
 
 
+class HyperparameterName(NamedTuple):
+    variable: str
+    name: str  # such as "concentration[death]"; no name of a variable has brackets
+    coords: dict[str, list[str]]  # its one dimension; none for a single number
+    places: slice | int  # among the net's H hyperparameters
+
+
+def hyperparameter_names(net: BeliefNet, names: dict[str, Names]) -> list[HyperparameterName]:
+    found = []
+    for variable, places in net.hyperparameter_places.items():
+        start, stem = places.start, names[variable].table.removeprefix("theta_")
+        for part in net.specification[variable].prior.hyperparameters:
+            name = f"{part.name}[{stem}]"
+            if part.labels is None:
+                found.append(HyperparameterName(variable, name, {}, start))
+            else:
+                coords, own = {f"{name}[term]": list(part.labels)}, slice(start, start + part.size)
+                found.append(HyperparameterName(variable, name, coords, own))
+            start += part.size
+    return found
+
+
 def table_dims(net: BeliefNet, names: dict[str, Names], variable: str) -> tuple[str, ...]:
     return tuple(names[axis].dim for axis in (*net.parents[variable], variable))
 

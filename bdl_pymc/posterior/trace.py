@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,18 @@ from bdl_pymc.network.cases import Cases
 from bdl_pymc.network.fingerprints import Fingerprints
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior.feasibility import checked_cases, refuse_impossible_cases
-from bdl_pymc.posterior.names import names_in, names_of, state_coords, table_dims
+from bdl_pymc.posterior.names import (
+    hyperparameter_names,
+    names_in,
+    names_of,
+    state_coords,
+    table_dims,
+)
 from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
 
-TRACE_FORMAT = 1
+TRACE_FORMAT = 2  # the newest; a trace is written in the oldest that can hold its net
 ROW_SUM_TOLERANCE = 2e-5  # allows for draws in single precision
 
 
@@ -35,6 +41,19 @@ class Posterior:
     method: str = "gibbs"
     sample_stats: xr.Dataset | None = None  # for a sampler that ran through PyMC
     settings: Mapping[str, Any] = field(default_factory=dict)  # to keep in the trace
+    hyperparameters: np.ndarray | None = None  # (chain, draw, H), if the sampler gave them
+
+    @classmethod
+    def of_states(cls, net: BeliefNet, cases: Cases, states: np.ndarray, **more: Any) -> Self:
+        """From chains (chain, draw, F + H)."""
+        theta, values = np.split(states, [net.layout.size], axis=-1)
+        return cls(net, cases, np.ascontiguousarray(theta), hyperparameters=values, **more)
+
+    @property
+    def states(self) -> np.ndarray:
+        """(S, F + H), from which a chain can go on."""
+        assert self.hyperparameters is not None
+        return np.hstack([self.draws, np.concatenate(self.hyperparameters)])
 
     @property
     def draws(self) -> np.ndarray:
@@ -75,19 +94,27 @@ def sample_labels(idata: xr.DataTree) -> dict[str, np.ndarray]:
     return {dim: idata["posterior"][dim].to_numpy() for dim in ("chain", "draw")}
 
 
-def tables_dataset(net: BeliefNet, theta: np.ndarray) -> xr.Dataset:
-    """Draws (chain, draw, F) as one labelled variable a CPT."""
+def tables_dataset(
+    net: BeliefNet, theta: np.ndarray, hyperparameters: np.ndarray | None = None
+) -> xr.Dataset:
+    """Draws (chain, draw, F) as one labelled variable a CPT, and likewise any (chain, draw, H)."""
     names = names_of(net)
     tables = {
         names[v].table: (("chain", "draw", *table_dims(net, names, v)), draws)
         for v, draws in net.unflatten(theta).items()
     }
-    return xr.Dataset(tables, _sample_coords(theta) | state_coords(net, names))
+    coords = _sample_coords(theta) | state_coords(net, names)
+    if hyperparameters is not None:
+        for named in hyperparameter_names(net, names):
+            values = hyperparameters[..., named.places]
+            tables[named.name] = (("chain", "draw", *named.coords), values)
+            coords |= named.coords
+    return xr.Dataset(tables, coords)
 
 
 def to_trace(posterior: Posterior) -> xr.DataTree:
     groups = {
-        "posterior": tables_dataset(posterior.net, posterior.theta),
+        "posterior": tables_dataset(posterior.net, posterior.theta, posterior.hyperparameters),
         "study": _study_group(
             posterior.net, posterior.cases, posterior.method, {**posterior.settings}
         ),
@@ -266,7 +293,7 @@ def _study_group(net: BeliefNet, cases: Cases, method: str, settings: dict) -> x
         {"cases": (("case", "variable"), cases.codes)},
         {"case": case_coordinate(cases), "variable": list(net.variables)},
         {
-            "bdl_format": TRACE_FORMAT,
+            "bdl_format": net.file_format,
             "net": json.dumps(net.to_dict()),
             "prior": _describe_prior(net, method),
             "method": method,

@@ -56,6 +56,7 @@ def estimate_tables(
     array([0.25, 0.75])
     """
     require_net("estimate_tables", net)
+    net.require_dirichlet("`estimate_tables`", "Use `fit`, and then `posterior_mean`.")
     climb = _METHODS[one_of("method", method, _METHODS)]
     tolerance, max_steps = positive("tolerance", tolerance), whole_number("max_steps", max_steps, 1)
     encoded, layout = encode_cases(net, cases), net.layout

@@ -83,7 +83,7 @@ class CarriedPosterior:
     def _refreshed(self, codes: np.ndarray, thinned: bool = False) -> WeightedDraws:
         last, starts, tune = self._present, None, GIBBS_TUNE
         if last is not None:
-            starts = self.rng.choice(last.fitted.draws, CHAINS, p=last.weights)
+            starts = self.rng.choice(last.fitted.states, CHAINS, p=last.weights)
             tune = _WARM_TUNE if self._effective_share(last) > _WARM_ABOVE else GIBBS_TUNE
         length = math.ceil(self.draws / CHAINS)
         run = Run(self.rng, length, tune, CHAINS, thin=None if thinned else 1, starts=starts)

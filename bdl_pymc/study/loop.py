@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ from bdl_pymc.network.purchases import new_case_ids
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior import summary
 from bdl_pymc.posterior.feasibility import checked_net, refuse_impossible_cases
-from bdl_pymc.posterior.trace import Posterior, to_trace
+from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
+from bdl_pymc.posterior.trace import to_trace
 from bdl_pymc.progress import progress
 from bdl_pymc.study.carried import CarriedPosterior
 from bdl_pymc.study.setup import Setup
@@ -104,9 +106,10 @@ class StudyResult:
             net, index = self._posterior.net, self.cases.index
             cases = Cases(self._codes, index if index.dtype.kind == "i" else index.astype(str))
             refuse_impossible_cases(net, cases)
-            posterior = Posterior(net, cases, self._posterior.equally_weighted(self._codes).theta)
+            posterior = replace(self._posterior.equally_weighted(self._codes), cases=cases)
             self._trace = to_trace(posterior)
             summary.warn_about_convergence(posterior)
+            warn_about_prior_shift(posterior)
         return self._trace
 
     def __repr__(self) -> str:

@@ -28,7 +28,9 @@ class AllocationProblem:
         if isinstance(variables, BeliefNet):
             refuse_arcs(variables, "Allocation", "Use `plan_probes` (`bdl next --budget`).")
             prices = dict(variables.costs)
-            variables = {v: DirichletRisk(variables.prior[v]) for v in variables.variables}
+            variables.require_dirichlet("An allocation", "Use `plan_probes`.")
+            counts = variables.unflatten(variables.flat_prior)
+            variables = {v: DirichletRisk(own) for v, own in counts.items()}
         elif isinstance(variables, Mapping) and variables:
             prices = dict.fromkeys(variables, 1.0)
         else:

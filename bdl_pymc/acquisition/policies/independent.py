@@ -41,7 +41,7 @@ def optimal(study: StudyState) -> Cell | None:
 
 def has_closed_form(study: StudyState) -> bool:
     """Whether these policies apply."""
-    return study.target is None and not any(study.net.parents.values())
+    return study.target is None and study.net.is_dirichlet and not any(study.net.parents.values())
 
 
 def _best(study: StudyState, gains: list[float]) -> Cell:
@@ -51,5 +51,6 @@ def _best(study: StudyState, gains: list[float]) -> Cell:
 
 def _check(study: StudyState, name: str) -> None:
     refuse_arcs(study.net, f"The policy {name!r}", 'Use "greedy".')
+    study.net.require_dirichlet(f"The policy {name!r}", 'Use "greedy".')
     if study.target is not None:
         raise BDLError(f'The policy {name!r} takes no target. Use "greedy".')

@@ -11,7 +11,7 @@ from bdl_pymc.acquisition.policies.state import Cell, StudyState
 from bdl_pymc.errors import TooLargeError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
-from bdl_pymc.posterior.samplers.gibbs import draw_tables
+from bdl_pymc.posterior.samplers.tables import draw_tables
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import case_log_likelihoods, impute
 from bdl_pymc.propagation.layout import MISSING
@@ -35,6 +35,7 @@ class PaperGreedy:
 
     def __call__(self, study: StudyState) -> Cell:
         net, now = study.net, study.codes
+        net.require_dirichlet("The paper's greedy", 'Use "greedy".')
         padded = np.vstack([now, np.full((1, now.shape[1]), MISSING, dtype=np.int16)])
         alike: dict[tuple[bytes, str, bool], Cell] = {}
         for row, variable in study.offers():
@@ -75,7 +76,7 @@ def figure_6(
     layout, (count, size, width) = net.layout, tables.shape
     codes = np.repeat(tables, rounds, axis=0).reshape(-1, width)
     program = compile_cases(layout, wanting(codes))
-    filled = impute(program, codes, layout.normalize(net.flat_prior), rng)
+    filled = impute(program, codes, net.centre, rng)
     offsets = np.repeat(np.arange(count * rounds) * layout.size, size)
     used = np.concatenate([offsets + layout.entries(filled, variable) for variable in range(width)])
     counts = np.bincount(used, minlength=count * rounds * layout.size).reshape(-1, layout.size)

@@ -19,10 +19,13 @@ from bdl_pymc.network.tables.kind import TableKind
 class Dirichlet(TableKind):
     """Users give the counts alone: one number, one row or a whole table."""
 
+    key = "counts"
+    description = "Dirichlet"
+
     def __init__(self, counts: Any) -> None:
         self._counts = counts
 
-    def checked(self, family: Family) -> Self:
+    def checked(self, family: Family, source: object) -> Self:
         counts = family.array(self._counts, "prior")
         family.refuse_rows(counts.sum(axis=-1) == 0, "prior", "has no positive count")
         return type(self)(counts)
@@ -34,6 +37,10 @@ class Dirichlet(TableKind):
     @property
     def shown(self) -> np.ndarray:
         return self._counts
+
+    @property
+    def is_dirichlet(self) -> bool:
+        return True
 
     def to_plain(self) -> Any:
         return self._counts.tolist()

@@ -23,8 +23,8 @@ from bdl_pymc.errors import TooLargeError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
 from bdl_pymc.posterior.dependence import with_ancestors
-from bdl_pymc.posterior.samplers.gibbs import draw_tables
 from bdl_pymc.posterior.samplers.sampler import Run
+from bdl_pymc.posterior.samplers.tables import draw_tables
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.propagation.layout import Layout
@@ -89,12 +89,15 @@ def sample_exact(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
 
 def conjugate_counts(net: BeliefNet, codes: np.ndarray) -> np.ndarray | None:
     """The posterior's counts (F,), if it is a single product of Dirichlets."""
+    if not net.is_dirichlet:
+        return None
     program = compile_what_fits(net.layout, codes, group_limit=0)  # no empty cell may matter
     return None if program.too_wide.any() else net.flat_prior + program.observed_counts
 
 
 def exact_mixture(net: BeliefNet, codes: np.ndarray) -> Mixture:
     """The posterior given cases (N, V) that are possible under the prior."""
+    net.require_dirichlet("The exact mixture", 'Use method="gibbs", and "nuts" to check it.')
     layout, prior = net.layout, net.flat_prior
     patterns, repeats = np.unique(codes, axis=0, return_counts=True)
     relevant = with_ancestors(layout, patterns >= 0)  # any other empty cell changes nothing

@@ -4,7 +4,8 @@
     each row of theta                      ~  Dirichlet(prior + the completed counts)
 
 Joint draws cross deterministic tables, where a sampler of one cell at a time sticks. Shapes: N
-cases of V variables, and F CPT entries.
+cases of V variables, F CPT entries and H hyperparameters. A chain's state is (F + H,), and
+`tables.py` has the second step for tables that are pooled, known or tied.
 
 References
 ----------
@@ -18,21 +19,23 @@ import numpy as np
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
 from bdl_pymc.posterior.samplers.sampler import Run
+from bdl_pymc.posterior.samplers.tables import TableStep
 from bdl_pymc.posterior.samplers.wide_cases import WideCases
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation import sweeps
-from bdl_pymc.propagation.layout import Layout
 from bdl_pymc.propagation.program import compile_what_fits
 
 WIDEST_EXACT_GROUP = 100_000  # table entries; a case with a wider group is imputed in blocks
 _WORK_A_DRAW = 3_000  # table entries that take about as long as recording one draw
+_WORK_A_CALL = 1_000  # and as long as a sweep takes to pass between kernels
+_WORK_A_HYPERPARAMETER = 500
 _WORK_A_BLOCK = 4_000_000  # some milliseconds, after which Ctrl-C is heard
 _MOST_AUTOMATIC_THINNING = 10
 
 
 def sample_gibbs(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
     """The `Sampler` for inner loops: the sweeps of `fit`, without a PyMC model around them."""
-    return Posterior(net, cases, Gibbs(net, cases.codes).sample(run))
+    return Posterior.of_states(net, cases, Gibbs(net, cases.codes).sample(run))
 
 
 class Gibbs:
@@ -41,7 +44,8 @@ class Gibbs:
     def __init__(
         self, net: BeliefNet, codes: np.ndarray, widest_group: int = WIDEST_EXACT_GROUP
     ) -> None:
-        self.layout, self.widest_group = net.layout, widest_group
+        self.net, self.layout, self.widest_group = net, net.layout, widest_group
+        self.tables = TableStep(net)
         self.program = compile_what_fits(net.layout, codes, widest_group)
         self.wide_codes = codes[self.program.too_wide]
         if len(self.wide_codes):
@@ -51,6 +55,8 @@ class Gibbs:
         self.counts = net.flat_prior + self.program.observed_counts
         steps = self.program.steps
         self.work = int((steps.rows * steps.card).sum()) + 2 * net.layout.size
+        if not net.is_dirichlet:
+            self.work += _WORK_A_CALL + _WORK_A_HYPERPARAMETER * net.hyperparameter_count
 
     def chains(self, run: Run) -> list[Iterator[np.ndarray]]:
         """Each chain's draws, warm-up included, in blocks. Each has a generator of its own."""
@@ -61,7 +67,7 @@ class Gibbs:
         return chains
 
     def sample(self, run: Run) -> np.ndarray:
-        """Whole chains (chain, draw, F), one after another."""
+        """Whole chains (chain, draw, F + H), one after another."""
         return np.stack([np.concatenate(list(chain))[run.tune :] for chain in self.chains(run)])
 
     def thin(self, run: Run) -> int:
@@ -73,40 +79,37 @@ class Gibbs:
         return int(np.clip(_WORK_A_DRAW // self.work, 1, _MOST_AUTOMATIC_THINNING))
 
     def start(self, rng: np.random.Generator) -> np.ndarray:
-        """A random start, kept away from zero so that every possible case has weight."""
-        return draw_tables(self.layout, self.counts + (self.counts > 0), rng)
+        return self.tables.start(self.program.observed_counts, rng)
 
     def blocks(
-        self, theta: np.ndarray, draws: int, rng: np.random.Generator, thin: int = 1
+        self, state: np.ndarray, draws: int, rng: np.random.Generator, thin: int = 1
     ) -> Iterator[np.ndarray]:
-        """The `draws` draws that follow `theta`, in blocks (n, F) that each take a moment."""
+        """The `draws` states that follow `state`, in blocks (n, F + H) that each take a moment."""
+        wide = None
         if len(self.wide_codes):
-            yield from self._with_wide_cases(theta, draws, rng, thin)
-            return
-        length = max(1, _WORK_A_BLOCK // (self.work * thin))
+            theta = state[: self.layout.size]
+            wide = WideCases(self.layout, self.wide_codes, self.widest_group, theta, rng)
+        length = 1 if wide else max(1, _WORK_A_BLOCK // (self.work * thin))
         for done in range(0, draws, length):
-            block = np.empty((min(length, draws - done), self.layout.size))
-            sweeps.gibbs(
-                self.program.steps, self.layout.row_start, self.counts, theta, thin, rng, block
-            )
-            theta = block[-1]
+            block = np.empty((min(length, draws - done), len(state)))
+            if self.net.is_dirichlet and not wide:  # the same sweeps, fused into one kernel
+                row_start = self.layout.row_start
+                sweeps.gibbs(self.program.steps, row_start, self.counts, state, thin, rng, block)
+            else:
+                for draw in block:
+                    for _ in range(thin):
+                        state = self._sweep(state, wide, rng)
+                    draw[:] = state
+            state = block[-1]
             yield block
 
-    def _with_wide_cases(
-        self, theta: np.ndarray, draws: int, rng: np.random.Generator, thin: int
-    ) -> Iterator[np.ndarray]:
-        wide = WideCases(self.layout, self.wide_codes, self.widest_group, theta, rng)
-        for _ in range(draws):
-            for _ in range(thin):
-                narrow = sweeps.sampled_counts(self.program.steps, theta, rng)
-                theta = draw_tables(self.layout, self.counts + narrow + wide.sweep(theta, rng), rng)
-            yield theta[None]
-
-
-def draw_tables(layout: Layout, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One Dirichlet draw for each row of `counts`, which is (F,) or (S, F)."""
-    flat = np.array(counts, dtype=float).ravel()
-    starts = np.arange(0, flat.size, layout.size)[:, None] + layout.row_start[:-1]
-    theta = np.empty_like(flat)
-    sweeps.draw_tables(np.append(starts, flat.size), flat, rng, theta)
-    return theta.reshape(counts.shape)
+    def _sweep(
+        self, state: np.ndarray, wide: WideCases | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        theta = state[: self.layout.size]
+        counts = self.program.observed_counts + sweeps.sampled_counts(
+            self.program.steps, theta, rng
+        )
+        if wide:
+            counts += wide.sweep(theta, rng)
+        return self.tables.draw(counts, state, rng)

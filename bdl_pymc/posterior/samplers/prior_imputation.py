@@ -3,8 +3,8 @@
 from bdl_pymc.errors import warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
-from bdl_pymc.posterior.samplers.gibbs import draw_tables
 from bdl_pymc.posterior.samplers.sampler import Run
+from bdl_pymc.posterior.samplers.tables import draw_tables
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation import sweeps
 from bdl_pymc.propagation.program import compile_cases, wanting
@@ -12,12 +12,13 @@ from bdl_pymc.propagation.program import compile_cases, wanting
 
 def sample_prior_imputation(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
     """For each draw, fill every empty cell from the prior mean, and then draw the tables."""
+    net.require_dirichlet("The paper's Figure 6", 'Use method="gibbs".')
     warn(
         "prior_imputation is the paper's Figure 6, kept as a baseline. It fills the empty cells "
         "from the prior, so it does not target the posterior."
     )
     program = compile_cases(net.layout, wanting(cases.codes))
-    initial, rounds = net.layout.normalize(net.flat_prior), run.chains * run.draws
+    initial, rounds = net.centre, run.chains * run.draws
     imputed = [sweeps.sampled_counts(program.steps, initial, run.rng) for _ in range(rounds)]
     theta = draw_tables(net.layout, net.flat_prior + program.observed_counts + imputed, run.rng)
     return Posterior(net, cases, theta.reshape(run.chains, run.draws, -1), "prior_imputation")

@@ -21,7 +21,7 @@ class Run:
     tune: int = 0
     chains: int = 1
     thin: int | None = 1  # Gibbs sweeps for each draw; None leaves that to the sampler
-    starts: np.ndarray | None = None  # (chain, F) earlier draws to go on from
+    starts: np.ndarray | None = None  # (chain, F + H) earlier states to go on from
     cores: int = 1
     progressbar: bool = False
     nuts_sampler: str | None = None

@@ -14,7 +14,7 @@ from bdl_pymc.errors import BDLError, TooLargeError, suggest, warn, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.network.validation import checked_cores
-from bdl_pymc.posterior.samplers.gibbs import draw_tables
+from bdl_pymc.posterior.samplers.tables import draw_prior
 from bdl_pymc.posterior.trace import Posterior, from_trace
 from bdl_pymc.questions.queries import Query, all_queries
 from bdl_pymc.study.budgets.gaussian import Curve, GaussianCurves
@@ -105,8 +105,8 @@ def posterior_of(source: xr.DataTree | BeliefNet, rng: np.random.Generator) -> P
     """A trace's draws; or, for a net, draws from its prior."""
     if not isinstance(source, BeliefNet):
         return from_trace(source)
-    theta = draw_tables(source.layout, np.tile(source.flat_prior, (_PRIOR_DRAWS, 1)), rng)
-    return Posterior(source, encode_cases(source, None), theta[None], "exact")
+    states = draw_prior(source, _PRIOR_DRAWS, rng)
+    return Posterior.of_states(source, encode_cases(source, None), states[None], method="exact")
 
 
 def watched_queries(problem: Problem, queries: Any) -> list[Query]:

@@ -62,7 +62,7 @@ class Evaluator:
         rows, columns, states = np.array(cells, dtype=int).reshape(-1, 3).T
         spent = [purchase.spent for purchase in purchases]
         paid_for = np.searchsorted(spent, spendable(checkpoints), side="right")
-        if not self.net.arcs and not self.queries:
+        if self.net.is_dirichlet and not self.net.arcs and not self.queries:
             counts = self._counts_without_arcs(columns, states, paid_for)
             if (exact := self.loss.closed_form(counts, self.truth)) is not None:
                 return Evaluation(exact[:, 0], np.zeros(len(exact)), exact[:, 1], exact[:, :0])

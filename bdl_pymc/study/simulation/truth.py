@@ -9,13 +9,16 @@ from bdl_pymc.errors import BDLError, listing, suggest
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases, encode_cases
 from bdl_pymc.posterior.feasibility import refuse_impossible_cases
-from bdl_pymc.posterior.samplers.gibbs import draw_tables, sample_gibbs
-from bdl_pymc.posterior.samplers.sampler import Run
+from bdl_pymc.posterior.samplers.exact import conjugate_counts
+from bdl_pymc.posterior.samplers.gibbs import sample_gibbs
+from bdl_pymc.posterior.samplers.sampler import GIBBS_TUNE, Run
+from bdl_pymc.posterior.samplers.tables import draw_prior
 from bdl_pymc.propagation.inference import case_log_likelihoods, impute
 from bdl_pymc.propagation.program import compile_cases, wanting
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
 
 _SWEEPS = 1_000  # before a posterior draw is taken as the truth
+_REPLAY_DRAWS = 4_000
 _BLOCK = 128  # new cases that are drawn at a time
 
 
@@ -48,8 +51,7 @@ class Truth:
     def of(cls, net: BeliefNet, start: Cases, truth: str | pd.DataFrame) -> "Truth":
         if isinstance(truth, pd.DataFrame):
             table = _replay_table(net, start, encode_cases(net, truth))
-            counts = net.flat_prior + compile_cases(net.layout, table).observed_counts
-            return cls(net, start, net.layout.normalize(counts), table)
+            return cls(net, start, _posterior_mean(net, table), table)
         if not isinstance(truth, str) or truth not in ("prior", "tables"):
             raise BDLError(
                 f"There is no truth {truth!r:.80}. {suggest(truth, ['prior', 'tables'])} "
@@ -66,7 +68,7 @@ class Truth:
         if theta is None and len(codes):
             theta = sample_gibbs(net, self.start, Run(rng, draws=1, thin=_SWEEPS)).draws[0]
         elif theta is None:
-            theta = draw_tables(net.layout, net.flat_prior, rng)
+            theta = draw_prior(net, 1, rng)[0, : net.layout.size]
         if self.replay is not None:
             values = self.replay.copy()
             rng.shuffle(values[len(codes) :])
@@ -75,6 +77,13 @@ class Truth:
         else:
             values = codes
         return World(net, theta, values, rng)
+
+
+def _posterior_mean(net: BeliefNet, table: np.ndarray) -> np.ndarray:
+    if (counts := conjugate_counts(net, table)) is not None:
+        return net.layout.normalize(counts)
+    run = Run(np.random.default_rng(0), _REPLAY_DRAWS, GIBBS_TUNE)  # one truth for every seed
+    return sample_gibbs(net, Cases(table, pd.RangeIndex(len(table))), run).mean
 
 
 def _known_tables(net: BeliefNet, start: Cases) -> np.ndarray:

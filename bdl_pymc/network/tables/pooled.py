@@ -1,0 +1,155 @@
+"""A pooled table: its rows scatter around a regression on the parents' states.
+
+    row(u) ~ Dirichlet(s * softmax(design[u] @ B @ contrasts))
+    B[intercept] ~ Normal(0, 2^2)
+    B[g] ~ Normal(0, t_g^2),   t_g^2 ~ InverseGamma(1, 0.25),   for each group g of coefficients
+    log s ~ Normal(2.5, 2^2)
+
+An empty row follows the regression, and a full row follows its own cases. The concentration s
+learns how far main effects can be trusted, so parents that act only together are still found. The
+softmax runs over a row's possible states.
+
+Shapes: R rows and K states; `design` is (R, P), B is (P, M), and `contrasts` is (M, K).
+
+References
+----------
+Guimaraes and Lindrooth (2007), "Controlling for overdispersion in grouped conditional logit
+models: a computationally simple application of Dirichlet-multinomial regression", Econometrics
+Journal 10.
+"""
+
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bdl_pymc.errors import TooLargeError
+from bdl_pymc.network.family import Family, frozen
+from bdl_pymc.network.tables.contrasts import Term, terms_of
+from bdl_pymc.network.tables.kind import Hyperparameter, Hyperprior, Placed, TableKind
+
+MAX_COEFFICIENTS = 1_500  # each sweep factorises a matrix of this order
+INTERCEPT = -1  # in place of a group
+
+
+class Hyperpriors(NamedTuple):
+    intercept_sd: float = 2.0
+    variance_shape: float = 1.0
+    variance_scale: float = 0.25
+    log_concentration_mean: float = 2.5
+    log_concentration_sd: float = 2.0
+
+
+HYPERPRIORS = Hyperpriors()
+
+
+class Pooled(TableKind):
+    """A prior under which a table's rows borrow from each other.
+
+    Use it wherever a table has many rows and few cases in each, where a flat prior would outweigh
+    the data. A variable with no parents gets a Dirichlet prior that is worth one case.
+
+    Parameters
+    ----------
+    allowed
+        Marks structural zeros with 0 or False: one row for all, or an array with axes
+        (*parents, variable). `net.replace(prior=Pooled())` keeps the net's own.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net, _ = bdl.load_example("wilms")
+    >>> net.replace(prior=bdl.Pooled()).prior_description
+    'pooled'
+    """
+
+    key = "pooled"
+    description = "pooled"
+    _family: Family
+
+    def __init__(self, allowed: Any = True) -> None:
+        self.allowed = allowed
+
+    def checked(self, family: Family, source: object) -> Self:
+        allowed = family.array(self.allowed, "mask of allowed states") > 0
+        family.refuse_rows(~allowed.any(axis=-1), "prior", "allows no state")
+        pooled = type(self)(frozen(allowed))
+        pooled._family = family
+        *parents, own = (len(states) for states in family.states)
+        if parents and (1 + sum(parents)) * own > MAX_COEFFICIENTS:
+            raise TooLargeError(
+                f"The table of {family.variable} is too large to pool: its {own:,} states times "
+                f"its parents' {sum(parents):,} pass the limit of {MAX_COEFFICIENTS:,} "
+                "coefficients. Merge some states, or give this table Dirichlet counts."
+            )
+        return pooled
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.allowed / self.allowed.sum(axis=-1, keepdims=True)
+
+    @cached_property
+    def is_dirichlet(self) -> bool:
+        has_one_row = self.allowed.size == self.allowed.shape[-1]
+        return has_one_row or bool(self.allowed.sum(axis=-1).max() == 1)
+
+    @cached_property
+    def hyperparameters(self) -> tuple[Hyperparameter, ...]:
+        if self.is_dirichlet:
+            return ()
+        parent_terms = [term for terms in self._terms[:-1] for term in terms]
+        rows = ["intercept", *(label for term in parent_terms for label in term.labels)]
+        columns = [label for term in self._terms[-1] for label in term.labels]
+        groups = itertools.product(parent_terms, self._terms[-1])
+        return (
+            Hyperparameter(
+                "coefficients", tuple(map(" on ".join, itertools.product(rows, columns)))
+            ),
+            Hyperparameter("scale", tuple(f"{cause.name} on {own.name}" for cause, own in groups)),
+            Hyperparameter("concentration", None),
+        )
+
+    @property
+    def design(self) -> np.ndarray:
+        """(R, P): the intercept, and then each parent's columns at its state in that row."""
+        parent_shape = self._family.shape[:-1]
+        states = np.indices(parent_shape).reshape(len(parent_shape), -1)
+        columns = [np.ones((states.shape[1], 1))]
+        for own, terms in zip(states, self._terms[:-1], strict=True):
+            columns += [term.columns[own] for term in terms]
+        return np.hstack(columns)
+
+    @property
+    def contrasts(self) -> np.ndarray:
+        """(M, K)"""
+        return np.hstack([term.columns for term in self._terms[-1]]).T
+
+    @property
+    def groups(self) -> np.ndarray:
+        """(P, M): which scale t each coefficient has. There is one for each pair of terms."""
+        cause = _term_of_column([term for terms in self._terms[:-1] for term in terms])
+        own = _term_of_column(self._terms[-1])
+        effects = cause[:, None] * len(self._terms[-1]) + own
+        return np.vstack([np.full(len(own), INTERCEPT), effects])
+
+    @cached_property
+    def _terms(self) -> list[list[Term]]:
+        return list(map(terms_of, self._family.members, self._family.states))
+
+    @classmethod
+    def hyperprior(cls, tables: Sequence[Placed]) -> Hyperprior:
+        from bdl_pymc.network.tables.pooled_step import PooledStep  # loads numba
+
+        return PooledStep(tables, HYPERPRIORS)
+
+    def to_plain(self) -> dict[str, Any]:
+        return {self.key: True if np.all(self.allowed) else np.asarray(self.allowed).tolist()}
+
+    def __repr__(self) -> str:
+        return "Pooled()" if np.all(self.allowed) else f"Pooled({self.to_plain()[self.key]})"
+
+
+def _term_of_column(terms: Sequence[Term]) -> np.ndarray:
+    return np.repeat(np.arange(len(terms)), [len(term.labels) for term in terms])
