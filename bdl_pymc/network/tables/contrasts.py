@@ -5,8 +5,8 @@ columns are centred, so that the effect sums to zero and leaves the overall leve
 
 - Unordered states get orthonormal Helmert contrasts. That is the same as giving each state an
   independent normal effect and taking away their mean.
-- Ordered states get a straight line, and beside it a step between each pair of neighbours. The
-  steps are a random walk, scaled so that it wanders equally far however many states there are.
+- Ordered states get a straight line, and beside it a random walk: one step between each pair of
+  neighbours.
 """
 
 from typing import NamedTuple
@@ -15,8 +15,6 @@ import numpy as np
 from scipy.linalg import helmert
 
 from bdl_pymc.network.scales import Ordered
-
-_WALK = 1.0
 
 
 class Term(NamedTuple):
@@ -36,7 +34,7 @@ def terms_of(variable: str, states: tuple[str, ...]) -> list[Term]:
         return [Term(variable, labels, -helmert(count).T)]
     line = np.linspace(-1, 1, count)[:, None]
     steps = np.tril(np.ones((count, count - 1)), -1)
-    walk = (steps - steps.mean(axis=0)) * _WALK / np.sqrt(count - 1)
+    walk = steps - steps.mean(axis=0)
     return [
         Term(f"{variable} trend", [f"{variable} trend"], line),
         Term(f"{variable} steps", [f"{variable} step to {state}" for state in states[1:]], walk),
