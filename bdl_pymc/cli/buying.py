@@ -41,7 +41,7 @@ class BuyingOptions:
 
     def arguments(self) -> dict[str, Any]:
         """The same, as keyword arguments of `plan_probes` and its kin."""
-        from bdl_pymc.io.unavailable import read_cells
+        from bdl_pymc.io.worklists.unavailable import read_cells
 
         if not self.new_cases and self.max_new_cases:
             raise BDLError("--no-new-cases and --max-new-cases contradict each other.")

@@ -32,7 +32,7 @@ def convert(
     json
         Print what was written as JSON.
     """
-    from bdl_pymc.io.networks import format_of, write_network
+    from bdl_pymc.io.networks.formats import format_of, write_network
 
     check_output(target, source, cases)
     format_of(target)  # refuses an unknown extension before the work

@@ -92,8 +92,8 @@ def load_study(
     """The net with its options applied, and its cases: none if there is no file."""
     import pandas as pd
 
-    from bdl_pymc.io.cases import read_cases
-    from bdl_pymc.io.networks import is_arc_list, net_from_arcs, read_arcs, read_network
+    from bdl_pymc.io.networks.formats import is_arc_list, net_from_arcs, read_arcs, read_network
+    from bdl_pymc.io.tables.cases import read_cases
 
     options, table = table_options or TableOptions(), None
     encoding = (net_options or NetOptions()).net_encoding
@@ -115,7 +115,7 @@ def load_study(
 
 def load_frame(path: Path, table_options: TableOptions | None = None) -> pd.DataFrame:
     """Cases for which there is no net yet: every column is a variable, with the states found."""
-    from bdl_pymc.io.cases import states_from_table
+    from bdl_pymc.io.tables.cases import states_from_table
     from bdl_pymc.network.beliefnet import BeliefNet
 
     options = table_options or TableOptions()
@@ -135,8 +135,8 @@ def apply_options(net: BeliefNet, options: NetOptions | None) -> BeliefNet:
 
 
 def _read_table(path: Path, variables: list[str], options: TableOptions) -> Table:
-    from bdl_pymc.io.cases import headings
-    from bdl_pymc.io.tables import read_table
+    from bdl_pymc.io.tables.cases import headings
+    from bdl_pymc.io.tables.sources import read_table
 
     wanted = headings(variables, options.id_column, options.count_column)
     return read_table(path, wanted, options.encoding, options.sheet)

@@ -112,7 +112,7 @@ def learn(
     net_encoding
         The network files' text encoding.
     """
-    from bdl_pymc.io.networks import format_of, is_arc_list, read_arcs
+    from bdl_pymc.io.networks.formats import format_of, is_arc_list, read_arcs
 
     if output is not None:
         check_output(output, cases, start, prior_network)
@@ -181,7 +181,7 @@ def learn(
 
 
 def _arcs(flag: str, items: list[str] | None) -> list[tuple[str, str]]:
-    from bdl_pymc.io.dag import read_parents
+    from bdl_pymc.io.networks.dag import read_parents
 
     arcs = []
     for item in items or []:

@@ -48,7 +48,7 @@ def next(
         Print every purchase as JSON.
     """
     from bdl_pymc.io.files import has_content
-    from bdl_pymc.io.worklists import check_worklist_name, write_worklist
+    from bdl_pymc.io.worklists.worklist import check_worklist_name, write_worklist
     from bdl_pymc.posterior.trace import prior_description
 
     buying = buying or BuyingOptions()
@@ -96,7 +96,7 @@ def next(
 
 def _refuse_to_lose_results(worklist: Path, idata: xr.DataTree) -> None:
     """An old worklist may be replaced once the trace holds every result written in it."""
-    from bdl_pymc.io.worklists import read_results
+    from bdl_pymc.io.worklists.worklist import read_results
     from bdl_pymc.network.labels import find_state, is_missing
     from bdl_pymc.posterior.trace import from_trace
 

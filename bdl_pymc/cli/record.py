@@ -46,8 +46,8 @@ def record(
     json
         Print the counts as JSON.
     """
-    from bdl_pymc.io.networks import read_network
-    from bdl_pymc.io.worklists import read_results, record_results
+    from bdl_pymc.io.networks.formats import read_network
+    from bdl_pymc.io.worklists.worklist import read_results, record_results
     from bdl_pymc.network.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN
 
     check_output(output, net)

@@ -1,1 +1,1 @@
-"""Reading and writing files, one module a format."""
+"""Reading and writing nets, tables of cases, worklists and traces."""

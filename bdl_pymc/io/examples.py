@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from bdl_pymc.errors import BDLError, suggest
-from bdl_pymc.io.cases import read_cases
-from bdl_pymc.io.networks import read_network
+from bdl_pymc.io.networks.formats import read_network
+from bdl_pymc.io.tables.cases import read_cases
 from bdl_pymc.network.beliefnet import BeliefNet
 
 EXAMPLES = (

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.errors import BDLError, listing
-from bdl_pymc.io.exporting import exported_tables
+from bdl_pymc.io.networks.exporting import exported_tables
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.labels import states_from_frame
 

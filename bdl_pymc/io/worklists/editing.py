@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bdl_pymc.errors import BDLError, warn
-from bdl_pymc.io.delimited import Delimited, Record
 from bdl_pymc.io.files import write_text
-from bdl_pymc.io.merging import Merge
-from bdl_pymc.io.spreadsheet_text import DELIMITERS, defused, joined, typed
-from bdl_pymc.io.tables import WORKBOOKS
+from bdl_pymc.io.tables.delimited import Delimited, Record
+from bdl_pymc.io.tables.sources import WORKBOOKS
+from bdl_pymc.io.tables.spreadsheet_text import DELIMITERS, defused, joined, typed
+from bdl_pymc.io.worklists.merging import Merge
 from bdl_pymc.network.table import Table
 
 if TYPE_CHECKING:
-    from bdl_pymc.io.workbooks import Sheet
+    from bdl_pymc.io.tables.workbooks import Sheet
 
 
 def write_merge(
@@ -36,7 +36,7 @@ def write_merge(
         _allow_loss(file, output, f"all but the values of the sheet {file.name!r}")
     rows = list(_plain_rows(file, table, change))
     if suffix in WORKBOOKS:
-        from bdl_pymc.io.workbooks import write_rows  # loads openpyxl
+        from bdl_pymc.io.tables.workbooks import write_rows  # loads openpyxl
 
         write_rows(output, [list(map(typed, row)) for row in rows], getattr(file, "name", "cases"))
     else:
@@ -116,8 +116,8 @@ def _allow_loss(file: "Sheet", output: Path, what: str) -> None:
 
 
 def _edit_workbook(file: "Sheet", table: Table, change: Merge, output: Path) -> None:
-    from bdl_pymc.io.sheet_features import extend_ranges, restore_dropdowns
-    from bdl_pymc.io.workbooks import opened, put, save
+    from bdl_pymc.io.tables.workbooks import opened, put, save
+    from bdl_pymc.io.worklists.sheet_features import extend_ranges, restore_dropdowns
 
     with zipfile.ZipFile(file.path) as archive:
         parts = archive.namelist()

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from bdl_pymc.errors import BDLError, TooLargeError, suggest
-from bdl_pymc.io.draft import MAX_NESTING, Draft
 from bdl_pymc.io.files import error_at
+from bdl_pymc.io.networks.draft import MAX_NESTING, Draft
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.labels import find_state
 from bdl_pymc.network.validation import checked_price

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bdl_pymc.errors import BDLError, listing, warn
-from bdl_pymc.io.headers import ROW_NAMES
-from bdl_pymc.io.identity import NEW_CASE, Result, case_ids, refuse_moved_rows
+from bdl_pymc.io.tables.headers import ROW_NAMES
+from bdl_pymc.io.worklists.identity import NEW_CASE, Result, case_ids, refuse_moved_rows
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import COUNT_NAMES, unknown_state
 from bdl_pymc.network.labels import distinct, find_state, folded, is_missing, label

@@ -5,7 +5,6 @@ from pathlib import Path
 from types import ModuleType
 
 from bdl_pymc.errors import BDLError
-from bdl_pymc.io.cases import headings, states_from_table
 from bdl_pymc.io.files import (
     DEFAULT_ENCODING,
     PathLike,
@@ -15,7 +14,8 @@ from bdl_pymc.io.files import (
     read_bytes,
     write_text,
 )
-from bdl_pymc.io.tables import TableSource, read_table
+from bdl_pymc.io.tables.cases import headings, states_from_table
+from bdl_pymc.io.tables.sources import TableSource, read_table
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.table import Table
 
@@ -99,7 +99,7 @@ def net_from_arcs(
 def format_of(path: Path) -> ModuleType:
     if path.suffix.lower() not in _FORMATS:
         raise error_at(path, None, f"A network file's name ends in one of {', '.join(_FORMATS)}.")
-    return importlib.import_module(f"bdl_pymc.io.{_FORMATS[path.suffix.lower()]}")
+    return importlib.import_module(f"bdl_pymc.io.networks.{_FORMATS[path.suffix.lower()]}")
 
 
 def _text(path: Path, encoding: str) -> str:

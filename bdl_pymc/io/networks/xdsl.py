@@ -13,10 +13,10 @@ from xml.etree import ElementTree
 import numpy as np
 
 from bdl_pymc.errors import BDLError, suggest
-from bdl_pymc.io import exporting
-from bdl_pymc.io.draft import Draft
 from bdl_pymc.io.files import error_at
-from bdl_pymc.io.markup import Element, add, document, parse
+from bdl_pymc.io.networks import exporting
+from bdl_pymc.io.networks.draft import Draft
+from bdl_pymc.io.networks.markup import Element, add, document, parse
 from bdl_pymc.network.beliefnet import BeliefNet
 
 # User properties, which GeNIe keeps: what its identifiers and its order of nodes cannot say.

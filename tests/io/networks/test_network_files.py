@@ -7,10 +7,10 @@ import pytest
 
 import bdl_pymc as bdl
 from bdl_pymc.errors import TooLargeError
-from bdl_pymc.io import networks
 from bdl_pymc.io.files import replacing
+from bdl_pymc.io.networks import formats
 
-TESTS = Path(__file__).parents[1]
+TESTS = Path(__file__).parents[2]
 BIF = """variable A { type discrete [ 2 ] { x, y }; }
 variable B { type discrete [ 2 ] { u, v }; }
 probability ( A ) { table 0.3, 0.7; }
@@ -163,7 +163,7 @@ def test_a_huge_table_or_file_is_refused(saved, monkeypatch):
     path = saved("net.bif", text + "probability ( C | A, B ) { default 1; }")
     with pytest.raises(TooLargeError, match=r"line 4: .*C.*27,000,000,000 entries"):
         bdl.read_network(path)
-    monkeypatch.setattr(networks, "MAX_BYTES", 1000)
+    monkeypatch.setattr(formats, "MAX_BYTES", 1000)
     with pytest.raises(TooLargeError, match="larger than the limit"):
         bdl.read_network(path)
 

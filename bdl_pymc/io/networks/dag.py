@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from bdl_pymc.errors import TooLargeError, warn
-from bdl_pymc.io.draft import refuse_cycle
-from bdl_pymc.io.exporting import check_names, quoted, unquoted
 from bdl_pymc.io.files import error_at
-from bdl_pymc.io.grammars import STRING
+from bdl_pymc.io.networks.draft import refuse_cycle
+from bdl_pymc.io.networks.exporting import check_names, quoted, unquoted
+from bdl_pymc.io.networks.grammars import STRING
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import MAX_PARENTS
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from bdl_pymc.errors import BDLError, TooLargeError
-from bdl_pymc.io import exporting
-from bdl_pymc.io.draft import MAX_NESTING, Draft
-from bdl_pymc.io.exporting import quoted, spelled, unquoted
-from bdl_pymc.io.grammars import STRING, parse
+from bdl_pymc.io.networks import exporting
+from bdl_pymc.io.networks.draft import MAX_NESTING, Draft
+from bdl_pymc.io.networks.exporting import quoted, spelled, unquoted
+from bdl_pymc.io.networks.grammars import STRING, parse
 from bdl_pymc.network.beliefnet import BeliefNet
 
 _GRAMMAR = rf"""

@@ -14,7 +14,7 @@ import pandas as pd
 
 from bdl_pymc.errors import BDLError, TooLargeError, listing
 from bdl_pymc.io.files import DEFAULT_ENCODING, decode, error_at, read_bytes
-from bdl_pymc.io.headers import HEAD_ROWS, filled, find_header
+from bdl_pymc.io.tables.headers import HEAD_ROWS, filled, find_header
 from bdl_pymc.network.labels import label
 from bdl_pymc.network.table import MAX_CELLS
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.io.files import DEFAULT_ENCODING
-from bdl_pymc.io.tables import TableSource, read_table
+from bdl_pymc.io.tables.sources import TableSource, read_table
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_table
 from bdl_pymc.network.labels import distinct, label, states_from_column, states_from_frame

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bdl_pymc as bdl
-from bdl_pymc.io.worklists import record, write_worklist
+from bdl_pymc.io.worklists.worklist import record, write_worklist
 from tests.oracles import lopsided_net
 
 FORMATS = [".toml", ".bif", ".xmlbif", ".net", ".xdsl"]
@@ -157,7 +157,7 @@ def outcomes(path, read, rounds=120):
 
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_a_damaged_net_is_refused_or_valid(tmp_path, suffix):
-    net = bdl.read_network(Path(__file__).parents[1] / "formats" / "network_v1.toml")
+    net = bdl.read_network(Path(__file__).parents[2] / "formats" / "network_v1.toml")
     path = tmp_path / f"net{suffix}"
     bdl.write_network(net.replace(prior={v: 5 * t for v, t in net.tables.items()}), path)
     assert min(outcomes(path, bdl.read_network)) > 0

@@ -2,8 +2,8 @@
 
 from os import PathLike
 
-from bdl_pymc.io.spreadsheet_text import unshielded
-from bdl_pymc.io.tables import read_table
+from bdl_pymc.io.tables.sources import read_table
+from bdl_pymc.io.tables.spreadsheet_text import unshielded
 from bdl_pymc.network.labels import label
 
 

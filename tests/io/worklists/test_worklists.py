@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bdl_pymc as bdl
-from bdl_pymc.io.worklists import record, write_worklist
+from bdl_pymc.io.worklists.worklist import record, write_worklist
 
 pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.errors.BDLWarning")
 
@@ -34,7 +34,7 @@ def test_a_worklist_keeps_text_as_text(tmp_path):
 
 def test_version_1_of_the_worklist(saved, garden):
     path = saved("cases.csv", "id,Soil,Crop\n007,loam,\n=é,,poor\n12,,\n")
-    worklist = Path(__file__).parents[1] / "formats" / "worklist_v1.csv"
+    worklist = Path(__file__).parents[2] / "formats" / "worklist_v1.csv"
     record(path, worklist, path, net=garden, id_column="id")
     expected = "id,Soil,Crop\n007,loam,good\n=é,clay,poor\n12,,\nnew-1,sand,\n"
     assert path.read_text(encoding="utf-8") == expected

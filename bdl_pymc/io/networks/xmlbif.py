@@ -5,9 +5,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from bdl_pymc.errors import BDLError
-from bdl_pymc.io.draft import Draft
-from bdl_pymc.io.exporting import check_names, exported_tables, positions, spelled
-from bdl_pymc.io.markup import add, document, parse
+from bdl_pymc.io.networks.draft import Draft
+from bdl_pymc.io.networks.exporting import check_names, exported_tables, positions, spelled
+from bdl_pymc.io.networks.markup import add, document, parse
 from bdl_pymc.network.beliefnet import BeliefNet
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import pandas as pd
 
-from bdl_pymc.io.merging import Merge
+from bdl_pymc.io.worklists.merging import Merge
 from bdl_pymc.network.labels import distinct, label
 from bdl_pymc.network.table import Table
 

@@ -9,7 +9,7 @@ import pytest
 import bdl_pymc as bdl
 from bdl_pymc.cli.inputs import TableOptions, load_frame
 from bdl_pymc.errors import TooLargeError
-from bdl_pymc.io import workbooks
+from bdl_pymc.io.tables import workbooks
 
 CLEAN = "Soil,Light,Crop\nloam,sun,good\nclay,,poor\nsand,shade,\n"
 CELLS = [["loam", "sun", "good"], ["clay", "", "poor"], ["sand", "shade", ""]]

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from bdl_pymc.errors import BDLError, suggest
-from bdl_pymc.io.draft import Draft
-from bdl_pymc.io.exporting import check_names, exported_tables, quoted, spelled, unquoted
 from bdl_pymc.io.files import error_at
-from bdl_pymc.io.grammars import STRING, parse
+from bdl_pymc.io.networks.draft import Draft
+from bdl_pymc.io.networks.exporting import check_names, exported_tables, quoted, spelled, unquoted
+from bdl_pymc.io.networks.grammars import STRING, parse
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.labels import find_state
 

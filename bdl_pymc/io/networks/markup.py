@@ -8,8 +8,8 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser, ParseError
 
 from bdl_pymc.errors import BDLError, TooLargeError
-from bdl_pymc.io.draft import MAX_NESTING
 from bdl_pymc.io.files import error_at
+from bdl_pymc.io.networks.draft import MAX_NESTING
 
 
 @dataclass

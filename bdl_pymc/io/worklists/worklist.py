@@ -6,14 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from bdl_pymc.errors import BDLError
-from bdl_pymc.io.cases import headings
-from bdl_pymc.io.editing import write_merge
 from bdl_pymc.io.files import DEFAULT_ENCODING, PathLike, as_path, has_content, locked, write_text
-from bdl_pymc.io.identity import Result
-from bdl_pymc.io.merged_frames import merged_frame
-from bdl_pymc.io.merging import Merge, merge
-from bdl_pymc.io.spreadsheet_text import DELIMITERS, joined, shielded, typed, unshielded
-from bdl_pymc.io.tables import WORKBOOKS, TableSource, open_table, read_table, tidy
+from bdl_pymc.io.tables.cases import headings
+from bdl_pymc.io.tables.sources import WORKBOOKS, TableSource, open_table, read_table, tidy
+from bdl_pymc.io.tables.spreadsheet_text import DELIMITERS, joined, shielded, typed, unshielded
+from bdl_pymc.io.worklists.editing import write_merge
+from bdl_pymc.io.worklists.identity import Result
+from bdl_pymc.io.worklists.merged_frames import merged_frame
+from bdl_pymc.io.worklists.merging import Merge, merge
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_checks import CaseCheck
 from bdl_pymc.network.labels import is_missing, label
@@ -44,7 +44,7 @@ def write_worklist(plan: pd.DataFrame, path: PathLike) -> None:
         columns[CHECK_COLUMN] = [checks.get(case, "") for case in cases]
     rows = [list(columns), *zip(*columns.values(), strict=True)]
     if is_workbook:
-        from bdl_pymc.io.workbooks import write_rows  # loads openpyxl
+        from bdl_pymc.io.tables.workbooks import write_rows  # loads openpyxl
 
         write_rows(path, rows, "worklist")
         return

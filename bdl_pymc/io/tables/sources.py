@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.errors import listing
-from bdl_pymc.io.delimited import Delimited
 from bdl_pymc.io.files import DEFAULT_ENCODING, PathLike, as_path, error_at
-from bdl_pymc.io.headers import column_names, filled
+from bdl_pymc.io.tables.delimited import Delimited
+from bdl_pymc.io.tables.headers import column_names, filled
 from bdl_pymc.network.labels import label
 from bdl_pymc.network.table import Table
 
 if TYPE_CHECKING:
-    from bdl_pymc.io.workbooks import Sheet
+    from bdl_pymc.io.tables.workbooks import Sheet
 
 type TableSource = PathLike | pd.DataFrame
 
@@ -41,7 +41,7 @@ def open_table(
     if suffix in _OTHER_KINDS:
         raise error_at(path, None, f"A {suffix} file is not read as a table. Use CSV, TSV or xlsx.")
     if suffix in WORKBOOKS:
-        from bdl_pymc.io.workbooks import Sheet  # loads openpyxl
+        from bdl_pymc.io.tables.workbooks import Sheet  # loads openpyxl
 
         return Sheet.read(path, wanted, sheet)
     return Delimited.read(path, wanted, encoding)

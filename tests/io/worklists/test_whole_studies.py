@@ -188,7 +188,7 @@ def test_counts_are_checked_before_and_after_they_are_spread_out(saved):
 
 
 def test_version_2_of_the_worklist(saved):
-    worklist = Path(__file__).parents[1] / "formats" / "worklist_v2.csv"
+    worklist = Path(__file__).parents[2] / "formats" / "worklist_v2.csv"
     merged = bdl.record(saved("a.csv", "name,Group,X\nbo,a,\nal,b,\n"), worklist)
     assert merged["X"].tolist() == ["", "s1", "s2"]
     with pytest.raises(bdl.BDLError, match="'name' has changed"):

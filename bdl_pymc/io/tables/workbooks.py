@@ -18,7 +18,7 @@ from openpyxl.utils import get_column_letter, range_boundaries
 
 from bdl_pymc.errors import BDLError, TooLargeError, listing, suggest
 from bdl_pymc.io.files import error_at, read_bytes, replacing
-from bdl_pymc.io.headers import HEAD_ROWS, filled, find_header
+from bdl_pymc.io.tables.headers import HEAD_ROWS, filled, find_header
 from bdl_pymc.network.labels import column_key, find_state, label
 
 MAX_UNPACKED_BYTES = 500_000_000

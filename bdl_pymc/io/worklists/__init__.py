@@ -1,0 +1,1 @@
+"""Worklists: the cells to buy, and the way back into the table for their results."""
