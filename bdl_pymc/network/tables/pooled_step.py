@@ -9,7 +9,10 @@ where rising(a, n) = a (a + 1) ... (a + n - 1), and `mean` is the row's softmax.
 1. the coefficients B move together by Hamiltonian Monte Carlo. The mass matrix is their precision
    under a normal approximation that is built from the counts, so nothing needs tuning;
 2. each variance t^2 is drawn from its inverse gamma;
-3. log s moves by slice sampling.
+3. log s moves by slice sampling;
+4. B, t and s stretch together, by Metropolis. Rows that are nearly certain are explained both by
+   large effects with a large s and by small effects with a small s, and the first three steps
+   travel slowly along that ridge.
 
 `pooled.py` has the model and the shapes. A table's values are B (P M), t (G) and s, end to end.
 
@@ -33,6 +36,9 @@ _SHORT_PRODUCT = 12  # up to this many factors are quicker than two gamma functi
 _PATH = 1.5  # about a quarter turn of a normal, after which a point has forgotten its start
 _CAUTIOUS_SHARE = 0.1  # of the moves take short steps, in case the approximation is poor
 _SLICE_WIDTH = 5.0  # in log s; it is shrunk to fit
+_STRETCHES = 2  # tries in each sweep
+_STRETCH_SD = 0.25  # of the logarithm of the factor
+_STEEPEST_RIDGE = 5.0  # s is stretched by the factor to a random power, up to this
 
 
 class _Tables(NamedTuple):
@@ -108,6 +114,9 @@ def _update(
             _draw_scales(coefficients, groups, scales, priors, rng)
             means = _means(seen, coefficients)
             concentration = _move_concentration(seen.counts, means, concentration, priors, rng)
+            concentration = _stretch(
+                seen, means, coefficients, groups, scales, concentration, priors, rng
+            )
         else:
             _draw_scales(coefficients[:0], groups[:0], scales, priors, rng)
             for place, deviation in enumerate(_deviations(groups, scales, priors)):
@@ -167,6 +176,45 @@ def _move_concentration(
             low = there
         else:
             high = there
+
+
+@kernel
+def _stretch(
+    rows: Any,
+    means: np.ndarray,
+    coefficients: np.ndarray,
+    groups: np.ndarray,
+    scales: np.ndarray,
+    concentration: float,
+    priors: Any,
+    rng: Any,
+) -> float:
+    """Multiply B and t by one factor, in place, and return the s that goes with them."""
+    likelihood = _log_likelihood(rows.counts, means, concentration)
+    for _ in range(_STRETCHES):
+        log_factor = rng.normal(0, _STRETCH_SD)
+        factor, power = math.exp(log_factor), _STEEPEST_RIDGE * rng.random()
+        stretched = concentration * factor**power
+        proposed = _log_likelihood(rows.counts, _means(rows, factor * coefficients), stretched)
+
+        # An effect keeps its ratio to its t, so its prior and its Jacobian cancel.
+        change = proposed - likelihood
+        for place, group in enumerate(groups):
+            if group < 0:
+                standard = coefficients[place] / priors.intercept_sd
+                change += log_factor - (factor**2 - 1) * standard**2 / 2
+        for scale in scales:
+            change -= 2 * priors.variance_shape * log_factor
+            change -= (factor**-2 - 1) * priors.variance_scale / scale**2
+        before = math.log(concentration) - priors.log_concentration_mean
+        after = before + power * log_factor
+        change -= (after**2 - before**2) / (2 * priors.log_concentration_sd**2)
+
+        if -change < rng.standard_exponential():
+            coefficients *= factor
+            scales *= factor
+            concentration, likelihood = stretched, proposed
+    return concentration
 
 
 @kernel

@@ -132,7 +132,7 @@ def test_a_pooled_study_works_everywhere(tmp_path):
     assert np.allclose(race["expected_kl"], before, rtol=0.5)  # 8 cells on top of 170
     bdl.plots.write_report(idata, tmp_path / "report.html", 10)
     assert "Prior: pooled" in (tmp_path / "report.html").read_text()
-    with pytest.raises(bdl.BDLError, match="exact mixture needs Dirichlet counts .* is pooled"):
+    with pytest.raises(bdl.BDLError, match=r"exact mixture needs Dirichlet counts .* is pooled"):
         bdl.fit(net, frame, "exact")
 
 
