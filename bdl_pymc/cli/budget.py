@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _STEPS = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1)
+_LOSSES = {
+    "J": "Expected KL in nats",
+    "variance": "Posterior variance (for a ratio, of its logarithm)",
+    "loss": "Expected KL plus posterior variance",
+}
 _HOW = {
     "gaussian": "Method: a Gaussian forecast from the draws.",
     "simulation": "Method: simulation, the default where counts are too small to forecast.",
@@ -53,7 +58,7 @@ def budget(
         Also predict the width of this query's 95% interval, such as "P(B=high | A)". May be
         repeated.
     goal_kl
-        Find the budget that brings J down to this.
+        Find the budget that brings J, or the target's loss, down to this.
     goal_width
         Find the budget that narrows every query's interval to this.
     method
@@ -87,7 +92,8 @@ def budget(
     if budgets:
         sums = budgets if len(budgets) > 1 else sorted({budgets[0] * step for step in _STEPS})
         curve = bdl.budget_curve(study, sums, random_seed=random_seed, **arguments)
-        result |= {"method": curve.attrs["method"], "curve": curve}
+        result |= {key: curve.attrs[key] for key in ("method", "loss", "caveats")}
+        result["curve"] = curve
         if plot is not None:
             save_plot(bdl.plots.plot_budget(curve), plot)
         if not json:
@@ -106,11 +112,12 @@ def budget(
 def _print_curve(curve: pd.DataFrame) -> None:
     from bdl_pymc.study.budgets.predictor import POLICIES
 
-    sections = [("Expected KL in nats", "", "_mcse")] + [
+    loss = (_LOSSES[curve.attrs["loss"]], "", "_mcse")
+    widths = [
         (f"Width of the 95% interval of {query}", f"_width {query}", f"_width_mcse {query}")
         for query in curve.attrs["queries"]
     ]
-    for title, value, error in sections:
+    for title, value, error in [*widths, loss] if curve.attrs["aims"] else [loss, *widths]:
         table = curve[[policy + value for policy in POLICIES]].set_axis(list(POLICIES), axis=1)
         table["largest mcse"] = curve[[policy + error for policy in POLICIES]].max(axis=1)
         show(title)
@@ -118,7 +125,7 @@ def _print_curve(curve: pd.DataFrame) -> None:
             table, {"budget": ",.10g", "largest mcse": ".2g"} | dict.fromkeys(POLICIES, "#.4g")
         )
         show()
-    show(_HOW[curve.attrs["method"]])
+    show("\n".join([_HOW[curve.attrs["method"]], *curve.attrs["caveats"]]))
 
 
 def _print_needed(needed: pd.DataFrame) -> None:
@@ -130,4 +137,5 @@ def _print_needed(needed: pd.DataFrame) -> None:
     columns = {name: list(map(money, needed[name], needed[f"{name}_mcse"])) for name in names}
     show("Budget needed")
     print_table(needed[[]].assign(**columns))
-    show(f"\n{needed.attrs['verdict']}\n{_HOW[needed.attrs['method']]}")
+    show(f"\n{needed.attrs['verdict']}")
+    show("\n".join([_HOW[needed.attrs["method"]], *needed.attrs["caveats"]]))

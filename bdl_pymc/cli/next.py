@@ -10,7 +10,7 @@ from cyclopts import Parameter
 import bdl_pymc as bdl
 from bdl_pymc.cli.buying import BuyingOptions
 from bdl_pymc.cli.output import check_output, print_json, print_table, say, show
-from bdl_pymc.errors import BDLError
+from bdl_pymc.errors import BDLError, listing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,9 +47,11 @@ def next(
     json
         Print every purchase as JSON.
     """
+    from bdl_pymc.acquisition.losses.targets import loss_of
     from bdl_pymc.io.files import has_content
     from bdl_pymc.io.worklists.worklist import check_worklist_name, write_worklist
-    from bdl_pymc.posterior.trace import prior_description
+    from bdl_pymc.posterior.trace import net_of, prior_description
+    from bdl_pymc.questions.question import caveats
 
     buying = buying or BuyingOptions()
     if output is not None:
@@ -63,10 +65,15 @@ def next(
         _refuse_to_lose_results(output, idata)
     if budget is None:
         ranking = bdl.rank_probes(idata, top=top, random_seed=random_seed, **arguments)
+        loss = loss_of(net_of(idata), buying.target)
         if json:
-            print_json({"ranking": ranking})
+            print_json({"ranking": ranking, "loss": loss.kind, "caveats": caveats(loss.queries)})
         else:
             print_table(ranking, {"case": "", "cost": "g", "mcse": ".2g"}, index=False)
+            for caveat in caveats(loss.queries):
+                show(caveat)
+        if loss.kind == "variance":
+            say(f"A gain is the expected fall in the variance of {listing(loss.names)}.")
         say("Each gain is for that cell alone, and gains do not add up. For a plan, give --budget.")
         return
 
@@ -87,6 +94,9 @@ def next(
                 "predicted_kl": plan["predicted_kl"].iloc[-1] if len(plan) else kl.mean,
                 "refit_after": plan.attrs["refit_after"],
                 "stopped": plan.attrs["stopped"],
+                "loss": plan.attrs["loss"],
+                "widths": plan.attrs["widths"],
+                "caveats": plan.attrs["caveats"],
                 "plan": plan,
             }
         )
@@ -133,8 +143,20 @@ def print_plan(idata: xr.DataTree, plan: pd.DataFrame, budget: float, before: fl
     print_table(kinds.head(MOST_KINDS_SHOWN), {"cost": ",.10g"}, index=False)
     if len(kinds) > MOST_KINDS_SHOWN:
         show(f"... and {len(kinds) - MOST_KINDS_SHOWN:,} more kinds. -o or --json lists them all.")
-    show(
-        f"\n{len(plan):,} cells in {plan['case'].nunique():,} cases cost "
-        f"{plan['cost'].sum():,.10g} of {budget:,.10g}. J should fall from {before:.4g} to "
-        f"{last['predicted_kl']:.4g} nats (MCSE {last['mcse']:.2g})."
-    )
+    sentences = [
+        f"{len(plan):,} cells in {plan['case'].nunique():,} cases cost "
+        f"{plan['cost'].sum():,.10g} of {budget:,.10g}."
+    ]
+    if plan.attrs["loss"] == "J":
+        sentences[0] += (
+            f" J should fall from {before:.4g} to {last['predicted_kl']:.4g} nats "
+            f"(MCSE {last['mcse']:.2g})."
+        )
+    for question, width in plan.attrs["widths"].items():
+        after = last[f"predicted_width {question}"]
+        error = last[f"predicted_width_mcse {question}"]
+        sentences.append(
+            f"The 95% interval of {question} should narrow from a width of {width:.3g} to "
+            f"{after:.3g} (MCSE {error:.2g})."
+        )
+    show("\n" + "\n".join([*sentences, *plan.attrs["caveats"]]))

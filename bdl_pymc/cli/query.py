@@ -4,7 +4,7 @@ from pathlib import Path
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.fit import print_estimates
-from bdl_pymc.cli.output import print_json, say
+from bdl_pymc.cli.output import print_json, say, show
 from bdl_pymc.errors import BDLError
 
 
@@ -16,7 +16,7 @@ def query(
     ci_prob: float = 0.95,
     json: bool = False,
 ) -> None:
-    """Estimate any conditional probability, with its credible interval.
+    """Estimate a probability, a difference, a ratio or an effect, with its credible interval.
 
     Parameters
     ----------
@@ -24,7 +24,9 @@ def query(
         A trace from `bdl fit`.
     queries
         Such as "P(relapse=yes | central=unfavourable)", or just relapse=yes. A variable without a
-        state stands for each of its states. With no query, every CPT entry is listed.
+        state stands for each of its states. Questions may use odds(), sets, ranges, do(), + - * /
+        and log(), as in "P(death=1 | do(drug=1)) - P(death=1 | do(drug=0))". With no query, every
+        CPT entry is listed.
     given
         A condition, as NAME=STATE, for queries that are written without one. May be repeated.
     ci_prob
@@ -34,13 +36,19 @@ def query(
     """
     from bdl_pymc.posterior.trace import prior_description
 
-    if given and (not queries or any(text.lstrip().startswith("P(") for text in queries)):
+    if given and (
+        not queries or any(text.lstrip().startswith(("P(", "odds(")) for text in queries)
+    ):
         raise BDLError("--given goes with a bare query, as in: relapse=yes --given stage=IV")
     idata = bdl.read_trace(trace)
     say(f"Prior: {prior_description(idata)}.")
     texts = [f"P({text} | {', '.join(given)})" if given else text for text in queries]
     estimates = bdl.query_summary(idata, texts, ci_prob) if texts else bdl.summary(idata, ci_prob)
+    caveats = estimates.attrs.get("caveats", [])
     if json:
-        print_json({"ci_prob": ci_prob, "queries": estimates.rename_axis("query")})
+        rows = estimates.rename_axis("query")
+        print_json({"ci_prob": ci_prob, "queries": rows, "caveats": caveats})
     else:
         print_estimates(estimates, ci_prob)
+        for caveat in caveats:
+            show(caveat)

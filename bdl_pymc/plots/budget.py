@@ -12,11 +12,16 @@ from bdl_pymc.plots.style import COLORS, axes, literal
 from bdl_pymc.study.budgets.predictor import POLICIES
 
 _NAMES = {"planned": "planned", "random": "random cells", "round_robin": "whole cases"}
-_MOST_QUERIES = 5  # with J, two rows of three panels
+_LOSSES = {
+    "J": "Expected KL, J (nats)",
+    "variance": "Posterior variance (of a ratio's log)",
+    "loss": "Expected KL plus variance",
+}
+_MOST_QUERIES = 5  # with the loss, two rows of three panels
 
 
 def plot_budget(curve: pd.DataFrame) -> Figure:
-    """The curves of `budget_curve`, with two MCSEs either side: J, then up to five widths.
+    """The curves of `budget_curve`, with two MCSEs either side: the loss, and up to five widths.
 
     Examples
     --------
@@ -29,11 +34,13 @@ def plot_budget(curve: pd.DataFrame) -> Figure:
     if not isinstance(curve, pd.DataFrame) or "planned_mcse" not in curve:
         raise BDLError("Pass the table that `budget_curve` returns.")
     curve = curve.sort_index()
-    panels = [("{}", "{}_mcse", "What stays unknown", "Expected KL, J (nats)")]
+    loss = ("{}", "{}_mcse", "What stays unknown", _LOSSES[curve.attrs.get("loss", "J")])
+    panels = []
     for query in curve.attrs.get("queries", [])[:_MOST_QUERIES]:
         escaped = query.replace("{", "{{").replace("}", "}}")  # the policy is formatted in below
         value, error = "{}_width " + escaped, "{}_width_mcse " + escaped
         panels.append((value, error, query, "Width of the 95% interval"))
+    panels = [*panels, loss] if curve.attrs.get("aims") else [loss, *panels]
     columns = min(3, len(panels))
     rows = math.ceil(len(panels) / columns)
     figure = plt.figure(figsize=(2 + 4 * columns, 3.8 * rows), layout="constrained")
@@ -49,4 +56,6 @@ def plot_budget(curve: pd.DataFrame) -> Figure:
         ax.set_title(literal(textwrap.fill(title, 48)), loc="left", fontsize=11)
     source = {"gaussian": "Gaussian forecast", "simulation": "By simulation"}
     figure.axes[0].legend(frameon=False, title=source.get(curve.attrs.get("method", "")))
+    if caveats := curve.attrs.get("caveats"):
+        figure.supxlabel(" ".join(caveats), fontsize=9)
     return figure

@@ -19,12 +19,14 @@ class ExpectedKL:
     mcse: float
     by_variable: pd.Series
     mcse_by_variable: pd.Series
+    kind: str = "J"  # "variance" or "loss" where the target makes it something else
 
     def __float__(self) -> float:
         return self.mean
 
     def __repr__(self) -> str:
-        return f"J = {self.mean:.4g} nats (MCSE {self.mcse:.2g})"
+        unit = " nats" if self.kind == "J" else ""
+        return f"{self.kind} = {self.mean:.4g}{unit} (MCSE {self.mcse:.2g})"
 
 
 def expected_kl(idata: xr.DataTree, *, target: Target = None) -> ExpectedKL:
@@ -34,7 +36,8 @@ def expected_kl(idata: xr.DataTree, *, target: Target = None) -> ExpectedKL:
     ----------
     target
         Narrows the loss to some variables' tables, or to queries such as
-        "P(relapse=yes | central)".
+        "P(relapse=yes | central)". The loss of a question that is more than one probability is its
+        posterior variance, on the log scale for a ratio, and is not in nats.
 
     Returns
     -------
@@ -66,4 +69,5 @@ def measured(posterior: Posterior, loss: Loss) -> ExpectedKL:
         mcse=float(blocks.correct(by_block.sum(axis=1))[1]),
         by_variable=pd.Series(shares, index, name="expected_kl"),
         mcse_by_variable=pd.Series(errors, index, name="mcse"),
+        kind=loss.kind,
     )

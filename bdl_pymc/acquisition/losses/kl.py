@@ -28,7 +28,7 @@ from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
-from bdl_pymc.questions.queries import Query
+from bdl_pymc.questions.probability import Probability
 
 
 class _KL(Loss):
@@ -91,7 +91,7 @@ class TableKL(_KL):
 class QueryKL(_KL):
     """The divergence over some disjoint events under one condition, and over "none of them"."""
 
-    def __init__(self, net: BeliefNet, queries: Sequence[Query]) -> None:
+    def __init__(self, net: BeliefNet, queries: Sequence[Probability]) -> None:
         self.queries, self.names = tuple(queries), tuple(map(str, queries))
         self._exhaustive = len(queries) == queries[0].outcomes(net)
 

@@ -15,7 +15,7 @@ import numpy as np
 from bdl_pymc.posterior.covariance import Covariance
 from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.questions.queries import Query
+from bdl_pymc.questions.question import Question
 
 # From values (S, X) to their means (K, X) over K sets of the draws, such as a jackknife's.
 Average = Callable[[np.ndarray], np.ndarray]
@@ -49,8 +49,9 @@ class Gains(Protocol):
 
 
 class Loss(ABC):
+    kind: str = "J"  # what output calls it; only J is in nats
     names: tuple[str, ...]  # of its P parts
-    queries: tuple[Query, ...] = ()  # whose intervals it aims to narrow
+    queries: tuple[Question, ...] = ()  # whose intervals it aims to narrow
 
     @abstractmethod
     def shares(self, posterior: Posterior, average: Average) -> np.ndarray:

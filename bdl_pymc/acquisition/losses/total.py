@@ -13,6 +13,8 @@ from bdl_pymc.posterior.trace import Posterior
 class TotalLoss(Loss):
     def __init__(self, losses: Sequence[Loss]) -> None:
         self.losses = losses
+        kinds = {loss.kind for loss in losses}
+        self.kind = kinds.pop() if len(kinds) == 1 else "loss"
         self.names = tuple(name for loss in losses for name in loss.names)
         self.queries = tuple(query for loss in losses for query in loss.queries)
 

@@ -22,7 +22,7 @@ from bdl_pymc.acquisition.losses.loss import Loss
 from bdl_pymc.acquisition.planning.information import Information
 from bdl_pymc.posterior.covariance import Covariance
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.questions.queries import Query
+from bdl_pymc.questions.question import Question
 
 FEW_COUNTS = 10  # a CPT row that rests on fewer cases is far from Gaussian
 _TRUSTED_FALL = 0.1  # the share of the loss that such rows may be forecast to take away
@@ -101,7 +101,7 @@ class _Block:
 class Forecast:
     """Follows a loss, and the standard deviations of some `watched` queries, through purchases."""
 
-    def __init__(self, posterior: Posterior, loss: Loss, watched: Sequence[Query] = ()) -> None:
+    def __init__(self, posterior: Posterior, loss: Loss, watched: Sequence[Question] = ()) -> None:
         net, layout, covariance = posterior.net, posterior.net.layout, Covariance(posterior)
         self.theta = posterior.mean
         self.start, self.mcse, plug_in = loss.estimate(posterior)

@@ -17,6 +17,8 @@ from bdl_pymc.errors import warn
 from bdl_pymc.network.purchases import purchase_list
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.questions.question import caveats, with_caveats
+from bdl_pymc.questions.widths import Widths
 
 
 def plan_probes(
@@ -40,7 +42,7 @@ def plan_probes(
     new_cases
         Whether cases may be enrolled, or at most how many. They are called "new-1", "new-2", ...
     target
-        What to learn, in place of the whole net: variables, or queries such as "P(B=high | A)".
+        What to learn, in place of the whole net: variables, or questions such as "P(B=high | A)".
     enrolment_cost
         Paid once for each new case, and included in the cost of its first cell.
     unavailable
@@ -58,6 +60,10 @@ def plan_probes(
         bundle's fall is spread evenly over its cells. `attrs["refit_after"]` is the number of
         purchases after which the prediction is unsafe, or None; a warning says the same.
         If nothing for sale can inform the target, the plan stops, and `attrs["stopped"]` says why.
+
+        Each question in the target adds columns such as "predicted_width P(B=high)" and
+        "predicted_width_mcse P(B=high)", for its 95% interval; `attrs["widths"]` has today's.
+        `attrs["loss"]` says what `predicted_kl` holds: "J", a "variance", or a mixed "loss".
 
     Examples
     --------
@@ -84,7 +90,9 @@ def plan_for(
     rng: np.random.Generator,
     bundles: bool = True,
 ) -> pd.DataFrame:
-    forecast = Forecast(posterior, problem.loss)
+    questions = problem.loss.queries
+    widths = Widths(posterior, questions)
+    forecast = Forecast(posterior, problem.loss, widths.watched)
     planner = Planner(problem, forecast, budget, rng, bundles)
     cells: list[tuple[int, int]] = []
     ends, outlooks = [0], [forecast.outlook]  # after each pick
@@ -97,11 +105,21 @@ def plan_for(
 
     rows, variables = np.array(cells, dtype=int).reshape(-1, 2).T
     enrols = (rows >= len(problem.for_sale)) & ~pd.Index(rows).duplicated()
-    losses = np.interp(np.arange(len(cells)) + 1, ends, [outlook.loss for outlook in outlooks])
+    bought = np.arange(len(cells)) + 1
+    losses = np.interp(bought, ends, [outlook.loss for outlook in outlooks])
     plan = purchase_list(problem.net, problem.cases, rows, variables)
     plan["cost"] = problem.cell_prices(variables, enrols)
     plan["predicted_kl"] = losses
     plan["mcse"] = losses * (forecast.mcse / forecast.start if forecast.start else 0)
+    by_pick = widths.after(np.array([outlook.shrinkage for outlook in outlooks]))
+    columns = {}
+    for question, own, error in zip(questions, by_pick.T, widths.relative_errors, strict=True):
+        width = np.interp(bought, ends, own)
+        columns[f"predicted_width {question}"] = width
+        columns[f"predicted_width_mcse {question}"] = width * error
+    plan = with_caveats(plan.assign(**columns), caveats(questions))
+    plan.attrs["loss"] = problem.loss.kind
+    plan.attrs["widths"] = dict(zip(map(str, questions), widths.now.tolist(), strict=True))
 
     rough = [end for end, outlook in zip(ends, outlooks, strict=True) if outlook.is_rough]
     plan.attrs["refit_after"] = rough[0] if rough and rough[0] < len(plan) else None

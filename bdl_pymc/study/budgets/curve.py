@@ -13,6 +13,7 @@ from bdl_pymc.acquisition.problem import Cells, Problem
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import checked_price, generator
+from bdl_pymc.questions.question import caveats, with_caveats
 from bdl_pymc.study.budgets.predictor import POLICIES, Predictor, posterior_of, watched_queries
 
 
@@ -39,7 +40,8 @@ def budget_curve(
     idata
         A trace; or a net, to work from its prior before any data exists.
     costs, new_cases, target, enrolment_cost, unavailable
-        As in `plan_probes`. With a target, the loss is the target's.
+        As in `plan_probes`. With a target, the loss is the target's, and `attrs["loss"]` says
+        whether that is "J", a "variance" or a mixed "loss".
     queries
         Also predict the width of the 95% interval of these, and of any queries in the target.
     method
@@ -85,5 +87,6 @@ def budget_curve(
         }
     frame = pd.DataFrame(columns).iloc[np.searchsorted(sums, budgets)]
     frame.index = pd.Index(budgets, name="budget")
-    frame.attrs = {"method": used, "queries": list(map(str, asked))}
-    return frame
+    frame.attrs = {"method": used, "queries": list(map(str, asked)), "loss": problem.loss.kind}
+    frame.attrs["aims"] = list(map(str, problem.loss.queries))
+    return with_caveats(frame, caveats(asked))

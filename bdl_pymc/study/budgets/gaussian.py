@@ -19,14 +19,12 @@ from bdl_pymc.acquisition.planning.forecast import Forecast, Outlook
 from bdl_pymc.acquisition.planning.information import Bundle, Information, cached_by_size
 from bdl_pymc.acquisition.planning.planner import Planner
 from bdl_pymc.acquisition.problem import Problem
-from bdl_pymc.posterior.jackknife import Blocks
-from bdl_pymc.posterior.summary import interval_width
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.questions.queries import Query
+from bdl_pymc.questions.question import Question
+from bdl_pymc.questions.widths import Widths
 
 _SHUFFLE_WORK = 100_000  # CPT entries times hundreds of cases, shared among the random orders
 _FEWEST_SHUFFLES, _MOST_SHUFFLES = 3, 16
-_WIDTH_BLOCKS = 16  # fewer than for a mean, since each needs draws in both tails
 Kinds = Counter[tuple[int, Bundle]]  # how many cases get each bundle in each group
 
 
@@ -38,23 +36,17 @@ class Curve(NamedTuple):
 
 
 class GaussianCurves:
-    def __init__(self, posterior: Posterior, problem: Problem, queries: Sequence[Query]) -> None:
-        self.posterior, self.problem, self.queries = posterior, problem, queries
-        self.forecast = Forecast(posterior, problem.loss, queries)
+    def __init__(self, posterior: Posterior, problem: Problem, queries: Sequence[Question]) -> None:
+        self.posterior, self.problem, self._widths = posterior, problem, Widths(posterior, queries)
+        self.forecast = Forecast(posterior, problem.loss, self._widths.watched)
         self.candidates = Candidates(problem, posterior.mean)
         self.is_rough = False  # whether a curve so far leans too hard on rows with few counts
         self._information = cached_by_size(self._fresh_information)
-
-        draws = len(posterior.draws)
-        answers = np.reshape([query.draws(posterior) for query in queries], (-1, draws))
-        self._widths = interval_width(answers)
-        by_block = [interval_width(answers[:, b]) for b in Blocks(draws, _WIDTH_BLOCKS).slices]
-        width_errors = np.std(by_block, axis=0, ddof=1) / np.sqrt(len(by_block))
-        starts = np.append(self.forecast.start, self._widths)
-        self._relative_errors = np.append(self.forecast.mcse, width_errors) / (starts + 1e-300)
+        loss_error = self.forecast.mcse / (self.forecast.start + 1e-300)
+        self._relative_errors = np.append(loss_error, self._widths.relative_errors)
 
     def planned(self, budgets: np.ndarray, rng: np.random.Generator) -> Curve:
-        forecast = Forecast(self.posterior, self.problem.loss, self.queries)
+        forecast = Forecast(self.posterior, self.problem.loss, self._widths.watched)
         planner = Planner(self.problem, forecast, budgets.max(), rng)
         values = np.tile(self._measure(forecast.outlook), (len(budgets), 1))
         with threadpool_limits(1):
@@ -110,7 +102,7 @@ class GaussianCurves:
 
     def _measure(self, outlook: Outlook) -> np.ndarray:
         self.is_rough |= outlook.is_rough
-        return np.append(outlook.loss, self._widths * outlook.shrinkage)
+        return np.append(outlook.loss, self._widths.after(outlook.shrinkage))
 
 
 class _Order:

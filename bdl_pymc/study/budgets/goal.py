@@ -18,6 +18,7 @@ from bdl_pymc.acquisition.problem import Cells, Problem
 from bdl_pymc.errors import BDLError, TooLargeError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import checked_price, generator
+from bdl_pymc.questions.question import caveats, with_caveats
 from bdl_pymc.study.budgets.gaussian import Curve
 from bdl_pymc.study.budgets.predictor import POLICIES, Predictor, posterior_of, watched_queries
 from bdl_pymc.study.setup import MAX_PURCHASES
@@ -32,10 +33,14 @@ _TINY = 1e-100  # stands in for a goal of zero
 @dataclass(frozen=True)
 class _Goal:
     level: float
-    is_width: bool
+    kind: str  # "width", or the kind of the loss
+
+    @property
+    def is_width(self) -> bool:
+        return self.kind == "width"
 
     def __str__(self) -> str:
-        return f"a width of {self.level:g}" if self.is_width else f"J = {self.level:g}"
+        return f"J = {self.level:g}" if self.kind == "J" else f"a {self.kind} of {self.level:g}"
 
     def measure(self, curve: Curve) -> Curve:
         """At each budget, what must meet the goal: the loss, or the widest interval."""
@@ -89,11 +94,12 @@ def budget_needed(
             "Give one goal: either expected_kl, or the width of some queries' intervals."
         )
     level = checked_price("The goal", width if expected_kl is None else expected_kl, finite=True)
-    goal, rng = _Goal(level, is_width=width is not None), generator(random_seed)
+    rng = generator(random_seed)
     posterior = posterior_of(idata, rng)
     problem = Problem.of(
         posterior.net, posterior.cases, costs, new_cases, enrolment_cost, unavailable, target
     )
+    goal = _Goal(level, problem.loss.kind if width is None else "width")
     asked = watched_queries(problem, queries) if goal.is_width else []
     if goal.is_width and not asked:
         raise BDLError('A goal for the width needs queries, such as "P(B=high | A)".')
@@ -122,7 +128,7 @@ def budget_needed(
         result[[column, f"{column}_mcse"]] = needed
     verdict = _verdict(result.loc["planned"], goal, best["cohort"], problem)
     result.attrs = {"method": used, "cohort_best": best["cohort"], "verdict": verdict}
-    return result
+    return with_caveats(result, caveats([*asked, *problem.loss.queries]))
 
 
 def _with_everything(predictor: Predictor, goal: _Goal, limit: float) -> float:

@@ -16,7 +16,8 @@ from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.network.validation import checked_cores
 from bdl_pymc.posterior.samplers.tables import draw_prior
 from bdl_pymc.posterior.trace import Posterior, from_trace
-from bdl_pymc.questions.queries import Query, all_queries
+from bdl_pymc.questions.binding import all_queries
+from bdl_pymc.questions.question import Question
 from bdl_pymc.study.budgets.gaussian import Curve, GaussianCurves
 from bdl_pymc.study.setup import Setup
 from bdl_pymc.study.simulation.race import Race
@@ -42,7 +43,7 @@ class Prediction(NamedTuple):
 class Predictor:
     posterior: Posterior
     problem: Problem
-    queries: Sequence[Query]
+    queries: Sequence[Question]
     rng: np.random.Generator
     method: str = "auto"
     replicates: int | None = None
@@ -109,7 +110,7 @@ def posterior_of(source: xr.DataTree | BeliefNet, rng: np.random.Generator) -> P
     return Posterior.of_states(source, encode_cases(source, None), states[None], method="exact")
 
 
-def watched_queries(problem: Problem, queries: Any) -> list[Query]:
+def watched_queries(problem: Problem, queries: Any) -> list[Question]:
     """The queries whose widths to predict: those asked for, and those in the target."""
     asked = [] if queries is None else all_queries(problem.net, queries)
     return list(dict.fromkeys([*asked, *problem.loss.queries]))

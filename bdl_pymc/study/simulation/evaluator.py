@@ -22,7 +22,7 @@ from bdl_pymc.posterior.samplers.sampler import GIBBS_TUNE, Run
 from bdl_pymc.posterior.summary import interval_width
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.layout import MISSING
-from bdl_pymc.questions.queries import Query
+from bdl_pymc.questions.question import Question
 from bdl_pymc.study.setup import Setup
 
 _CHAINS = 2
@@ -44,7 +44,7 @@ class Evaluator:
         self,
         setup: Setup,
         theta: np.ndarray,
-        queries: Sequence[Query],
+        queries: Sequence[Question],
         seed: np.random.SeedSequence,
     ) -> None:
         problem = setup.problem

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from bdl_pymc.acquisition.policies.baselines import round_robin
 from bdl_pymc.acquisition.policies.state import Policy, StudyState
-from bdl_pymc.questions.queries import Query
+from bdl_pymc.questions.question import Question
 from bdl_pymc.study.loop import choices
 from bdl_pymc.study.setup import Setup
 from bdl_pymc.study.simulation.evaluator import Evaluation, Evaluator
@@ -24,7 +24,7 @@ class Race:
     truth: Truth
     policies: Mapping[str, Policy]
     checkpoints: np.ndarray
-    queries: Sequence[Query]
+    queries: Sequence[Question]
     entropy: int  # with a replicate's number, it seeds that replicate
     catch_up: Sequence[float] = ()  # sums past the budget, at which round robin alone is evaluated
     redraw: Callable[[np.random.Generator], tuple[Setup, Truth]] | None = None  # for a new net

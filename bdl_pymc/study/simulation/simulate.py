@@ -18,7 +18,7 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.network.validation import checked_cores, checked_price, generator
 from bdl_pymc.posterior.feasibility import checked_net
-from bdl_pymc.questions.queries import all_queries
+from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.study.setup import Setup
 from bdl_pymc.study.simulation.race import Race, Results
 from bdl_pymc.study.simulation.truth import Truth

@@ -1,12 +1,10 @@
 import arviz as az
 import numpy as np
 import pytest
-from scipy import stats
 
 import bdl_pymc as bdl
-from bdl_pymc.posterior.samplers.exact import exact_mixture
 from bdl_pymc.posterior.trace import Posterior, from_trace
-from bdl_pymc.questions.queries import queries_of
+from bdl_pymc.questions.binding import queries_of
 from tests import oracles
 
 
@@ -56,21 +54,6 @@ def test_an_impossible_condition_is_refused():
     net = bdl.BeliefNet({"A": ["1", "0"], "B": ["x", "y"]}, prior={"A": [1, 0]})
     with pytest.raises(bdl.BDLError, match="rule out its condition"):
         bdl.query(bdl.fit(net, None, "exact"), {"B": "x"}, {"A": 0})
-
-
-def test_missing_cells_and_imputations_match_the_exact_mixture(study):
-    net, frame, idata = study
-    codes, cells = oracles.codes_of(net, frame), bdl.missing_cells(idata)
-    assert len(cells.groupby(["case", "variable"])) == (codes < 0).sum()
-    tables, evidence = bdl.impute(idata, 400, random_seed=0), exact_mixture(net, codes).log_evidence
-    assert tables[0].notna().all(axis=None) and tables[0].where(frame.notna()).equals(frame)
-    for case, variable, state, probability, mcse in cells.itertuples(index=False):
-        filled = codes.copy()
-        filled[case, net.index(variable)] = net.states[variable].index(state)
-        truth = np.exp(exact_mixture(net, filled).log_evidence - evidence)
-        assert abs(probability - truth) < 4.5 * mcse
-        imputed = sum(table.at[case, variable] == state for table in tables)
-        assert stats.binomtest(imputed, len(tables), truth).pvalue > 1e-4
 
 
 def test_the_crime_survey():

@@ -1,0 +1,214 @@
+"""Questions made of others. Values combine draw by draw, and gradients by the chain rule."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bdl_pymc.errors import BDLError, warn
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.questions.probability import Probability
+from bdl_pymc.questions.question import ROUNDING, Question
+
+
+@dataclass(frozen=True)
+class Number(Question):
+    number: float
+
+    @property
+    def is_positive(self) -> bool:
+        return self.number > 0
+
+    def formula(self) -> str:
+        return repr(self.number).removesuffix(".0")
+
+    def values(self, net: BeliefNet, draws: np.ndarray) -> np.ndarray:
+        return np.full(len(draws), self.number)
+
+    def gradient(self, net: BeliefNet, theta: np.ndarray) -> np.ndarray:
+        return np.zeros(len(theta))
+
+
+@dataclass(frozen=True)
+class Chain(Question):
+    """Operands in a row. Those marked `inverted` are subtracted, or divided by."""
+
+    items: tuple[Question, ...]
+    inverted: tuple[bool, ...]
+
+    @property
+    def operands(self) -> tuple[Question, ...]:
+        return self.items
+
+    @property
+    def direct(self) -> list[Question]:
+        return [item for item, inverted in self._steps() if not inverted]
+
+    @property
+    def inverse(self) -> list[Question]:
+        return [item for item, inverted in self._steps() if inverted]
+
+    def _steps(self) -> list[tuple[Question, bool]]:
+        return list(zip(self.items, self.inverted, strict=True))
+
+
+class Sum(Chain):
+    @property
+    def is_positive(self) -> bool:
+        if self.direct == [Number(1.0)] and len(self.inverse) == 1:
+            return isinstance(self.inverse[0], Probability)
+        return not self.inverse and all(item.is_positive for item in self.items)
+
+    def formula(self) -> str:
+        text = ""
+        for item, subtracted in self._steps():
+            if text:
+                text += (" - " if subtracted else " + ") + _bracketed(item, Sum)
+            else:
+                text = f"-{_bracketed(item, Chain)}" if subtracted else _bracketed(item, Sum)
+        return text
+
+    def values(self, net: BeliefNet, draws: np.ndarray) -> np.ndarray:
+        total, size = np.zeros(len(draws)), np.zeros(len(draws))
+        for item, subtracted in self._steps():
+            values = item.values(net, draws)
+            with np.errstate(over="ignore"):
+                total += -values if subtracted else values
+            size = np.maximum(size, np.abs(values))
+        # Equal terms must cancel exactly, or a ratio over their difference would pass for huge.
+        return np.where(np.abs(_finite(self, total)) > ROUNDING * size, total, 0)
+
+    def gradient(self, net: BeliefNet, theta: np.ndarray) -> np.ndarray:
+        slope = np.zeros(len(theta))
+        for item, subtracted in self._steps():
+            own = item.gradient(net, theta)
+            slope += -own if subtracted else own
+        return slope
+
+
+class Product(Chain):
+    @property
+    def is_positive(self) -> bool:
+        return all(item.is_positive for item in self.items)
+
+    @property
+    def is_ratio(self) -> bool:
+        divides = any(not item.is_constant for item in self.inverse)
+        return self.is_positive and (divides or any(item.is_ratio for item in self.items))
+
+    def formula(self) -> str:
+        text = ""
+        for item, divides in self._steps():
+            if text:
+                text += " / " if divides else " * "
+            text += _bracketed(item, Chain)
+        return text
+
+    def values(self, net: BeliefNet, draws: np.ndarray) -> np.ndarray:
+        product = np.ones(len(draws))
+        for item, divides in self._steps():
+            values = item.values(net, draws)
+            if divides:
+                self._check_divisor(item, values)
+            with np.errstate(over="ignore", invalid="ignore"):
+                product = product / values if divides else product * values
+        return _finite(self, product)
+
+    def gradient(self, net: BeliefNet, theta: np.ndarray) -> np.ndarray:
+        product, slope = 1.0, np.zeros(len(theta))
+        for item, divides in self._steps():
+            value, own = item.value(net, theta), item.gradient(net, theta)
+            if divides:
+                self._check_divisor(item, np.array([value]))
+                product /= value
+                slope = (slope - product * own) / value
+            else:
+                slope = slope * value + product * own
+                product *= value
+        return slope
+
+    def _check_divisor(self, divisor: Question, values: np.ndarray) -> None:
+        if (values == 0).any():
+            raise BDLError(
+                f"{self} is undefined: it divides by {divisor}, which is zero{_where(values == 0)}."
+            )
+        if values.min() < 0 < values.max():
+            warn(
+                f"{self} divides by {divisor}, which may lie on either side of zero. Such a ratio "
+                "has no mean or variance, and its interval misleads: ask for the divisor itself."
+            )
+
+
+@dataclass(frozen=True)
+class Odds(Question):
+    probability: Probability
+
+    is_positive = True
+    is_ratio = True
+
+    @property
+    def operands(self) -> tuple[Question, ...]:
+        return (self.probability,)
+
+    def formula(self) -> str:
+        return "odds" + self.probability.formula().removeprefix("P")
+
+    def values(self, net: BeliefNet, draws: np.ndarray) -> np.ndarray:
+        chance = self.probability.values(net, draws)
+        certain = 1 - chance <= ROUNDING
+        if certain.any():
+            raise BDLError(
+                f"{self} is undefined: {self.probability} is 1{_where(certain)}, so its odds "
+                "divide by zero."
+            )
+        return chance / (1 - chance)
+
+    def gradient(self, net: BeliefNet, theta: np.ndarray) -> np.ndarray:
+        return self.probability.gradient(net, theta) * (1 + self.value(net, theta)) ** 2
+
+
+@dataclass(frozen=True)
+class Log(Question):
+    """The natural logarithm."""
+
+    operand: Question
+
+    @property
+    def operands(self) -> tuple[Question, ...]:
+        return (self.operand,)
+
+    def formula(self) -> str:
+        return f"log({self.operand.formula()})"
+
+    def values(self, net: BeliefNet, draws: np.ndarray) -> np.ndarray:
+        return np.log(self._argument(net, draws))
+
+    def gradient(self, net: BeliefNet, theta: np.ndarray) -> np.ndarray:
+        return self.operand.gradient(net, theta) / self._argument(net, theta[None])
+
+    def _argument(self, net: BeliefNet, draws: np.ndarray) -> np.ndarray:
+        values = self.operand.values(net, draws)
+        if (values <= 0).any():
+            raise BDLError(
+                f"{self} is undefined: {self.operand} is zero or negative{_where(values <= 0)}."
+            )
+        return values
+
+
+def on_its_scale(question: Question) -> Question:
+    """A ratio's logarithm, whose posterior is far nearer to a Gaussian; anything else as it is."""
+    return Log(question) if question.is_ratio else question
+
+
+def _bracketed(item: Question, loose: type) -> str:
+    return f"({item.formula()})" if isinstance(item, loose) else item.formula()
+
+
+def _finite(question: Question, values: np.ndarray) -> np.ndarray:
+    overflows = ~np.isfinite(values)
+    if overflows.any():
+        raise BDLError(f"{question} is too large a number to hold{_where(overflows)}.")
+    return values
+
+
+def _where(faulty: np.ndarray) -> str:
+    return "" if faulty.all() else f" in {faulty.sum():,} of the {len(faulty):,} draws"

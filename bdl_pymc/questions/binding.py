@@ -1,0 +1,167 @@
+"""From a user's text to questions about one net: names are looked up, and ranges become states.
+
+A variable without a state stands for each of its states in turn, the same one wherever it appears.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from bdl_pymc.errors import BDLError, TooLargeError
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.labels import number
+from bdl_pymc.questions import grammar
+from bdl_pymc.questions.arithmetic import Log, Number, Odds, Product, Sum
+from bdl_pymc.questions.grammar import RANGE_OPERATORS, Clause, Clauses, Node, Word
+from bdl_pymc.questions.literal import read_literally
+from bdl_pymc.questions.probability import Probability, Term
+from bdl_pymc.questions.question import Question
+from bdl_pymc.questions.ranges import states_in_range
+
+MAX_QUERIES = 1_000
+_NOT_IN_TEXT = -1  # the place of a word that came in a mapping
+
+
+def all_queries(net: BeliefNet, texts: str | Sequence[str]) -> list[Question]:
+    texts = [texts] if isinstance(texts, str) or not np.iterable(texts) else list(texts)
+    if not texts:
+        raise BDLError('Give at least one query, such as "P(A=yes | B=high)".')
+    return list(dict.fromkeys(found for text in texts for found in queries_of(net, text)))
+
+
+def queries_of(
+    net: BeliefNet, event: Mapping[str, Any] | str, given: Mapping[str, Any] | None = None
+) -> list[Question]:
+    """The questions that a text or a mapping stands for. `given` joins every condition in it."""
+    if not isinstance(event, Mapping | str) or not isinstance(given, Mapping | None):
+        raise BDLError('Write a query as "P(A=yes | B=high)", or as {variable: state} mappings.')
+    if isinstance(event, str):
+        text, tree = event, _tree(net, event)
+    elif event:
+        text, tree = "", Clauses(_clauses_of(net, event))
+    else:
+        raise BDLError("A query needs at least one variable to ask about.")
+    return _Binder(net, text, _clauses_of(net, given or {})).questions(tree)
+
+
+def _tree(net: BeliefNet, text: str) -> Node:
+    grammar.check_length(text)
+    states = itertools.chain.from_iterable(net.states.values())
+    return read_literally(net, text) or grammar.parse(text, net.variables, states)
+
+
+def _clauses_of(net: BeliefNet, states: Mapping[str, Any]) -> tuple[Clause, ...]:
+    clauses = []
+    for variable, state in states.items():
+        position = net.state_index(variable, state)
+        value = Word(net.states[variable][position], _NOT_IN_TEXT)
+        clauses.append(Clause(Word(variable, _NOT_IN_TEXT), "=", (value,)))
+    return tuple(clauses)
+
+
+class _Binder:
+    def __init__(self, net: BeliefNet, text: str, given: tuple[Clause, ...]) -> None:
+        self.net, self.text, self.given = net, text, given
+
+    def questions(self, tree: Node) -> list[Question]:
+        probabilities = grammar.probabilities_in(tree)
+        open_states: dict[str, range] = {}
+        for own in probabilities:
+            self._check_variables(own)
+            for clause in own.event + own.interventions + own.given:
+                if clause.operator is None:
+                    name = clause.variable.text
+                    open_states[name] = range(len(self.net.states[name]))
+        if len(probabilities) * math.prod(map(len, open_states.values())) > MAX_QUERIES:
+            raise TooLargeError(
+                f"{self.text!r:.200} stands for more than {MAX_QUERIES:,} probabilities."
+            )
+        return [
+            self._question(tree, dict(zip(open_states, states, strict=True)))
+            for states in itertools.product(*open_states.values())
+        ]
+
+    def _check_variables(self, own: Clauses) -> None:
+        """Only sets and ranges may name a variable again, as in P(stage=IV | stage >= II)."""
+        intervened = [clause.variable.text for clause in own.interventions]
+        fixed: set[str] = set()
+        for clause in own.event + own.interventions + own.given + self.given:
+            name = clause.variable.text
+            with self._pointing_at(clause.variable):
+                is_bound = clause.operator in RANGE_OPERATORS and number(name) is not None
+                if is_bound and name not in self.net.states:
+                    raise BDLError("A range starts with its variable, as in: age >= 40, age < 55.")
+                self.net.index(name)
+                if clause.operator in ("=", None) or name in intervened:
+                    if name in fixed:
+                        raise BDLError(f"The query names {name} more than once.")
+                    fixed.add(name)
+
+    def _question(self, node: Node, chosen: dict[str, int]) -> Question:
+        if isinstance(node, float):
+            return Number(node)
+        if isinstance(node, Clauses):
+            return self._probability(node, chosen)
+        operands = tuple(self._question(operand, chosen) for operand in node.operands)
+        match node.name, operands:
+            case "odds", [Probability() as probability]:
+                return Odds(probability)
+            case "log", [operand]:
+                return Log(operand)
+            case "sum", _:
+                return Sum(operands, node.inverted)
+        return Product(operands, node.inverted)
+
+    def _probability(self, own: Clauses, chosen: dict[str, int]) -> Probability:
+        return Probability(
+            event=self._terms(own.event, chosen, "event"),
+            given=self._terms(own.given + self.given, chosen, "condition"),
+            interventions=self._terms(own.interventions, chosen, "intervention"),
+        )
+
+    def _terms(
+        self, clauses: tuple[Clause, ...], chosen: dict[str, int], role: str
+    ) -> tuple[Term, ...]:
+        terms: list[Term] = []
+        for clause in clauses:
+            terms.append(self._term(clause, chosen))
+            alike = [term for term in terms if term.variable == clause.variable.text]
+            if not frozenset.intersection(*(term.states for term in alike)):
+                with self._pointing_at(clause.variable):
+                    raise BDLError(
+                        f"The {role} {', '.join(map(str, alike))} is impossible: no state of "
+                        f"{clause.variable.text} meets it."
+                    )
+        return tuple(terms)
+
+    def _term(self, clause: Clause, chosen: dict[str, int]) -> Term:
+        net, variable, operator = self.net, clause.variable.text, clause.operator
+        if operator is None:
+            return Term.equal(net, variable, chosen[variable])
+        if operator in RANGE_OPERATORS:
+            (bound,) = clause.values
+            with self._pointing_at(bound):
+                states = states_in_range(net, variable, operator, bound.text)
+            return Term(variable, states, operator, (bound.text,))
+
+        named = []
+        for word in clause.values:
+            with self._pointing_at(word):
+                named.append(net.state_index(variable, word.text))
+        states = frozenset(named)
+        if operator in ("!=", "not in"):
+            states = frozenset(range(len(net.states[variable]))) - states
+        return Term(variable, states, operator, tuple(net.states[variable][k] for k in named))
+
+    @contextmanager
+    def _pointing_at(self, word: Word) -> Iterator[None]:
+        try:
+            yield
+        except BDLError as error:
+            if word.place == _NOT_IN_TEXT:
+                raise
+            raise grammar.error_at(self.text, word.place, error) from None

@@ -1,0 +1,91 @@
+"""What anything that can be asked of a net must provide.
+
+A question is a smooth function of the F CPT entries. Its values under the S draws are its
+posterior, and its gradient lets a plan forecast how that posterior will narrow.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.trace import Posterior
+
+ROUNDING = 1e-12  # a result this small beside the numbers that made it is zero
+CAUSAL_CAVEAT = "do() holds only if the arcs are causal and no common cause is left out."
+
+
+class Question(ABC):
+    """Subclasses are frozen dataclasses, so that equal questions are asked once."""
+
+    @abstractmethod
+    def values(self, net: BeliefNet, draws: np.ndarray) -> np.ndarray:
+        """Its value (S,) under each set of tables (S, F). If it has none, a BDLError says why."""
+
+    @abstractmethod
+    def gradient(self, net: BeliefNet, theta: np.ndarray) -> np.ndarray:
+        """Its slope (F,) in the CPT entries, along changes that keep each row's sum."""
+
+    @abstractmethod
+    def formula(self) -> str:
+        """Text that reads back as this question, also as a part of a longer one."""
+
+    @property
+    def operands(self) -> tuple["Question", ...]:
+        return ()
+
+    @property
+    def is_positive(self) -> bool:
+        """Whether its form keeps it from being negative."""
+        return False
+
+    @property
+    def is_ratio(self) -> bool:
+        """Whether it is a positive quotient, whose uncertainty is measured on the log scale."""
+        return False
+
+    @property
+    def is_causal(self) -> bool:
+        return any(operand.is_causal for operand in self.operands)
+
+    @property
+    def is_constant(self) -> bool:
+        return all(operand.is_constant for operand in self.operands)
+
+    def __str__(self) -> str:
+        return self.formula()
+
+    def draws(self, posterior: Posterior) -> np.ndarray:
+        """Its value (S,) under each draw."""
+        return self.values(posterior.net, posterior.draws)
+
+    def value(self, net: BeliefNet, theta: np.ndarray) -> float:
+        return float(self.values(net, theta[None])[0])
+
+    def depends_on(self, posterior: Posterior) -> np.ndarray:
+        """A mask (F,) of the entries that move it. The graph leaves the others no slope at all."""
+        net, theta = posterior.net, posterior.mean
+        slope = theta * self.gradient(net, theta)
+        within_row = np.abs(slope - theta * net.layout.row_totals(slope))
+        sizes = [abs(part.value(net, theta)) for part in self.parts() if not part.is_constant]
+        return within_row > ROUNDING * max(sizes, default=0)
+
+    def parts(self) -> Iterator["Question"]:
+        """Itself, and all that it is made of."""
+        yield self
+        for operand in self.operands:
+            yield from operand.parts()
+
+
+def caveats(questions: Iterable[Question]) -> list[str]:
+    """What must be said wherever their answers are shown."""
+    return [CAUSAL_CAVEAT] if any(question.is_causal for question in questions) else []
+
+
+def with_caveats(frame: pd.DataFrame, sentences: list[str]) -> pd.DataFrame:
+    """Keep caveats in `attrs`, and as the name of the columns, which pandas prints."""
+    frame.attrs["caveats"] = sentences
+    frame.columns.name = " ".join(sentences) or None
+    return frame
