@@ -14,6 +14,7 @@ from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.io.networks.exporting import exported_tables
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.labels import states_from_frame
+from bdl_pymc.network.tables.pooled import Pooled
 
 __all__ = ["from_networkx", "from_pgmpy", "from_pyagrum", "to_networkx", "to_pgmpy", "to_pyagrum"]
 
@@ -118,15 +119,17 @@ def from_networkx(graph: nx.DiGraph, cases: pd.DataFrame | None = None) -> Belie
         arcs = [names[parent] for parent in graph.predecessors(node)]
         ordered = [str(parent) for parent in nodes[name].get("parents", arcs)]
         changed = set(ordered) != set(arcs)
-        flat = "table" not in nodes[name] and np.all(np.equal(nodes[name].get("prior", 1), 1))
-        if changed and not flat:
+        prior = nodes[name].get("prior", 1)
+        is_pooled = isinstance(prior, Pooled) and prior == Pooled()
+        fits_any_parents = "table" not in nodes[name] and (is_pooled or np.all(np.equal(prior, 1)))
+        if changed and not fits_any_parents:
             raise BDLError(
                 f"The arcs into {name} no longer match its `parents`, so its `prior` and `table` "
                 "do not apply. Delete those attributes."
             )
         parents[name] = arcs if changed else ordered
         if changed:
-            nodes[name] = {**nodes[name], "prior": 1}
+            nodes[name] = {**nodes[name], "prior": Pooled() if is_pooled else 1}
 
     def attribute(key: str) -> dict[str, Any]:
         return {name: node[key] for name, node in nodes.items() if key in node}

@@ -7,6 +7,7 @@ import numpy as np
 
 from bdl_pymc.errors import BDLError, listing, warn
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.scales import Bins, Ordered
 
 _CONTROL = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
@@ -15,14 +16,31 @@ def exported_tables(
     net: BeliefNet, kind: str, *, holds_prior: bool = False
 ) -> dict[str, np.ndarray]:
     """The tables to write, after saying what a format of this kind cannot hold."""
-    lost = [] if holds_prior or np.all(net.flat_prior == 1) else ["the prior"]
-    lost += ["the costs"] * any(cost != 1 for cost in net.costs.values())
+    lost = [] if holds_prior or _is_flat(net) else ["the prior"]
+    if special := _special_tables(net):
+        lost = [f"the prior ({special})"]
+    if any(cost != 1 for cost in net.costs.values()):
+        lost.append("the costs")
+    if binned := [v for v, states in net.states.items() if isinstance(states, Bins)]:
+        lost.append(f"the cut points of {listing(binned)}")
+    if ordered := [v for v, states in net.states.items() if type(states) is Ordered]:
+        lost.append(f"the ordered scale of {listing(ordered)}")
     if lost:
         warn(f"{kind} cannot hold {' or '.join(lost)}. A .toml file holds everything.")
     if net.tables is not None:
         return dict(net.tables)
     warn(f"{kind} needs probabilities and this net has no tables, so the prior's mean is written.")
-    return net.unflatten(net.layout.normalize(net.flat_prior))
+    return net.unflatten(net.centre)
+
+
+def _is_flat(net: BeliefNet) -> bool:
+    return bool(np.all(net.flat_prior == 1))
+
+
+def _special_tables(net: BeliefNet) -> str:
+    """The kinds of table, other than Dirichlet counts, that the net has."""
+    kinds = [p.description for p in net.prior.values() if not isinstance(p, np.ndarray)]
+    return ", ".join(dict.fromkeys(kinds))
 
 
 def check_names(net: BeliefNet, kind: str, *, outer_spaces: bool = True) -> None:

@@ -143,8 +143,10 @@ def _nested(values: np.ndarray) -> str:
     return "(" + "\n        ".join(map(_nested, values)) + ")"
 
 
-def _experience(counts: np.ndarray, table: np.ndarray) -> np.ndarray:
+def _experience(counts: Any, table: np.ndarray) -> np.ndarray:
     """The strength of each row: 0 for a flat prior, NaN for one not centred on the table."""
+    if not isinstance(counts, np.ndarray):  # pooled, known or tied
+        return np.full(table.shape[:-1], np.nan)
     totals = counts.sum(axis=-1)
     centred = np.isclose(counts, totals[..., None] * table, rtol=1e-9, atol=0).all(axis=-1)
     return np.where((counts == 1).all(axis=-1), 0, np.where(centred, totals, np.nan))
@@ -152,7 +154,7 @@ def _experience(counts: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 def write(net: BeliefNet) -> str:
     exporting.check_names(net, "Hugin NET")
-    centre = net.tables or net.unflatten(net.layout.normalize(net.flat_prior))
+    centre = net.tables or net.unflatten(net.centre)
     experience = {v: _experience(net.prior[v], centre[v]) for v in net.variables}
     holds_prior = not any(np.isnan(strengths).any() for strengths in experience.values())
     tables = exporting.exported_tables(net, "Hugin NET", holds_prior=holds_prior)

@@ -1,11 +1,9 @@
 """The native format: TOML that holds everything in a net, and can be written by hand."""
 
 import itertools
-import json
-import math
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +12,24 @@ import numpy as np
 from bdl_pymc.errors import BDLError, TooLargeError, suggest
 from bdl_pymc.io.files import error_at
 from bdl_pymc.io.networks.draft import MAX_NESTING, Draft
+from bdl_pymc.io.networks.native_writer import write
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.labels import find_state
+from bdl_pymc.network.scales import Bins, Ordered
+from bdl_pymc.network.tables.known import Known
+from bdl_pymc.network.tables.pooled import Pooled
+from bdl_pymc.network.tables.tied import SameAs
 from bdl_pymc.network.validation import checked_price
 
-FORMAT = 1
-_VARIABLE_KEYS = ("states", "parents", "cost", "prior", "impossible", "table")
+__all__ = ["read", "write"]
+
+FORMAT = 2  # adds bins, ordered, pooled, known and same_as
+_FILE_KEYS = ("format", "prior", "variables")
+_PRIOR_KEYS = ("prior", Pooled.key, Known.key, SameAs.key)
+_VARIABLE_KEYS = (
+    *("states", "ordered", "bins", "parents", "cost"),
+    *(*_PRIOR_KEYS, "impossible", "table"),
+)
 _TEXT = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#[^\n]*""")
 _HEADING = re.compile(r"""[ \t]*\[\s*variables\s*\.\s*("(?:[^"\\]|\\.)*+"|'[^']*'|[\w-]+)\s*\]""")
 
@@ -28,31 +38,73 @@ def read(text: str, path: Path) -> BeliefNet:
     document, draft = _load(text, path), Draft(path)
     with draft.at(None):
         _check_format(document)
-        _check_keys(document, ("format", "prior", "variables"), "The file")
+        _check_keys(document, _FILE_KEYS, "The file")
         variables = _section(document.get("variables", {}), "`variables`")
     lines = _heading_lines(text)
     for variable, entry in variables.items():
         with draft.at(lines.get(variable)):
             _check_keys(_section(entry, variable), _VARIABLE_KEYS, variable)
-            states = _names(entry.get("states"), f"The states of {variable}")
-        draft.declare(variable, states, lines.get(variable))
-    costs, priors, allowed = {}, {}, {}
+            draft.declare(variable, _states(variable, entry), lines.get(variable))
+    costs = {}
     for variable, entry in variables.items():
         line = lines.get(variable)
         with draft.at(line):
-            draft.link(
-                variable, _names(entry.get("parents", []), f"The parents of {variable}"), line
-            )
+            parents = _names(entry.get("parents", []), f"The parents of {variable}")
+            draft.link(variable, parents, line)
             costs[variable] = checked_price(f"The cost of {variable}", _float(entry.get("cost", 1)))
             if "table" in entry:
                 draft.fill(variable, _array(draft, variable, "table", entry["table"]), line)
-            if "prior" in entry:
-                priors[variable] = _array(draft, variable, "prior", entry["prior"])
-            allowed[variable] = _array(draft, variable, "impossible", entry.get("impossible", []))
     net = draft.net(needs_tables=False, costs=costs)
     with draft.at(None):
-        counts = {**_default_prior(net, document.get("prior", {})).prior, **priors}
-        return net.replace(prior={v: counts[v] * allowed[v] for v in net.variables})
+        priors = _default_priors(net, document.get("prior", {}))
+    for variable, entry in variables.items():
+        with draft.at(lines.get(variable)):
+            priors[variable] = _prior(draft, variable, entry, priors[variable])
+    with draft.at(None):
+        return net.replace(prior=priors)
+
+
+def _states(variable: str, entry: dict[str, Any]) -> Sequence[str]:
+    is_ordered = _switch(entry, "ordered", variable)
+    if "bins" not in entry:
+        states = _names(entry.get("states"), f"The states of {variable}")
+        return Ordered(states) if is_ordered else states
+    if "states" in entry:
+        raise BDLError(f"{variable} takes `states` or `bins`, not both: bins name themselves.")
+    if not isinstance(entry["bins"], list):
+        raise BDLError(
+            f"`bins` of {variable} lists the cut points, such as [40, 55], so that they stay "
+            f"where they are as cases come in. Here it is {entry['bins']!r:.60}."
+        )
+    return Bins(list(map(_float, entry["bins"])))
+
+
+def _prior(draft: Draft, variable: str, entry: dict[str, Any], default: Any) -> Any:
+    """A variable's own prior, or the default, with its structural zeros."""
+    pooled = _switch(entry, Pooled.key, variable)
+    given = [key for key in _PRIOR_KEYS if key in entry and (key != Pooled.key or pooled)]
+    if "impossible" in entry and (Known.key in entry or SameAs.key in entry):
+        given.append("impossible")
+    if len(given) > 1:
+        raise BDLError(f"{variable} takes `{given[0]}` or `{given[1]}`, not both.")
+    if SameAs.key in entry:
+        return SameAs(entry[SameAs.key])
+    if Known.key in entry:
+        return Known(_array(draft, variable, Known.key, entry[Known.key]))
+    allowed = _array(draft, variable, "impossible", entry.get("impossible", []))
+    if isinstance(entry.get("prior"), str):
+        raise BDLError(f"`prior` of {variable} takes counts. To pool it, write `pooled = true`.")
+    if "prior" in entry:
+        return _array(draft, variable, "prior", entry["prior"]) * allowed
+    if not isinstance(default, Pooled):
+        return Pooled(allowed) if pooled else default * allowed
+    return allowed if entry.get(Pooled.key) is False else Pooled(allowed)
+
+
+def _switch(section: dict[str, Any], key: str, owner: str) -> bool:
+    if not isinstance(value := section.get(key, False), bool):
+        raise BDLError(f"`{key}` of {owner} is true or false, not {value!r:.60}.")
+    return value
 
 
 def _load(text: str, path: Path) -> dict[str, Any]:
@@ -85,7 +137,7 @@ def _check_format(document: dict[str, Any]) -> None:
     version = document.get("format")
     if type(version) is not int or version < 1:
         found = "" if version is None else f" Here the format is {version!r:.20}."
-        raise BDLError(f"A network file must start with the line `format = {FORMAT}`.{found}")
+        raise BDLError(f"A network file must start with a line such as `format = 1`.{found}")
     if version > FORMAT:
         raise BDLError(
             f"This file has format {version}, and this version of bdl-pymc reads up to {FORMAT}. "
@@ -116,13 +168,21 @@ def _float(value: Any) -> Any:
     return float(str(value)) if type(value) is int else value
 
 
-def _default_prior(net: BeliefNet, section: Any) -> BeliefNet:
-    _check_keys(_section(section, "`prior`"), ("count", "strength", "center"), "[prior]")
-    if "strength" in section and "count" not in section:
-        return net.with_prior(_float(section["strength"]), str(section.get("center", "uniform")))
-    if set(section) - {"count"}:
-        raise BDLError("[prior] takes either `count`, or `strength` with an optional `center`.")
-    return net.replace(prior=checked_price("The prior's count", _float(section.get("count", 1))))
+def _default_priors(net: BeliefNet, section: Any) -> dict[str, Any]:
+    """What [prior] gives each variable that has no prior of its own."""
+    _check_keys(_section(section, "`prior`"), ("count", "strength", "center", "pooled"), "[prior]")
+    pooled, given = _switch(section, "pooled", "[prior]"), set(section) - {"pooled"}
+    if pooled and not given:
+        return dict.fromkeys(net.variables, Pooled())
+    if not pooled and "strength" in given and "count" not in given:
+        center = str(section.get("center", "uniform"))
+        return dict(net.with_prior(_float(section["strength"]), center).prior)
+    if pooled or given - {"count"}:
+        raise BDLError(
+            "[prior] takes either `count`, or `strength` with an optional `center`, or `pooled`."
+        )
+    count = checked_price("The prior's count", _float(section.get("count", 1)))
+    return dict.fromkeys(net.variables, count)
 
 
 def _array(draft: Draft, variable: str, key: str, given: Any) -> np.ndarray:
@@ -182,48 +242,3 @@ def _position(draft: Draft, variable: str, name: str, what: str) -> int:
             f"In {what}, {variable} has no state {name!r}. {suggest(name, states)}{hint}"
         )
     return position
-
-
-def _string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _string(name)
-
-
-def _number(value: float) -> str:
-    return repr(float(value)).removesuffix(".0")
-
-
-def _labelled(net: BeliefNet, variable: str, key: str, values: np.ndarray) -> Iterator[str]:
-    labels = itertools.product(*(map(_key, net.states[p]) for p in net.parents[variable]))
-    for row, numbers in zip(labels, values.reshape(-1, values.shape[-1]), strict=True):
-        yield f"{'.'.join((key, *row))} = [{', '.join(map(_number, numbers))}]"
-
-
-def write(net: BeliefNet) -> str:
-    lines = [f"format = {FORMAT}"]
-    default = dict.fromkeys(net.variables, 1.0)
-    strength = float(f"{net.prior[net.variables[0]].sum():.12g}")
-    bdeu = {v: strength / math.prod(net.shape(v)) for v in net.variables}
-    if np.any(net.flat_prior != 1) and all(np.all(net.prior[v] == bdeu[v]) for v in bdeu):
-        lines += ["", "[prior]", f"strength = {_number(strength)}"]
-        default = bdeu
-    for v, counts in net.prior.items():
-        lines += [
-            "",
-            f"[variables.{_key(v)}]",
-            f"states = [{', '.join(map(_string, net.states[v]))}]",
-        ]
-        if net.parents[v]:
-            lines.append(f"parents = [{', '.join(map(_string, net.parents[v]))}]")
-        if net.costs[v] != 1:
-            lines.append(f"cost = {_number(net.costs[v])}")
-        if np.any(counts != counts.flat[0]):
-            lines += _labelled(net, v, "prior", counts)
-        elif counts.flat[0] != default[v]:
-            lines.append(f"prior = {_number(counts.flat[0])}")
-        if net.tables is not None:
-            lines += _labelled(net, v, "table", net.tables[v])
-    return "\n".join(lines) + "\n"

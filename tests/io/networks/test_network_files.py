@@ -122,7 +122,7 @@ def test_bare_bif_states_may_hold_spaces_and_brackets(saved, states):
         ("xdsl", "0.6 0.4", "0.6 0.6", r"line 4: .*P\(B \| A=y\) sums to 1.2"),
         ("xdsl", "cpt", "noisymax", "line 2: A is a noisymax node"),
         ("xdsl", "</nodes>", "</nodes><dynamic/>", "line 5: .*dynamic"),
-        ("toml", "format = 1", "format = 2", "format 2.*newer"),
+        ("toml", "format = 1", "format = 3", "format 3.*newer"),
         ("toml", "format = 1", "", "format = 1"),
         ("toml", "parents", "parent", "line 5: B has the unknown key 'parent'. Did you mean"),
         ("toml", "table.y = [0.6, 0.4]", "", r"line 5: .*P\(B \| A=y\) is missing"),
