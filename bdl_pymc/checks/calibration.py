@@ -18,6 +18,7 @@ import pandas as pd
 from scipy import stats
 
 from bdl_pymc.checks.methods import Method, run_method
+from bdl_pymc.display import as_html
 from bdl_pymc.errors import BDLError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases, encode_cases
@@ -60,6 +61,9 @@ class Calibration:
             f"The least uniform of {len(self.p_values)} quantities is {self.p_values.idxmin()} "
             f"(p = {self.p_values.min():.2g}; the limit is {LEVEL / len(self.p_values):.2g})."
         )
+
+    def _repr_html_(self) -> str:
+        return as_html(self, self.p_values.sort_values().head().to_frame())
 
 
 def calibrate(

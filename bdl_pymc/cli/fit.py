@@ -116,6 +116,8 @@ def fit(
 def print_estimates(estimates: pd.DataFrame, ci_prob: float = 0.95) -> None:
     tail = 50 * (1 - ci_prob)
     names = {"lower": f"{tail:g}%", "upper": f"{100 - tail:g}%"}
-    formats = dict.fromkeys(["mean", "sd", *names.values()], ".4f")
+    formats = dict.fromkeys(["mean", "median", "sd", *names.values()], ".4f")
     formats |= {"mcse_mean": ".5f", "ess_bulk": ".0f", "r_hat": ".3f"}
-    print_table(estimates.rename(columns=names), formats)
+    first = ["mean", "median"]
+    ordered = estimates[[*first, *estimates.columns.drop(first)]]
+    print_table(ordered.rename(columns=names), formats)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.display import as_html
 from bdl_pymc.errors import BDLError, listing, suggest, warn, whole_number
 from bdl_pymc.network import priors, scales, validation
 from bdl_pymc.network.family import frozen
@@ -358,3 +359,11 @@ class BeliefNet:
             f"<BeliefNet: {len(self.variables)} variables, {len(self.arcs)} arcs, "
             f"{self.layout.size:,} CPT entries; prior: {self.prior_description}>"
         )
+
+    def _repr_html_(self) -> str:
+        rows = {
+            name: [listing(own.states), listing(own.parents), own.prior.description, own.cost]
+            for name, own in self.specification.items()
+        }
+        columns = ["states", "parents", "table", "cost"]
+        return as_html(self, pd.DataFrame.from_dict(rows, orient="index", columns=columns))

@@ -21,8 +21,8 @@ _LEAST_DRAWS = 8  # for ArviZ to split a chain and rank its halves
 def summary(idata: xr.DataTree, ci_prob: float = 0.95) -> pd.DataFrame:
     """One row for each CPT entry, such as "P(B=high | A=no)".
 
-    `lower` and `upper` bound the equal-tailed credible interval. Entries that structural zeros
-    fix at 0 or 1 are left out.
+    `lower` and `upper` bound the equal-tailed credible interval, and `median` lies midway between
+    them in probability. Entries that are known, or that structural zeros fix, are left out.
 
     Examples
     --------
@@ -45,7 +45,8 @@ def describe(draws: np.ndarray, labels: list[str], ci_prob: float = 0.95) -> pd.
         raise BDLError(f"ci_prob must lie between 0 and 1, such as 0.95, but is {ci_prob!r}.")
     if draws[..., :1].size == 1:
         raise BDLError("This needs a trace with at least 2 draws.")
-    lower, upper = np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=(0, 1))
+    tail = (1 - ci_prob) / 2
+    lower, median, upper = np.quantile(draws, [tail, 0.5, 1 - tail], axis=(0, 1))
     columns = {
         "mean": draws.mean(axis=(0, 1)),
         "sd": draws.std(axis=(0, 1), ddof=1),
@@ -54,6 +55,7 @@ def describe(draws: np.ndarray, labels: list[str], ci_prob: float = 0.95) -> pd.
         "mcse_mean": diagnostic("mcse", draws, method="mean"),
         "ess_bulk": diagnostic("ess", draws, method="bulk"),
         "r_hat": r_hat(draws),
+        "median": median,
     }
     return pd.DataFrame(columns, index=pd.Index(labels, dtype=str))
 

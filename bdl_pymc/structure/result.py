@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from bdl_pymc.display import as_html
 from bdl_pymc.network.beliefnet import BeliefNet
 
 
@@ -41,3 +42,6 @@ class LearnedStructure:
             f"<LearnedStructure: {len(self.network.variables)} variables, {len(self.arcs)} arcs "
             f"({undecided} of undecided direction), score {self.score:,.2f}>"
         )
+
+    def _repr_html_(self) -> str:
+        return as_html(self, self.arcs)

@@ -15,6 +15,7 @@ from bdl_pymc.acquisition.policies.greedy import scored_offers
 from bdl_pymc.acquisition.policies.registry import policy_of
 from bdl_pymc.acquisition.policies.state import Cell, Policy, StudyState
 from bdl_pymc.acquisition.problem import Cells, Problem
+from bdl_pymc.display import as_html
 from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases, encode_cases, unknown_state
@@ -117,6 +118,10 @@ class StudyResult:
             f"<StudyResult: {len(self.purchases):,} cells bought for {self.spent:g}; "
             f"{len(self.cases):,} cases{'' if self.finished else '; stopped early'}>"
         )
+
+    def _repr_html_(self) -> str:
+        by_variable = self.purchases.groupby("variable")["cost"]
+        return as_html(self, by_variable.agg(cells="size", spent="sum"))
 
 
 def run_study(

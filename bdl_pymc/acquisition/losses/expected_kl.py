@@ -7,6 +7,7 @@ import xarray as xr
 
 from bdl_pymc.acquisition.losses.loss import Loss
 from bdl_pymc.acquisition.losses.targets import Target, loss_of
+from bdl_pymc.display import as_html
 from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.trace import Posterior, from_trace
 
@@ -27,6 +28,10 @@ class ExpectedKL:
     def __repr__(self) -> str:
         unit = " nats" if self.kind == "J" else ""
         return f"{self.kind} = {self.mean:.4g}{unit} (MCSE {self.mcse:.2g})"
+
+    def _repr_html_(self) -> str:
+        shares = pd.DataFrame({"share": self.by_variable, "mcse": self.mcse_by_variable})
+        return as_html(self, shares.sort_values("share", ascending=False))
 
 
 def expected_kl(idata: xr.DataTree, *, target: Target = None) -> ExpectedKL:
