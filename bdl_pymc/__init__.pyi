@@ -7,6 +7,7 @@ from .acquisition.planning.plan import plan_probes as plan_probes
 from .acquisition.ranking.rank import rank_probes as rank_probes
 from .backend.fit import fit as fit
 from .backend.model import build_model as build_model
+from .backend.step import ConjugateGibbs as ConjugateGibbs
 from .checks.crosscheck import crosscheck as crosscheck
 from .errors import BDLError as BDLError
 from .errors import BDLWarning as BDLWarning

@@ -1,6 +1,5 @@
 """`fit`: from a net and its cases to a trace, by any method."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from bdl_pymc.backend import samplers
+from bdl_pymc.backend.likelihood import NO_JAX
 from bdl_pymc.errors import BDLError, TooLargeError, suggest, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
@@ -16,7 +16,6 @@ from bdl_pymc.posterior import summary
 from bdl_pymc.posterior.feasibility import checked_cases
 from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
 from bdl_pymc.posterior.samplers.exact import sample_exact
-from bdl_pymc.posterior.samplers.gibbs import sample_gibbs
 from bdl_pymc.posterior.samplers.prior_imputation import sample_prior_imputation
 from bdl_pymc.posterior.samplers.sampler import GIBBS_TUNE, Run, Sampler
 from bdl_pymc.posterior.trace import Posterior, to_trace
@@ -90,6 +89,8 @@ def fit(
             raise BDLError(f"{option} applies to method={owner!r} only, not to {method!r}.")
     if S is not None:
         draws, chains = whole_number("S", S, 1), 1
+    if nuts_sampler in ("numpyro", "blackjax"):
+        raise BDLError(NO_JAX)
     if nuts_sampler not in (None, "pymc", "nutpie"):
         raise BDLError(f'nuts_sampler must be "pymc" or "nutpie", not {nuts_sampler!r}.')
     run = Run(
@@ -107,7 +108,7 @@ def fit(
 
 def sample_by(method: str, net: BeliefNet, cases: Cases, run: Run) -> Posterior:
     """Run one of the `METHODS`, with the warnings that any fit should give."""
-    values = run.chains * (run.tune + run.draws) * net.layout.size
+    values = run.chains * (run.tune + run.draws) * (net.layout.size + net.hyperparameter_count)
     if values > MAX_TRACE_VALUES:
         raise TooLargeError(
             f"The trace would hold {values:,} numbers; the limit is {MAX_TRACE_VALUES:,}. Take "
@@ -117,10 +118,7 @@ def sample_by(method: str, net: BeliefNet, cases: Cases, run: Run) -> Posterior:
     if not net.free.any():
         theta = np.tile(net.centre, (run.chains, run.draws, 1))
         return Posterior(net, cases, theta, method)
-    if method == "gibbs" and net.file_format > 1:
-        posterior = replace(sample_gibbs(net, cases, run), sample_stats=xr.Dataset())
-    else:
-        posterior = METHODS[method](net, cases, run)
+    posterior = METHODS[method](net, cases, run)
     if posterior.sample_stats is not None:  # the other methods give independent draws
         summary.warn_about_convergence(posterior)
     if method != "prior_imputation":

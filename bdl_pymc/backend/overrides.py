@@ -24,7 +24,7 @@ def given_table(net: BeliefNet, variable: str, given: Any) -> Any:
     wrong_totals = totals[np.abs(totals - 1) > ROW_SUM_TOLERANCE]
     if wrong_totals.size:
         raise BDLError(f"{what} has a row that sums to {wrong_totals[0]:.6g}, not to 1.")
-    ruled_out = (table > 0) & (net.prior[variable] == 0)
+    ruled_out = (table > 0) & (net.specification[variable].prior.counts == 0)
     if ruled_out.any():
         raise BDLError(f"{what} allows {_first(net, variable, ruled_out)}, a structural zero.")
     if np.allclose(totals, 1, rtol=0, atol=1e-12):
@@ -38,7 +38,7 @@ def given_counts(net: BeliefNet, variable: str, given: Any) -> Any:
     tensor, counts = _checked(net, variable, given, what)
     if counts is None:
         return tensor
-    new_zeros = (counts == 0) & (net.prior[variable] > 0)
+    new_zeros = (counts == 0) & (net.specification[variable].prior.counts > 0)
     if new_zeros.any():
         raise BDLError(
             f"{what} has a count of 0 for {_first(net, variable, new_zeros)}. To rule an entry "

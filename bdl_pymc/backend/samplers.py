@@ -1,4 +1,9 @@
-"""The three samplers that run through `pm.sample`."""
+"""The three samplers that run through `pm.sample`. Each gives draws (chain, draw, F).
+
+- Conjugate Gibbs imputes each case's empty cells jointly, and then draws the tables.
+- NUTS follows the gradient of the likelihood with the empty cells summed out.
+- PyMC's stock steps update the empty cells one at a time, and share nothing with our kernels.
+"""
 
 from typing import Any
 
@@ -6,20 +11,29 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bdl_pymc.backend.model import add_cells, add_likelihood, add_tables, dirichlet_entries
-from bdl_pymc.backend.step import ConjugateGibbs, Interrupted, PointRecorder, running
+from bdl_pymc.backend.ahead import Chain, DrawsAhead, Interrupted, PointRecorder, running
+from bdl_pymc.backend.likelihood import log_likelihood
+from bdl_pymc.backend.model import (
+    add_cells,
+    add_tables,
+    dirichlet_entries,
+    end_to_end,
+    family_counts,
+)
+from bdl_pymc.backend.step import ConjugateGibbs
 from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
-from bdl_pymc.posterior.names import names_of
+from bdl_pymc.posterior.names import hyperparameter_names, names_of
 from bdl_pymc.posterior.samplers.gibbs import Gibbs
 from bdl_pymc.posterior.samplers.sampler import Run
 from bdl_pymc.posterior.trace import Posterior, flat_draws
 from bdl_pymc.progress import progress
 from bdl_pymc.propagation.inference import impute
-from bdl_pymc.propagation.program import compile_cases, wanting
+from bdl_pymc.propagation.program import Program, compile_cases, wanting
 
 SLOW_STOCK_WORK = 2e9  # cell updates times cells read: about a minute of PyMC's stock steps
+_SMALL_COUNT = 0.05  # below this, a Dirichlet's tails are too long for NUTS
 
 
 def _pm_sample(model: pm.Model, run: Run, **options: Any) -> xr.DataTree:
@@ -40,61 +54,75 @@ def _pm_sample(model: pm.Model, run: Run, **options: Any) -> xr.DataTree:
 
 
 def sample_conjugate(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
-    gibbs, length = Gibbs(net, cases.codes), run.tune + run.draws
-    entries = _entries_by_name(net)
-    free = np.concatenate(list(entries.values()), axis=None)
+    gibbs = Gibbs(net, cases.codes)
     with (
-        progress("Sampling", run.chains * length, run.progressbar) as advance,
+        progress("Sampling", run.chains * (run.tune + run.draws), run.progressbar) as advance,
         running(gibbs.chains(run), run.cores, advance) as chains,
     ):
-        with pm.Model(model=None) as model:
-            add_likelihood(add_tables(net, {}, {}, default_transform=None), gibbs.program)
-        step = ConjugateGibbs(
-            model.value_vars, model=model, entries=entries, chains=chains, thin=gibbs.thin(run)
+        if net.is_dirichlet:
+            states, stats = _through_the_step(gibbs, chains, run)
+        else:  # these sweeps also move the hyperparameters, which the step would leave to NUTS
+            states = np.stack([np.concatenate(list(chain))[run.tune :] for chain in chains])
+            samples = {"chain": np.arange(run.chains), "draw": np.arange(run.draws)}
+            sweeps = np.full((run.chains, run.draws), gibbs.thin(run))
+            stats = xr.Dataset({"sweeps": (tuple(samples), sweeps)}, samples)
+    return Posterior.of_states(net, cases, states, sample_stats=stats)
+
+
+def _through_the_step(gibbs: Gibbs, chains: list[Chain], run: Run) -> tuple[np.ndarray, xr.Dataset]:
+    """The chains' draws (chain, draw, F) and statistics, as `pm.sample` collects them."""
+    net, entries = gibbs.net, _entries_by_name(gibbs.net)
+    free = np.concatenate(list(entries.values()), axis=None)
+    model = _marginal_model(net, gibbs.program, default_transform=None)
+    ahead = DrawsAhead(entries, chains)
+    try:
+        idata = _pm_sample(
+            model,
+            run,
+            step=ConjugateGibbs(model=model, thin=gibbs.thin(run), _ahead=ahead),
+            trace=PointRecorder.of(model, len(free)),
+            initvals=_start_from(net, entries, gibbs.counts),
+            cores=1,
+            blas_cores=None,
+            quiet=True,
         )
-        try:
-            idata = _pm_sample(
-                model,
-                run,
-                step=step,
-                trace=PointRecorder.of(model, len(free)),
-                initvals=_start_from(net, entries, gibbs.counts),
-                cores=1,
-                blas_cores=None,
-                quiet=True,
-            )
-        except (Interrupted, ValueError):
-            # After Ctrl-C, PyMC goes on to the next chain, or complains that it has too few draws.
-            if step.steps_left and not step.failed:
-                raise KeyboardInterrupt from None
-            raise
+    except (Interrupted, ValueError):
+        # After Ctrl-C, PyMC goes on to the next chain, or complains that it has too few draws.
+        if ahead.steps_left and not ahead.failed:
+            raise KeyboardInterrupt from None
+        raise
     theta = idata["posterior"]["theta"].to_numpy()
     if not np.array_equal(free, np.arange(net.layout.size)):  # some entries are fixed at 0 or 1
-        sampled, theta = theta, np.tile(1.0 * (net.flat_prior > 0), (run.chains, run.draws, 1))
+        sampled, theta = theta, np.tile(net.centre, (run.chains, run.draws, 1))
         theta[..., free] = sampled
-    return Posterior(net, cases, theta, "gibbs", idata["sample_stats"].to_dataset())
+    return theta, idata["sample_stats"].to_dataset()
 
 
 def sample_nuts(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
-    smallest = net.flat_prior[net.flat_prior > 0].min()
-    if smallest < 0.05:
+    kinds = [own.prior for own in net.specification.values()]
+    fixed_counts = [kind.counts[kind.counts > 0] for kind in kinds if kind.is_dirichlet]
+    smallest = min((counts.min() for counts in fixed_counts), default=np.inf)
+    if smallest < _SMALL_COUNT:
         warn(
             f"The prior has counts as small as {smallest:.2g}. NUTS can mix badly there without "
             "reporting any divergence; the Gibbs sampler is not affected in this way."
         )
-    program = compile_cases(net.layout, cases.codes, cases.ids)
-    with pm.Model(model=None) as model:
-        add_likelihood(add_tables(net, {}, {}), program)
-    # From the prior's centre, every chain can settle in one minor mode, which R-hat cannot see.
-    start = _start_from(net, _entries_by_name(net), net.flat_prior + program.observed_counts)
+    model = _marginal_model(net, compile_cases(net.layout, cases.codes, cases.ids))
     try:
-        idata = _pm_sample(model, run, nuts_sampler=run.nuts_sampler, initvals=start)
+        idata = _pm_sample(model, run, nuts_sampler=run.nuts_sampler)
     except ImportError as error:
         raise BDLError(f"nuts_sampler={run.nuts_sampler!r} is not installed: {error}") from error
-    stats = idata["sample_stats"].to_dataset()
-    if divergences := int(stats["diverging"].sum()):
+    if divergences := int(idata["sample_stats"]["diverging"].sum()):
         warn(f"NUTS diverged in {divergences} draws, so its estimates may be biased.")
-    return Posterior(net, cases, flat_draws(idata, net), "nuts", stats)
+    return _posterior_of(idata, net, cases, "nuts")
+
+
+def _posterior_of(idata: xr.DataTree, net: BeliefNet, cases: Cases, method: str) -> Posterior:
+    theta, stats = flat_draws(idata, net), idata["sample_stats"].to_dataset()
+    values = np.empty((*theta.shape[:2], net.hyperparameter_count))
+    for named in hyperparameter_names(net, names_of(net)):
+        values[..., named.places] = idata["posterior"][named.name]
+    return Posterior(net, cases, theta, method, stats, hyperparameters=values)
 
 
 def stock_work(cases: Cases, sweeps: int) -> float:
@@ -110,11 +138,21 @@ def sample_stock(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
             f"may take {work / SLOW_STOCK_WORK:,.0f} minutes or more. It is for small studies."
         )
     with pm.Model(model=None) as model:
-        add_cells(net, add_tables(net, {}, {}), cases)
-    tables = [names.table for names in names_of(net).values()]
+        add_cells(net, add_tables(net, family_counts(net, cases), {}, {}), cases)
+    names = names_of(net)
+    kept = [own.table for own in names.values()]
+    kept += [named.name for named in hyperparameter_names(net, names)]
     start = {} if (net.flat_prior > 0).all() else _possible_cells(net, cases, run.rng)
-    idata = _pm_sample(model, run, initvals=start, var_names=tables)
-    return Posterior(net, cases, flat_draws(idata, net), "pymc", idata["sample_stats"].to_dataset())
+    idata = _pm_sample(model, run, initvals=start, var_names=kept)
+    return _posterior_of(idata, net, cases, "pymc")
+
+
+def _marginal_model(net: BeliefNet, program: Program, **options: Any) -> pm.Model:
+    """The density of `build_model`, without the cases that PyMC would label and copy to a trace."""
+    with pm.Model(model=None) as model:
+        tables = add_tables(net, program.observed_counts, {}, {}, **options)
+        pm.Potential("likelihood", log_likelihood(program, end_to_end(net, tables)))
+    return model
 
 
 def _entries_by_name(net: BeliefNet) -> dict[str, np.ndarray]:

@@ -1,28 +1,53 @@
-"""The conjugate Gibbs sampler as a PyMC step method."""
+"""The conjugate Gibbs sampler as a PyMC step method.
 
-import queue
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+It draws the Dirichlet tables given the rest of the point, and leaves all else to other steps.
+`conjugacy.py` finds the tables, and `conditional.py` has the sweep. In `fit` nothing else moves,
+and the draws come from `ahead.py`.
+
+References
+----------
+Tanner and Wong (1987), "The calculation of posterior distributions by data augmentation", JASA 82.
+"""
+
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-import pytensor.tensor as pt
-from pymc.backends.ndarray import NDArray
+import pymc as pm
 from pymc.step_methods.compound import BlockedStep
 
-Chain = Iterator[np.ndarray]  # blocks (n, F) of consecutive draws
+from bdl_pymc.backend.ahead import DrawsAhead
+from bdl_pymc.backend.conditional import Conditional, Point
+from bdl_pymc.backend.conjugacy import find_conjugacy
+from bdl_pymc.errors import BDLError, listing, warn, whole_number
 
-
-class Interrupted(Exception):
-    """PyMC takes Ctrl-C as the end of one chain only. This carries it out of `pm.sample`."""
+_WORK_A_STEP = 300_000  # table entries that take about as long as one transition of PyMC's NUTS
+_MOST_AUTOMATIC_THINNING = 5  # each sweep is also a call from Python, however small the net
 
 
 class ConjugateGibbs(BlockedStep):
-    """Updates all Dirichlets at once, from chains whose sweeps run in compiled blocks.
+    """A step method for the tables of `build_model(..., marginalize=True)`.
 
-    `entries` gives, for each Dirichlet in the model's order, the flat CPT entries that it holds.
+    From the current point it imputes the empty cells, and then draws each table from its
+    Dirichlet, whose counts may depend on your own variables. `pm.sample` gives the rest to NUTS.
+    A table that something else in the model depends on is left to NUTS too, with a warning.
+
+    Parameters
+    ----------
+    vars
+        The tables to take. By default, all that are conjugate, in every study of the model.
+    thin
+        Sweeps in each step. By default up to 5, while they cost less than a step of NUTS.
+    model
+        By default, the model in context.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["no", "yes"]}, {"B": ["A"]})
+    >>> with bdl.build_model(net, marginalize=True):
+    ...     bdl.ConjugateGibbs()  # for pm.sample(step=[...])
+    <ConjugateGibbs: theta_A, theta_B>
     """
 
     name = "conjugate_gibbs"
@@ -30,101 +55,60 @@ class ConjugateGibbs(BlockedStep):
 
     def __init__(
         self,
-        vars: Sequence[Any],
+        vars: Sequence[Any] | None = None,
         *,
-        entries: Mapping[str, np.ndarray],
-        chains: Sequence[Chain],
-        thin: int,
-        **_: Any,
+        thin: int | None = None,
+        model: pm.Model | None = None,
+        _ahead: DrawsAhead | None = None,
     ) -> None:
-        self.vars, self._entries, self._chains = list(vars), entries, iter(chains)
-        self._stats = [{"sweeps": thin}]
-        self.steps_left = 0
-        self.failed = False  # a chain raised an error, as opposed to being interrupted
+        model = pm.modelcontext(model).root
+        self.thin = 1 if thin is None else whole_number("thin", thin, 1)
+        self.rng = np.random.default_rng()
+        self._ahead, self._conditional = _ahead, None
+        tables = model.free_RVs
+        if _ahead is None:
+            tables, studies = _tables_and_studies(model, vars)
+            self._conditional = Conditional(model, tables, studies) if tables else None
+        if thin is None and self._conditional is not None and self._conditional.imputes:
+            affordable = _WORK_A_STEP // self._conditional.work
+            self.thin = int(np.clip(affordable, 1, _MOST_AUTOMATIC_THINNING))
+        self.vars = [model.rvs_to_values[table] for table in tables]
+        self._names = [table.name for table in tables]
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
-        if self.steps_left:
-            raise Interrupted
-        self.steps_left = tune + draws
-        self._points = self._as_points(next(self._chains))
+        super().setup_chain(rng, tune, draws)
+        if self._ahead is not None:
+            self._ahead.start_chain(tune + draws)
+        elif self._conditional is not None:
+            self._conditional.start_chain()
 
-    def step(self, point: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[Any]]:
-        try:
-            point = next(self._points)
-        except Exception:
-            self.failed = True
-            raise
-        self.steps_left -= 1
-        return point, self._stats
+    def step(self, point: Point) -> tuple[Point, list[dict[str, int]]]:
+        if self._ahead is not None:
+            point = self._ahead.next_point()
+        elif self._conditional is not None:
+            point = self._conditional.draw(point, self.thin, self.rng)
+        return point, [{"sweeps": self.thin}]
 
-    def _as_points(self, chain: Chain) -> Iterator[dict[str, np.ndarray]]:
-        for block in chain:
-            tables = [block.take(entries, axis=1) for entries in self._entries.values()]
-            for values in zip(*tables, strict=True):
-                yield dict(zip(self._entries, values, strict=True))
+    def __repr__(self) -> str:
+        return f"<ConjugateGibbs: {listing(self._names) or 'no tables'}>"
 
 
-class PointRecorder(NDArray):
-    """Stores each point as one vector, `theta`.
-
-    The default recorder compiles a function for every net, and PyMC's conversion of hundreds of
-    labelled variables takes longer than sampling them.
-    """
-
-    @classmethod
-    def of(cls, model: Any, size: int) -> "PointRecorder":
-        return cls(
-            model=model,
-            vars=[pt.dvector("theta")],
-            fn=lambda *values: [np.concatenate(values, axis=None)],
-            var_shapes={"theta": (size,)},
-            var_dtypes={"theta": np.float64},
+def _tables_and_studies(model: pm.Model, asked: Any) -> tuple[list[Any], list[Any]]:
+    found = find_conjugacy(model)
+    if not found.studies:
+        raise BDLError(
+            "ConjugateGibbs finds no study in this model. Add one with "
+            "`build_model(net, cases, marginalize=True)` first."
         )
-
-    def setup(self, draws: int, chain: int, sampler_vars: Any = None) -> None:
-        # PyMC gives each chain a shallow copy, which would share these with the other chains.
-        self.samples: dict[str, np.ndarray] = {}
-        self._stats = None
-        super().setup(draws, chain, sampler_vars)
-
-
-@contextmanager
-def running(
-    chains: Sequence[Chain], cores: int, advance: Callable[[float], None]
-) -> Iterator[list[Chain]]:
-    """The same chains, worked ahead on `cores` threads.
-
-    The kernels release the GIL. Threads, unlike PyMC's processes, need no second import of PyMC
-    and no message for each draw, which would cost more than the sweep itself.
-    """
-    stop = threading.Event()
-
-    def reported(chain: Chain) -> Chain:
-        for block in chain:
-            advance(len(block))
-            yield block
-
-    def produce(chain: Chain, blocks: queue.SimpleQueue) -> None:
-        try:
-            while not stop.is_set() and (block := next(chain, None)) is not None:
-                blocks.put(block)
-        finally:
-            blocks.put(None)
-
-    def consume(blocks: queue.SimpleQueue, work: Future) -> Chain:
-        while (block := blocks.get()) is not None:
-            yield block
-        work.result()
-
-    if min(cores, len(chains)) == 1:
-        yield [reported(chain) for chain in chains]
-        return
-    with ThreadPoolExecutor(cores) as pool:
-        try:
-            queues: list[queue.SimpleQueue] = [queue.SimpleQueue() for _ in chains]
-            yield [
-                consume(blocks, pool.submit(produce, reported(chain), blocks))
-                for chain, blocks in zip(chains, queues, strict=True)
-            ]
-        finally:
-            stop.set()
+    if asked is None:
+        if found.obstacles:
+            reasons = [f"{table.name} ({why})" for table, why in found.obstacles.items()]
+            warn(f"These tables are not conjugate, and are left to NUTS: {listing(reasons)}.")
+        return found.dirichlets, found.studies
+    asked = asked if isinstance(asked, list | tuple) else [asked]
+    tables = [model.values_to_rvs.get(variable, variable) for variable in asked]
+    for table in tables:
+        if table not in found.dirichlets:
+            why = found.obstacles.get(table, "it is no Dirichlet of a marginalised study")
+            raise BDLError(f"ConjugateGibbs cannot take {table}: {why}.")
+    return [table for table in found.dirichlets if table in tables], found.studies

@@ -185,6 +185,13 @@ def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
     """The draws of one CPT, with dimensions (chain, draw, *parents, variable).
 
     A variable that is itself called `chain` or `draw` becomes `chain_2` or `draw_2`.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["no", "yes"]}, {"B": ["A"]})
+    >>> bdl.cpt(bdl.fit(net, method="exact"), "B").sel(A="yes", B="no").shape
+    (4, 1000)
     """
     net = net_of(idata)
     names = names_in(idata["posterior"].variables, net)
@@ -196,7 +203,15 @@ def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
 
 
 def posterior_mean(idata: xr.DataTree) -> BeliefNet:
-    """The trace's net, with the posterior means as its known tables."""
+    """The trace's net, with the posterior means as its known tables.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]}, prior={"A": [300, 100]})
+    >>> bdl.posterior_mean(bdl.fit(net, method="exact", random_seed=1)).tables["A"].round(2)
+    array([0.75, 0.25])
+    """
     posterior = from_trace(idata)
     return posterior.net.replace(tables=posterior.net.unflatten(posterior.mean))
 
@@ -206,8 +221,23 @@ def attach(
 ) -> xr.DataTree:
     """Make your own trace of `build_model` ready for scoring. It is changed in place, and returned.
 
-    If the model was built with a `name`, give it here. You then get a new trace, in which that
-    part's tables have their plain names beside your other variables, and the original stays.
+    Parameters
+    ----------
+    net, cases
+        Those that `build_model` was given.
+    name
+        The `name` that it was given, if any. You then get a new trace, in which that part's tables
+        and hyperparameters have their plain names beside your other variables. The original stays.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> import xarray as xr
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
+    >>> draws = {"theta_A": (("chain", "draw", "A"), [[[0.2, 0.8], [0.4, 0.6]]])}
+    >>> own = xr.DataTree.from_dict({"posterior": xr.Dataset(draws, {"A": ["no", "yes"]})})
+    >>> bdl.posterior_mean(bdl.attach(own, net)).tables["A"]  # `own` stands for pm.sample()
+    array([0.3, 0.7])
     """
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise BDLError("`attach` needs the DataTree that `pm.sample` returns.")
@@ -217,6 +247,9 @@ def attach(
         idata = idata.copy()
         stored = names_in(idata["posterior"].variables, net, f"{name}::")
         own_names = [names.table for names in stored.values()]
+        for named in hyperparameter_names(net, stored):
+            if f"{name}::{named.name}" in idata["posterior"]:
+                own_names.append(named.name)
         draws = idata["posterior"].to_dataset().drop_vars(own_names, errors="ignore")
         idata["posterior"] = draws.rename({f"{name}::{table}": table for table in own_names})
     idata["study"] = _study_group(net, encoded, "attached", {})

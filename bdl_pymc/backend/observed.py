@@ -1,0 +1,100 @@
+"""Cases with gaps, as a distribution that PyMC can observe, score and draw from.
+
+One case is V state positions, with -1 for an empty cell. Given the tables `theta` (F,) and which
+cells are seen (V,),
+
+    p(case) = the sum, over the ways to fill its empty cells, of prod_v theta[entry_v]
+
+A draw is a whole case from the net, with the cells that are not seen emptied again.
+"""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.abstract import _logprob
+from pytensor.link.numba.dispatch.basic import numba_njit
+from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
+from pytensor.tensor.random.op import RandomVariable
+
+from bdl_pymc.backend.likelihood import CaseLogLikelihoods, Programs
+from bdl_pymc.propagation.layout import MISSING
+
+
+class BeliefNetRV(RandomVariable):
+    name = "belief_net"
+    signature = "(f),(v)->(v)"
+    dtype = "int16"
+    _print_name = ("BeliefNet", "\\operatorname{BeliefNet}")
+    __props__ = (*RandomVariable.__props__, "programs")
+
+    def __init__(self, programs: Programs, **properties: Any) -> None:
+        super().__init__(**properties)
+        self.programs = programs
+
+    def __str__(self) -> str:
+        return "belief_net_rv"
+
+    def rng_fn(self, rng: Any, theta: np.ndarray, seen: np.ndarray, size: Any) -> np.ndarray:
+        seen = seen if size is None else np.broadcast_to(seen, (*size, seen.shape[-1]))
+        layout = self.programs.layout
+        cases = layout.sample_cases(theta.reshape(layout.size), seen[..., 0].size, rng)
+        return np.where(seen, cases.reshape(seen.shape), MISSING)
+
+
+class IncompleteCases(pm.Discrete):
+    """Independent cases from one set of tables, each with gaps of its own."""
+
+    @classmethod
+    def dist(cls, programs: Programs, theta: Any, seen: np.ndarray, **_: Any) -> Any:
+        rng = pt.random.shared_rng(seed=None)
+        return BeliefNetRV(programs).make_node(rng, None, theta, seen).default_output()
+
+
+def tables_of(cases: Any) -> Any:
+    """The `theta` (F,) of a variable that `IncompleteCases` made."""
+    theta, _ = cases.owner.op.dist_params(cases.owner)
+    return _one_vector(theta)
+
+
+def _one_vector(theta: Any) -> Any:
+    return theta.squeeze(tuple(range(theta.ndim - 1)))  # PyTensor adds an axis for the cases
+
+
+@_logprob.register(BeliefNetRV)
+def _log_probability(
+    op: BeliefNetRV, values: Any, rng: Any, size: Any, theta: Any, seen: Any, **_: Any
+) -> Any:
+    (codes,) = values
+    by_case = CaseLogLikelihoods(op.programs)
+    if codes.ndim == 2:
+        return by_case(_one_vector(theta), codes)
+    rows = codes.reshape((-1, codes.shape[-1]))
+    return by_case(_one_vector(theta), rows).reshape(codes.shape[:-1], ndim=codes.ndim - 1)
+
+
+@numba_core_rv_funcify.register(BeliefNetRV)
+def _draw_in_numba(op: BeliefNetRV, node: Any) -> tuple[Any, None]:
+    layout = op.programs.layout
+    cards, order, table_start = layout.cards, layout.order, layout.table_start
+    family_start, members, strides = layout.family_start, layout.family_member, layout.family_stride
+
+    @numba_njit
+    def draw_case(rng: Any, theta: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        case = np.zeros(len(cards), np.int16)
+        for variable in order:
+            row = table_start[variable]
+            for axis in range(family_start[variable], family_start[variable + 1] - 1):
+                row += case[members[axis]] * strides[axis]
+            left = rng.random()
+            for state in range(cards[variable]):
+                if left >= 0 and theta[row + state] > 0:
+                    case[variable] = state
+                    left -= theta[row + state]
+        for variable in range(len(cards)):
+            if not seen[variable]:
+                case[variable] = MISSING
+        return case
+
+    return draw_case, None  # it holds this net's layout, so it must not be cached
