@@ -26,6 +26,15 @@ def add_log_likelihood(idata: xr.DataTree) -> xr.DataTree:
     """Add log p(a case's observed cells | theta) for `az.loo` and `az.compare`; returns `idata`.
 
     A case with no observed cell has nothing to predict, and gets no column.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bdl_pymc as bdl
+    >>> cases = pd.DataFrame({"A": ["no", "yes", None]})
+    >>> idata = bdl.fit(bdl.BeliefNet({"A": ["no", "yes"]}), cases, "exact")
+    >>> bdl.checks.add_log_likelihood(idata)["log_likelihood"]["cases"].shape
+    (4, 1000, 2)
     """
     posterior = from_trace(idata)
     codes, ids = posterior.cases.codes, case_coordinate(posterior.cases)
@@ -47,6 +56,20 @@ def add_predictive(idata: xr.DataTree, draws: int = 400, random_seed: Any = None
     replicates are ordinary cases, so they should resemble the data only where the choice of what
     to measure did not depend on other cells. `pairwise_fit` needs no such condition. The prior is
     the net's own.
+
+    Parameters
+    ----------
+    draws
+        The number of replicates of the study, from the prior and again from the posterior.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bdl_pymc as bdl
+    >>> cases = pd.DataFrame({"A": ["no", "yes", None]})
+    >>> idata = bdl.fit(bdl.BeliefNet({"A": ["no", "yes"]}), cases, "exact")
+    >>> bdl.checks.add_predictive(idata, draws=50)["posterior_predictive"]["cells_A"].shape
+    (1, 50, 2)
     """
     posterior, rng = from_trace(idata), generator(random_seed)
     net, codes = posterior.net, posterior.cases.codes
