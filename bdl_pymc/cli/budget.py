@@ -10,6 +10,7 @@ from cyclopts import Parameter
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.buying import BuyingOptions
+from bdl_pymc.cli.inputs import NetOptions, Prior, apply_options
 from bdl_pymc.cli.output import check_plot, print_json, print_table, save_plot, say, show
 from bdl_pymc.errors import BDLError
 
@@ -42,6 +43,7 @@ def budget(
     replicates: int | None = None,
     cores: int | None = None,
     random_seed: int = 0,
+    prior: Prior | None = None,
     plot: Path | None = None,
     json: bool = False,
     buying: BuyingOptions | None = None,
@@ -69,6 +71,8 @@ def budget(
         How many of them to run at once.
     random_seed
         The seed of the random orders and the simulations.
+    prior
+        For a net: give every learned table this prior.
     plot
         Also save the curves as a picture, such as budget.png.
     json
@@ -82,10 +86,15 @@ def budget(
         raise BDLError(f"Give the sums to try, as in --budgets 1000{alternative}")
     check_plot(plot, source)
     study = bdl.read_trace(source) if source.suffix == ".nc" else bdl.read_network(source)
-    prior = (
-        study.prior_description if isinstance(study, bdl.BeliefNet) else prior_description(study)
-    )
-    say(f"Prior: {prior}.")
+    if isinstance(study, bdl.BeliefNet):
+        study = apply_options(study, NetOptions(prior=prior))
+        say(f"Prior: {study.prior_description}.")
+    elif prior is not None:
+        raise BDLError(
+            "A trace keeps the prior that it was fitted with. Give --prior to `bdl fit`."
+        )
+    else:
+        say(f"Prior: {prior_description(study)}.")
     arguments = (buying or BuyingOptions()).arguments()
     arguments |= {"queries": query, "method": method, "replicates": replicates, "cores": cores}
     result: dict[str, Any] = {}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bdl_pymc.cli.inputs import NetOptions, TableOptions, apply_options, load_study
+from bdl_pymc.cli.inputs import NetOptions, StateOptions, TableOptions, apply_options, load_study
 from bdl_pymc.cli.output import check_output, print_json, show
 
 
@@ -14,6 +14,7 @@ def convert(
     cases: Path | None = None,
     net_options: NetOptions | None = None,
     table_options: TableOptions | None = None,
+    state_options: StateOptions | None = None,
     json: bool = False,
 ) -> None:
     """Write a net, or the posterior mean of a fit, in another format.
@@ -43,7 +44,7 @@ def convert(
 
         net = apply_options(posterior_mean(read_trace(source)), net_options)
     else:
-        net, _ = load_study(source, cases, net_options, table_options)
+        net, _ = load_study(source, cases, net_options, table_options, state_options)
     write_network(net, target)
     sizes = {"variables": len(net.variables), "arcs": len(net.arcs)}
     if json:

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import bdl_pymc as bdl
-from bdl_pymc.cli.inputs import NetOptions, TableOptions, load_study
+from bdl_pymc.cli.inputs import NetOptions, StateOptions, TableOptions, load_study
 from bdl_pymc.cli.output import check_plot, print_json, print_table, save_plot, show
 from bdl_pymc.errors import listing
 
@@ -27,6 +27,7 @@ def crosscheck(
     json: bool = False,
     net_options: NetOptions | None = None,
     table_options: TableOptions | None = None,
+    state_options: StateOptions | None = None,
 ) -> int:
     """Fit one study by several samplers, and compare them. Exits with 3 if any disagrees.
 
@@ -53,7 +54,7 @@ def crosscheck(
         Print the result as JSON.
     """
     check_plot(plot, network, cases)
-    net, frame = load_study(network, cases, net_options, table_options)
+    net, frame = load_study(network, cases, net_options, table_options, state_options)
     names = methods and [name.strip() for text in methods for name in text.split(",")]
     result = bdl.crosscheck(net, frame, names, random_seed, draws=draws, chains=chains, cores=cores)
     if plot is not None:

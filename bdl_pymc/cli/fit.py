@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 import bdl_pymc as bdl
-from bdl_pymc.cli.inputs import NetOptions, TableOptions, load_study
+from bdl_pymc.cli.inputs import NetOptions, StateOptions, TableOptions, load_study
 from bdl_pymc.cli.output import (
     check_output,
     netcdf_holds,
@@ -44,6 +44,7 @@ def fit(
     json: bool = False,
     net_options: NetOptions | None = None,
     table_options: TableOptions | None = None,
+    state_options: StateOptions | None = None,
 ) -> None:
     """Fit a net's CPTs to a table with empty cells, and save the trace.
 
@@ -77,7 +78,7 @@ def fit(
     if output is not None:
         check_output(output, network, cases)
         refuse_to_replace(output, "a trace", lambda path: netcdf_holds(path, "study/cases"))
-    net, frame = load_study(network, cases, net_options, table_options)
+    net, frame = load_study(network, cases, net_options, table_options, state_options)
     with redirect_stdout(sys.stderr):  # PyMC draws its own progress on stdout
         idata = bdl.fit(
             net, frame, method, draws, tune, chains, cores, random_seed, progressbar, thin=thin

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bdl_pymc.network.beliefnet import BeliefNet
+    from bdl_pymc.network.scales import Bins
     from bdl_pymc.network.table import Table
+
+Prior = Literal["pooled", "flat"]
 
 
 @Parameter(name="*")
@@ -34,12 +38,75 @@ class TableOptions:
         The table's text encoding, such as cp1252 or utf-16.
     sheet
         The sheet of an xlsx workbook.
+    missing
+        Codes that stand for an empty cell: -9,99 for every column, or NAME=5 for one. May be
+        repeated.
     """
 
     id_column: str | None = None
     count_column: str | None = None
     encoding: str = "utf-8"
     sheet: str | None = None
+    missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
+
+    @property
+    def codes(self) -> dict[str, list[str]]:
+        """--missing, as the argument `missing` of `read_cases`."""
+        from bdl_pymc.network.missing_codes import EVERY_COLUMN
+
+        codes: dict[str, list[str]] = {}
+        for item in self.missing or []:
+            name, _, listed = item.rpartition("=")
+            if not listed.strip():
+                raise BDLError(f"--missing takes CODE,CODE or NAME=CODE,CODE, but got {item!r}.")
+            codes.setdefault(name.strip() or EVERY_COLUMN, []).extend(listed.split(","))
+        return codes
+
+    def arguments(self) -> dict[str, Any]:
+        """The same, as keyword arguments of `read_cases`."""
+        return asdict(self) | {"missing": self.codes}
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class StateOptions:
+    """States that are not to be taken from the table as they come.
+
+    Parameters
+    ----------
+    bins
+        Cut a column of numbers into bins: NAME=10 for ten of equal count, or NAME=40,55 for cut
+        points (NAME=40, for one). Only for a variable that no network file declares.
+    states
+        Declare a variable's states, as NAME=no,yes. It then needs no column.
+    """
+
+    bins: list[str] | None = None
+    states: list[str] | None = None
+
+    def declared(self) -> dict[str, Any]:
+        """The same, as the argument `states` of `BeliefNet.from_arcs`."""
+        declared: dict[str, Any] = {}
+        for flag, items in (("--bins", self.bins), ("--states", self.states)):
+            for item in items or []:
+                name, _, text = (part.strip() for part in item.partition("="))
+                parts = [part.strip() for part in text.split(",") if part.strip()]
+                if not name or not parts:
+                    raise BDLError(f"{flag} takes NAME=VALUE,VALUE, but got {item!r}.")
+                if name in declared:
+                    raise BDLError(f"{flag} gives {name} states for the second time.")
+                declared[name] = _bins(text, parts) if flag == "--bins" else parts
+        return declared
+
+
+def _bins(text: str, parts: list[str]) -> Bins:
+    from bdl_pymc.network.scales import Bins
+
+    try:
+        cuts = int(text) if text.isdecimal() else [float(part) for part in parts]
+    except ValueError:
+        raise BDLError(f"--bins takes a number of bins, or cut points, not {text!r}.") from None
+    return Bins(cuts)
 
 
 @Parameter(name="*")
@@ -49,6 +116,9 @@ class NetOptions:
 
     Parameters
     ----------
+    prior
+        Give every learned table this prior. Under pooled, its rows borrow from each other, which
+        suits most real data.
     strength
         Replace the prior by one that is worth this many cases.
     center
@@ -59,6 +129,7 @@ class NetOptions:
         The network file's text encoding, if it is not UTF-8.
     """
 
+    prior: Prior | None = None
     strength: float | None = None
     center: Literal["uniform", "tables"] | None = None
     cost: list[str] | None = None
@@ -88,22 +159,26 @@ def load_study(
     cases: Path | None,
     net_options: NetOptions | None = None,
     table_options: TableOptions | None = None,
+    state_options: StateOptions | None = None,
 ) -> tuple[BeliefNet, pd.DataFrame]:
     """The net with its options applied, and its cases: none if there is no file."""
     import pandas as pd
 
-    from bdl_pymc.io.networks.formats import is_arc_list, net_from_arcs, read_arcs, read_network
-    from bdl_pymc.io.tables.cases import read_cases
+    from bdl_pymc.io.networks.formats import is_arc_list, read_arcs, read_network
+    from bdl_pymc.io.tables.cases import read_cases, states_from_table
+    from bdl_pymc.network.beliefnet import BeliefNet
 
     options, table = table_options or TableOptions(), None
     encoding = (net_options or NetOptions()).net_encoding
     encoding = encoding or (options.encoding if cases is None else "utf-8")
+    given = (state_options or StateOptions()).declared()
     if cases is not None and is_arc_list(network):
         parents = read_arcs(network, encoding)
         table = _read_table(cases, list(parents), options)
-        net = net_from_arcs(parents, table, options.id_column, options.count_column)
+        ids, counts = options.id_column, options.count_column
+        net = BeliefNet(states_from_table(table, list(parents), ids, counts, given), parents)
     else:
-        net = read_network(network, encoding=encoding)
+        net = read_network(network, encoding=encoding, states=given)
         table = None if cases is None else _read_table(cases, list(net.variables), options)
     net = apply_options(net, net_options)
     frame = read_cases(pd.DataFrame(), net) if table is None else _encode(net, table, options)
@@ -113,19 +188,32 @@ def load_study(
     return net, frame
 
 
-def load_frame(path: Path, table_options: TableOptions | None = None) -> pd.DataFrame:
-    """Cases for which there is no net yet: every column is a variable, with the states found."""
-    from bdl_pymc.io.tables.cases import states_from_table
+def load_columns(
+    path: Path, table_options: TableOptions | None = None, given: Mapping[str, Any] | None = None
+) -> tuple[BeliefNet, pd.DataFrame]:
+    """Cases for which there is no net yet, and a net with no arcs that has all their columns."""
+    from bdl_pymc.io.tables.cases import states_from_table, variable_columns
+    from bdl_pymc.io.tables.sources import read_table
     from bdl_pymc.network.beliefnet import BeliefNet
+    from bdl_pymc.network.missing_codes import MissingCodes
 
     options = table_options or TableOptions()
-    table = _read_table(path, [], options)
-    net = BeliefNet(states_from_table(table, None, options.id_column, options.count_column))
-    return _encode(net, table, options)
+    ids, counts = options.id_column, options.count_column
+    table = read_table(
+        path, [name for name in (ids, counts) if name], options.encoding, options.sheet
+    )
+    variables = variable_columns(table, ids, counts)
+    table = MissingCodes(table, options.codes).emptied(variables)
+    net = BeliefNet(states_from_table(table, variables, ids, counts, given))
+    return net, _encode(net, table, options)
 
 
 def apply_options(net: BeliefNet, options: NetOptions | None) -> BeliefNet:
     options = options or NetOptions()
+    if options.prior is not None:
+        if options.strength is not None:
+            raise BDLError("--prior and --strength each replace the prior. Give one of them.")
+        net = _with_prior(net, options.prior)
     if options.strength is not None:
         net = net.with_prior(options.strength, options.center or "uniform")
     elif options.center is not None:
@@ -134,12 +222,27 @@ def apply_options(net: BeliefNet, options: NetOptions | None) -> BeliefNet:
     return net.replace(costs={**net.costs, **costs}) if costs else net
 
 
+def _with_prior(net: BeliefNet, prior: Prior) -> BeliefNet:
+    """Structural zeros, known tables and ties are kept."""
+    from bdl_pymc.network.tables.pooled import Pooled
+
+    pooled = net.replace(prior=Pooled())
+    if prior == "pooled":
+        return pooled
+    kinds = pooled.prior.items()
+    return net.replace(
+        prior={v: own.allowed if isinstance(own, Pooled) else own for v, own in kinds}
+    )
+
+
 def _read_table(path: Path, variables: list[str], options: TableOptions) -> Table:
     from bdl_pymc.io.tables.cases import headings
     from bdl_pymc.io.tables.sources import read_table
+    from bdl_pymc.network.missing_codes import MissingCodes
 
     wanted = headings(variables, options.id_column, options.count_column)
-    return read_table(path, wanted, options.encoding, options.sheet)
+    table = read_table(path, wanted, options.encoding, options.sheet)
+    return MissingCodes(table, options.codes).emptied(variables)
 
 
 def _encode(net: BeliefNet, table: Table, options: TableOptions) -> pd.DataFrame:

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 import bdl_pymc as bdl
-from bdl_pymc.cli.inputs import TableOptions, load_frame
+from bdl_pymc.cli.inputs import (
+    NetOptions,
+    Prior,
+    StateOptions,
+    TableOptions,
+    apply_options,
+    load_columns,
+)
 from bdl_pymc.cli.output import (
     check_output,
     check_plot,
@@ -44,6 +51,7 @@ def learn(
     max_parents: int | None = None,
     start: Path | None = None,
     bootstrap: int = 0,
+    prior: Prior | None = None,
     prior_network: Path | None = None,
     k: Annotated[int | None, Parameter(name=["--k", "-k"])] = None,
     measure: Literal["score", "shield", "discrepancy"] | None = None,
@@ -58,6 +66,7 @@ def learn(
     json: bool = False,
     net_encoding: str = "utf-8",
     table_options: TableOptions | None = None,
+    state_options: StateOptions | None = None,
 ) -> None:
     """Learn a net's arcs from a table, which may have empty cells.
 
@@ -85,6 +94,8 @@ def learn(
         A network file to search from. It also gives its states and costs.
     bootstrap
         How many resamples to learn from again, to measure each arc's support.
+    prior
+        The prior of the saved net, for `bdl fit`. It does not change the search.
     prior_network
         For bde: a network file whose probabilities centre the prior.
     k
@@ -124,9 +135,14 @@ def learn(
         first = [(p, v) for v, parents in read_arcs(start, net_encoding).items() for p in parents]
     elif start is not None:
         first = bdl.read_network(start, encoding=net_encoding)
-    prior = bdl.read_network(prior_network, encoding=net_encoding) if prior_network else None
+    centre = bdl.read_network(prior_network, encoding=net_encoding) if prior_network else None
+    declared = (state_options or StateOptions()).declared()
+    for known in (centre, first):
+        if isinstance(known, bdl.BeliefNet):
+            declared = {v: s for v, s in known.states.items() if isinstance(s, bdl.Bins)} | declared
+    columns, frame = load_columns(cases, table_options, declared)
     learned = bdl.learn_structure(
-        load_frame(cases, table_options),
+        frame,
         method,
         score,
         strength,
@@ -136,7 +152,7 @@ def learn(
         max_parents=max_parents,
         start=first,
         bootstrap=bootstrap,
-        prior_network=prior,
+        prior_network=centre,
         k=k,
         measure=measure,
         maximizer=maximizer,
@@ -168,7 +184,10 @@ def learn(
             f"\nScore: {learned.score:,.2f} nats ({score}{f', strength {strength:g}' * bayesian})."
         )
     if output is not None:
-        bdl.write_network(learned.network, output)
+        # The search sees only the names of the bins.
+        states = {**learned.network.states, **{v: columns.states[v] for v in declared}}
+        net = apply_options(learned.network.replace(states=states), NetOptions(prior=prior))
+        bdl.write_network(net, output)
         say(f"Saved the net to {output}.")
     else:
         say("The net was not saved. Add -o net.toml to use it in `bdl fit`.")

@@ -107,7 +107,8 @@ def next(
 def _refuse_to_lose_results(worklist: Path, idata: xr.DataTree) -> None:
     """An old worklist may be replaced once the trace holds every result written in it."""
     from bdl_pymc.io.worklists.worklist import read_results
-    from bdl_pymc.network.labels import find_state, is_missing
+    from bdl_pymc.network.labels import is_missing
+    from bdl_pymc.network.measurements import state_of_cell
     from bdl_pymc.posterior.trace import from_trace
 
     advice = "Choose another name for the new worklist"
@@ -121,7 +122,7 @@ def _refuse_to_lose_results(worklist: Path, idata: xr.DataTree) -> None:
         names = (result.tagged_id, *result.spellings, result.spellings[0].removesuffix(".0"))
         cases = [name for name in names if name in known.index]
         states = posterior.net.states.get(result.variable, ())
-        state = find_state(result.value, states)
+        state = state_of_cell(result.value, states)
         if state is None and is_missing(result.value):
             continue
         held = known.at[cases[0], result.variable] if cases and states else None

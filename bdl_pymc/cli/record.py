@@ -5,8 +5,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from bdl_pymc.cli.inputs import TableOptions
+from bdl_pymc.cli.inputs import StateOptions, TableOptions
 from bdl_pymc.cli.output import check_output, print_json, say, show
+from bdl_pymc.errors import BDLError
 
 
 def record(
@@ -17,6 +18,7 @@ def record(
     output: Annotated[Path, Parameter(alias="-o")],
     net: Path | None = None,
     table: TableOptions | None = None,
+    state_options: StateOptions | None = None,
     by_position: bool = False,
     worklist_encoding: str = "utf-8",
     net_encoding: str = "utf-8",
@@ -25,7 +27,7 @@ def record(
     """Merge the results in a worklist into your table of cases.
 
     A half-finished list is fine, and so is recording the same list again. Give the same
-    --id-column and --count-column as you gave to `bdl fit`.
+    --id-column, --count-column and --missing as you gave to `bdl fit`.
 
     Parameters
     ----------
@@ -36,7 +38,7 @@ def record(
     output
         The new table. It may be the same file as the old one.
     net
-        A network file. Every result must then be one of its states.
+        A network file. Every result must then be one of its states, or a number for bins.
     by_position
         Confirm that cases are row numbers, in a table that seems to have ids or counts.
     worklist_encoding
@@ -53,6 +55,9 @@ def record(
     check_output(output, net)
     table = table or TableOptions()
     ids, counts, encoding, sheet = table.id_column, table.count_column, table.encoding, table.sheet
+    states = (state_options or StateOptions()).declared()
+    if states and net is None:
+        raise BDLError("--bins and --states go with a graph, given as --net.")
     known = (
         None
         if net is None
@@ -64,11 +69,13 @@ def record(
             count_column=counts,
             sheet=sheet,
             cases_encoding=encoding,
+            missing=table.codes,
+            states=states,
         )
     )
     results = read_results(worklist, worklist_encoding)
     old, change = record_results(
-        cases, results, output, known, ids, counts, by_position, encoding, sheet
+        cases, results, output, known, ids, counts, by_position, encoding, sheet, table.codes
     )
     if len(change.sources) > len(old.frame):
         say("The counts are now one row a case, each with a count of 1.")

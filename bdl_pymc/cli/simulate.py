@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -11,7 +10,7 @@ from cyclopts import Parameter
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.buying import BuyingOptions
-from bdl_pymc.cli.inputs import NetOptions, TableOptions, load_study
+from bdl_pymc.cli.inputs import NetOptions, Prior, StateOptions, TableOptions, load_study
 from bdl_pymc.cli.output import (
     check_output,
     check_plot,
@@ -54,11 +53,13 @@ def simulate(
     plot: Path | None = None,
     json: bool = False,
     progressbar: Annotated[bool, Parameter(negative="--no-progressbar")] = True,
+    prior: Prior | None = None,
     strength: float | None = None,
     center: Literal["uniform", "tables"] | None = None,
     net_encoding: str | None = None,
     buying: BuyingOptions | None = None,
     table_options: TableOptions | None = None,
+    state_options: StateOptions | None = None,
 ) -> None:
     """Race policies through simulated studies.
 
@@ -99,6 +100,8 @@ def simulate(
         Print the comparison as JSON.
     progressbar
         Show progress on stderr.
+    prior
+        Give every learned table this prior.
     strength
         Replace the prior by one that is worth this many cases.
     center
@@ -116,11 +119,13 @@ def simulate(
     if output is not None:
         check_output(output, network, cases, replay, buying.unavailable)
         refuse_to_replace(output, "a saved race", lambda path: netcdf_holds(path, "true_kl"))
-    net_options = NetOptions(strength=strength, center=center, net_encoding=net_encoding)
-    net, frame = load_study(network, cases, net_options, table_options)
+    net_options = NetOptions(
+        prior=prior, strength=strength, center=center, net_encoding=net_encoding
+    )
+    net, frame = load_study(network, cases, net_options, table_options, state_options)
     source: Any = truth or "prior"
     if replay is not None:
-        source = bdl.read_cases(replay, net, **dataclasses.asdict(table_options or TableOptions()))
+        source = bdl.read_cases(replay, net, **(table_options or TableOptions()).arguments())
     names = [name.strip() for item in policy or [] for name in item.split(",")]
     race = bdl.simulate(
         net,

@@ -14,7 +14,10 @@ from bdl_pymc.display import as_html
 from bdl_pymc.errors import BDLError, listing, suggest, warn, whole_number
 from bdl_pymc.network import priors, scales, validation
 from bdl_pymc.network.family import frozen
-from bdl_pymc.network.labels import find_state, states_from_frame
+from bdl_pymc.network.labels import find_state, label, states_from_frame
+from bdl_pymc.network.measurements import declared_states
+from bdl_pymc.network.missing_codes import Missing, MissingCodes
+from bdl_pymc.network.table import Table
 from bdl_pymc.network.tables.dirichlet import Dirichlet
 from bdl_pymc.network.tables.pooled import Pooled
 from bdl_pymc.network.variable import Variable, checked_variables, table_owner
@@ -89,11 +92,32 @@ class BeliefNet:
         return MappingProxyType({name: field(own) for name, own in self.specification.items()})
 
     @classmethod
-    def from_arcs(cls, arcs: Iterable[Sequence[str]], frame: pd.DataFrame) -> BeliefNet:
+    def from_arcs(
+        cls,
+        arcs: Iterable[Sequence[str]],
+        frame: pd.DataFrame,
+        states: Mapping[str, Iterable[Any]] | None = None,
+        prior: Any = None,
+        costs: Mapping[str, float] | float | None = None,
+        *,
+        missing: Missing = None,
+    ) -> BeliefNet:
         """A net over the variables that the arcs name, with states taken from the data.
 
         An arc is (parent, child). A one-item arc, (variable,), adds a variable on its own.
         With no arcs at all, every column is a variable.
+
+        Parameters
+        ----------
+        arcs, frame
+            The graph, and the cases.
+        states
+            The states of some variables, which then need no column. `Bins(10)` cuts a column
+            into at most 10 bins of about equal count, and the cut points stay with the net.
+        prior, costs
+            As for `BeliefNet`.
+        missing
+            Codes that are no values, as in `read_cases`. Read the cases with the same ones.
 
         Examples
         --------
@@ -109,7 +133,13 @@ class BeliefNet:
                 parents.setdefault(variable, [])
             if len(arc) == 2 and arc[0] not in parents[arc[1]]:
                 parents[arc[1]].append(arc[0])
-        return cls(states_from_frame(frame, list(parents) or None), parents)
+        if not isinstance(frame, pd.DataFrame):
+            raise BDLError(f"States are taken from a pandas DataFrame, not {type(frame).__name__}.")
+        variables = list(parents) or [label(name) for name in frame.columns]
+        table = MissingCodes(Table(frame), missing).emptied(variables)
+        found = declared_states(table, variables, states)
+        found |= states_from_frame(table.frame, [v for v in variables if v not in found])
+        return cls({v: found[v] for v in variables}, parents, prior, costs)
 
     def replace(self, **changes: Any) -> BeliefNet:
         """A copy with some of the constructor's arguments replaced, each as a whole.

@@ -9,6 +9,8 @@ from bdl_pymc.errors import listing, suggest, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.fingerprints import Fingerprints, remember_origin, take_fingerprints
 from bdl_pymc.network.labels import distinct, folded, is_missing, label, matching_states
+from bdl_pymc.network.measurements import has_decimal_commas, measurement, not_a_number
+from bdl_pymc.network.scales import Bins
 from bdl_pymc.network.table import OWN_PLAN_COLUMN, Roster, Table, roster
 from bdl_pymc.propagation.layout import MISSING
 
@@ -72,6 +74,8 @@ def encode_table(
 
 def unknown_state(variable: str, value: object, states: tuple[str, ...]) -> str:
     """Why a value is not accepted as a state."""
+    if isinstance(states, Bins):
+        return not_a_number(variable, value)
     if rivals := [repr(states[position]) for position in matching_states(value, states)]:
         return f"{label(value)!r} could be any of {listing(rivals)}. Spell it as the net does."
     shown = label(value)[:80]
@@ -83,14 +87,21 @@ def _encode_column(
 ) -> np.ndarray:
     codes, values = distinct(table.column(column))
     positions = np.full(len(values), MISSING, dtype=np.int16)
-    for code in pd.unique(codes):  # in order of appearance, so the first fault is the one named
+    states, unmatched = net.states[variable], pd.unique(codes)
+    if isinstance(states, Bins):
+        decimal_commas = has_decimal_commas(values)
+        amounts = np.array([measurement(value, decimal_commas) for value in values], dtype=float)
+        is_number = ~np.isnan(amounts)
+        positions[is_number] = states.positions(amounts[is_number])
+        unmatched = unmatched[~is_number[unmatched]]
+    for code in unmatched:  # in order of appearance, so the first fault is the one named
         value = values[code]
-        found = matching_states(value, net.states[variable])
+        found = matching_states(value, states)
         if len(found) == 1:
             positions[code] = found[0]
         elif found or not is_missing(value):
             row = int(np.argmax(codes == code))
-            raise table.error(unknown_state(variable, value, net.states[variable]), row, column)
+            raise table.error(unknown_state(variable, value, states), row, column)
         elif text := label(value):
             markers[text] = markers.get(text, 0) + int((codes == code).sum())
     return positions[codes]

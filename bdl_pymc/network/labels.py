@@ -1,6 +1,7 @@
 """Matching what people type to declared states, and taking states from data."""
 
 import re
+import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -194,7 +195,7 @@ def _refuse_unless_discrete(variable: str, states: list[str], cases: float) -> N
     if not states:
         raise BDLError(
             f"The column {variable!r} is empty, so its states cannot come from the data. "
-            "Declare them in a network file."
+            "Declare them in a network file, or with states= or --states."
         )
     values = [number(state) for state in states[:1000]]
     fractional = any(value and value != value.to_integral_value() for value in values)
@@ -205,7 +206,9 @@ def _refuse_unless_discrete(variable: str, states: list[str], cases: float) -> N
         raise BDLError(
             f"The column {variable!r} has {len(states):,} different values in {cases:,.0f} cases "
             f"({listing(states[:3])}, ...), so it looks {'' if fractional else 'like '}{kind}. "
-            "Name it as the id column, leave it out, cut it into bins, or declare its states."
+            "Name it as the id column, leave it out, declare its states, or cut it into bins: "
+            f"states={{{variable!r}: bdl.Bins(5)}} in `BeliefNet.from_arcs` or `read_network`, "
+            f"or --bins {shlex.quote(f'{variable}=5')}."
         )
 
 

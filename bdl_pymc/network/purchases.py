@@ -11,8 +11,10 @@ import pandas as pd
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_checks import CaseCheck, row_checks
 from bdl_pymc.network.cases import Cases
+from bdl_pymc.network.scales import Bins
 
 _CHECKS = "checks"
+_BINNED = "binned"
 
 
 def purchase_list(
@@ -37,7 +39,13 @@ def purchase_list(
         for case, check in zip(cases.ids[old], row_checks(cases.fingerprints, old), strict=True):
             checks[str(case)] = str(check)
     purchases.attrs[_CHECKS] = json.dumps(checks)  # as text, which pandas need not copy
+    purchases.attrs[_BINNED] = json.dumps([v for v, s in net.states.items() if isinstance(s, Bins)])
     return purchases
+
+
+def binned_in(plan: pd.DataFrame) -> list[str]:
+    """The variables for which a plan from `purchase_list` wants a measured number."""
+    return json.loads(plan.attrs.get(_BINNED, "[]"))
 
 
 def checks_of(plan: pd.DataFrame) -> dict[str, str]:

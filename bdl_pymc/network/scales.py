@@ -73,7 +73,10 @@ class Bins(Ordered):
 
     def position(self, value: float) -> int:
         """The bin that holds a number."""
-        return int(np.searchsorted(self.cuts, value, side="right"))
+        return int(self.positions(value))
+
+    def positions(self, values: Any) -> np.ndarray:
+        return np.searchsorted(self.cuts, values, side="right")
 
     def to_plain(self) -> dict[str, Any]:
         return {"bins": list(self.cuts)}

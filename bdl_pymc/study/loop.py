@@ -19,7 +19,7 @@ from bdl_pymc.display import as_html
 from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases, encode_cases, unknown_state
-from bdl_pymc.network.labels import find_state
+from bdl_pymc.network.measurements import state_of_cell
 from bdl_pymc.network.purchases import new_case_ids
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior import summary
@@ -212,7 +212,7 @@ def _ids_as_given(start: Cases, frame: pd.DataFrame | None) -> list[Any]:
 
 
 def _state_of(net: BeliefNet, case: Any, variable: str, answer: Any) -> int:
-    if answer is None or (state := find_state(answer, net.states[variable])) is None:
+    if answer is None or (state := state_of_cell(answer, net.states[variable])) is None:
         raise BDLError(
             f"probe({case!r}, {variable!r}) returned {answer!r:.80}. "
             + unknown_state(variable, answer, net.states[variable])

@@ -1,8 +1,12 @@
 """Network files, told apart by their extension."""
 
 import importlib
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+
+import pandas as pd
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.io.files import (
@@ -17,7 +21,7 @@ from bdl_pymc.io.files import (
 from bdl_pymc.io.tables.cases import headings, states_from_table
 from bdl_pymc.io.tables.sources import TableSource, read_table
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.table import Table
+from bdl_pymc.network.missing_codes import Missing, MissingCodes
 
 MAX_BYTES = 200_000_000
 _FORMATS = {
@@ -41,6 +45,8 @@ def read_network(
     count_column: str | None = None,
     sheet: str | None = None,
     cases_encoding: str | None = None,
+    missing: Missing = None,
+    states: Mapping[str, Any] | None = None,
 ) -> BeliefNet:
     """Read a net from a .toml, .bif, .xmlbif, .net, .xdsl or .dag file.
 
@@ -55,22 +61,31 @@ def read_network(
         For a .dag file, the table (a path or a frame) from which the states are taken.
     encoding
         The file's text encoding.
-    id_column, count_column, sheet, cases_encoding
+    id_column, count_column, sheet, cases_encoding, missing
         How to read `cases`, as in `read_cases`. Their encoding defaults to `encoding`.
+    states
+        For a graph, the states of some variables, as in `BeliefNet.from_arcs`.
     """
     path = as_path(path)
+    if states and not is_arc_list(path):
+        message = "This file declares its own states. Only a graph takes them from elsewhere."
+        raise error_at(path, None, message)
     if _FORMATS.get(path.suffix.lower()) in ("xmlbif", "xdsl") and encoding == DEFAULT_ENCODING:
         return format_of(path).read(read_bytes(path, MAX_BYTES), path)  # XML declares its encoding
     if not is_arc_list(path):
         return format_of(path).read(_text(path, encoding), path)
     parents = read_arcs(path, encoding)
-    if cases is None:
+    if cases is None and not set(parents) <= set(states or ()):
         raise error_at(
             path, None, "An arc list takes its states from the data: give the cases too."
         )
     wanted = headings(list(parents), id_column, count_column)
-    table = read_table(cases, wanted, cases_encoding or encoding, sheet)
-    return net_from_arcs(parents, table, id_column, count_column)
+    table = read_table(
+        pd.DataFrame() if cases is None else cases, wanted, cases_encoding or encoding, sheet
+    )
+    table = MissingCodes(table, missing).emptied(parents)
+    found = states_from_table(table, list(parents), id_column, count_column, states)
+    return BeliefNet(found, parents)
 
 
 def write_network(net: BeliefNet, path: PathLike) -> None:
@@ -88,12 +103,6 @@ def is_arc_list(path: Path) -> bool:
 
 def read_arcs(path: Path, encoding: str) -> dict[str, list[str]]:
     return format_of(path).read_parents(_text(path, encoding), path)
-
-
-def net_from_arcs(
-    parents: dict[str, list[str]], table: Table, id_column: str | None, count_column: str | None
-) -> BeliefNet:
-    return BeliefNet(states_from_table(table, list(parents), id_column, count_column), parents)
 
 
 def format_of(path: Path) -> ModuleType:

@@ -1,6 +1,7 @@
 """Tables of cases."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,9 @@ from bdl_pymc.io.tables.sources import TableSource, read_table
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_table
 from bdl_pymc.network.labels import distinct, label, states_from_column, states_from_frame
-from bdl_pymc.network.table import OWN_PLAN_COLUMN, TOTALS, Table, roster
+from bdl_pymc.network.measurements import declared_states, measurement
+from bdl_pymc.network.missing_codes import Missing, MissingCodes
+from bdl_pymc.network.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN, TOTALS, Table, roster
 
 
 def read_cases(
@@ -22,6 +25,7 @@ def read_cases(
     *,
     encoding: str = DEFAULT_ENCODING,
     sheet: str | None = None,
+    missing: Missing = None,
 ) -> pd.DataFrame:
     """Read a table of cases, and match its columns and values to a net by name.
 
@@ -40,16 +44,27 @@ def read_cases(
         The text encoding of a CSV or TSV file.
     sheet
         The sheet of a workbook, if more than one could be meant.
+    missing
+        Codes that stand for an empty cell: one list for all variables, or lists by column, where
+        "*" means all. A warning says how many cells each code emptied.
 
     Returns
     -------
     DataFrame
         One categorical column a variable and one row a case, indexed by case id.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"age": bdl.Bins([40, 55])})
+    >>> bdl.read_cases(pd.DataFrame({"age": [39.5, 55]}), net)["age"].tolist()
+    ['below 40', '55 or more']
     """
     if not isinstance(net, BeliefNet):
         raise BDLError(f"read_cases takes a table and then a BeliefNet, not {type(net).__name__}.")
     wanted = headings(net.variables, id_column, count_column)
     table = read_table(path_or_frame, wanted, encoding, sheet)
+    table = MissingCodes(table, missing).emptied(net.variables)
     reading = encode_table(net, table, id_column, count_column)
     for doubt in reading.doubts:
         warn(doubt)
@@ -61,28 +76,35 @@ def headings(variables: Sequence[str], *others: str | None) -> list[str]:
     return [*variables, *(label(name) for name in others if name is not None)]
 
 
+def variable_columns(table: Table, id_column: str | None, count_column: str | None) -> list[str]:
+    """Where there is no net, every named column is a variable, but for the ids and counts."""
+    others = headings([OWN_PLAN_COLUMN], id_column or OWN_ID_COLUMN, count_column)
+    skipped = table.find(others).values()
+    return [
+        label(name)
+        for position, name in enumerate(table.names)
+        if position not in skipped and name not in table.unnamed
+    ]
+
+
 def states_from_table(
     table: Table,
-    variables: Sequence[str] | None,
+    variables: Sequence[str],
     id_column: str | None = None,
     count_column: str | None = None,
-) -> dict[str, list[str]]:
-    """The states that occur in each variable's column; with None, in all but ids and counts."""
-    cases = roster(table, id_column, count_column, len(variables or table.names))
-    if variables is None:
-        skipped = (cases.id_column, cases.count_column, *table.find([OWN_PLAN_COLUMN]).values())
-        variables = [
-            label(name)
-            for position, name in enumerate(table.names)
-            if position not in skipped and name not in table.unnamed
-        ]
+    given: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Each variable's states: those `given`, or else those that occur in its column."""
+    cases = roster(table, id_column, count_column, len(variables))
     found = table.find(variables)
     _refuse_heading_as_value(table, list(found.values()))
     _check_last_row(table, sorted(found.values()))
-    states: dict[str, list[str]] = {}
-    for variable in variables:
+    states = declared_states(table, variables, given, cases.counts)
+    for variable in [variable for variable in variables if variable not in states]:
         if variable not in found:
-            table.require(variable, "to take that variable's states from")
+            table.require(
+                variable, "to take its states from, and none are given (states=, --states)"
+            )
         column = table.column(found[variable])
         try:
             if not table.source and isinstance(column.dtype, pd.CategoricalDtype):
@@ -91,7 +113,7 @@ def states_from_table(
                 states[variable] = states_from_column(variable, column, cases.counts)
         except BDLError as error:
             raise table.error(str(error)) from None
-    return states
+    return {variable: states[variable] for variable in variables}
 
 
 def _refuse_heading_as_value(table: Table, columns: list[int]) -> None:
@@ -113,7 +135,7 @@ def _check_last_row(table: Table, columns: list[int]) -> None:
         return
     first = table.column(columns[0])
     text, *others = (label(table.frame.iat[last, column]) for column in columns)
-    if not text or (first == first.iat[last]).sum() > 1:
+    if not text or measurement(text) is not None or (first == first.iat[last]).sum() > 1:
         return
     if text.casefold() in TOTALS:
         raise table.error("This is a row of totals, not a case. Delete it.", last)

@@ -13,6 +13,7 @@ from bdl_pymc.io.tables.delimited import Delimited, Record
 from bdl_pymc.io.tables.sources import WORKBOOKS
 from bdl_pymc.io.tables.spreadsheet_text import DELIMITERS, defused, joined, typed
 from bdl_pymc.io.worklists.merging import Merge
+from bdl_pymc.network.measurements import measurement
 from bdl_pymc.network.table import Table
 
 if TYPE_CHECKING:
@@ -38,10 +39,16 @@ def write_merge(
     if suffix in WORKBOOKS:
         from bdl_pymc.io.tables.workbooks import write_rows  # loads openpyxl
 
-        write_rows(output, [list(map(typed, row)) for row in rows], getattr(file, "name", "cases"))
+        cells = [[_workbook_cell(text, at, change) for at, text in enumerate(row)] for row in rows]
+        write_rows(output, cells, getattr(file, "name", "cases"))
     else:
         lines = (joined(map(defused, row), DELIMITERS[suffix]) for row in rows)
         write_text(output, "".join(lines), encoding)
+
+
+def _workbook_cell(text: str, column: int, change: Merge) -> object:
+    amount = measurement(text, "," in text) if column in change.measured else None
+    return typed(text) if amount is None else amount
 
 
 def _copies(table: Table, change: Merge) -> dict[int, list[dict[int, str]]]:
@@ -140,7 +147,7 @@ def _edit_workbook(file: "Sheet", table: Table, change: Merge, output: Path) -> 
     )
     for row, changes in rows.items():
         for column, text in changes.items():
-            put(sheet, row, column + 1, typed(text))
+            put(sheet, row, column + 1, _workbook_cell(text, column, change))
     if any(cell.data_type == "f" for page in book.worksheets for cell in page._cells.values()):
         warn(f"The formulas in {output} have no values until a spreadsheet opens and saves it.")
     save(book, output)

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 
+import numpy as np
 import pandas as pd
 
 from bdl_pymc.io.worklists.merging import Merge
 from bdl_pymc.network.labels import distinct, label
+from bdl_pymc.network.measurements import measurement
 from bdl_pymc.network.table import Table
 
 
@@ -19,7 +21,11 @@ def merged_frame(table: Table, change: Merge) -> pd.DataFrame:
         for position, text in cells.items():
             by_column[position][row] = text
     for position in range(frame.shape[1]):
-        if position in by_column:
+        if position in by_column and position in change.measured:
+            frame.isetitem(
+                position, _with_numbers(frame.iloc[:, position], by_column[position], table)
+            )
+        elif position in by_column:
             frame.isetitem(position, _updated(frame.iloc[:, position], by_column[position]))
         elif (
             change.new_cases
@@ -33,6 +39,17 @@ def merged_frame(table: Table, change: Merge) -> pd.DataFrame:
         new = pd.Index(change.new_cases, name=old.index.name)
         frame.index = old.index.append(new) if len(new) else old.index
     return frame
+
+
+def _with_numbers(column: pd.Series, texts: dict[int, str], table: Table) -> pd.Series:
+    """Measured numbers go into a frame as numbers, unless its column holds text."""
+    amounts = [measurement(text, "," in text) for text in texts.values()]
+    is_numeric = column.dtype.kind in "iuf" or column.isna().all()
+    if table.source or None in amounts or not is_numeric:
+        return _updated(column, texts)
+    numbers = column.copy() if column.dtype.kind == "f" else column.astype(float)
+    numbers.iloc[list(texts)] = np.array(amounts, dtype=numbers.to_numpy(na_value=np.nan).dtype)
+    return numbers
 
 
 def _updated(column: pd.Series, texts: dict[int, str]) -> pd.Series:

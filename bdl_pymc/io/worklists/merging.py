@@ -7,10 +7,13 @@ import numpy as np
 
 from bdl_pymc.errors import BDLError, listing, warn
 from bdl_pymc.io.tables.headers import ROW_NAMES
+from bdl_pymc.io.worklists.columns import Column
 from bdl_pymc.io.worklists.identity import NEW_CASE, Result, case_ids, refuse_moved_rows
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import COUNT_NAMES, unknown_state
-from bdl_pymc.network.labels import distinct, find_state, folded, is_missing, label
+from bdl_pymc.network.labels import distinct, find_state, folded, label
+from bdl_pymc.network.measurements import has_decimal_commas
+from bdl_pymc.network.missing_codes import Missing, MissingCodes
 from bdl_pymc.network.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN, Roster, Table
 
 
@@ -25,34 +28,7 @@ class Merge:
     recorded: int
     repeated: int  # results that the table already held
     pending: int
-
-
-class _Column:
-    """One variable's cells, and what counts as the same value there."""
-
-    def __init__(self, table: Table, position: int, states: tuple[str, ...] | None) -> None:
-        self.position, self.declared = position, states is not None
-        exists = position < len(table.names)
-        blank: tuple[np.ndarray, list[object]] = np.full(len(table.frame), -1), [None]
-        self.codes, values = distinct(table.column(position)) if exists else blank
-        self.texts = list(map(label, values))
-        self.states = states or tuple(dict.fromkeys(filter(self._is_value, self.texts)))
-
-    def _is_value(self, text: str) -> bool:
-        return not is_missing(text) or (text == "None" and not self.declared)
-
-    def is_open(self, text: str) -> bool:
-        return not self._is_value(text) and find_state(text, self.states) is None
-
-    def agree(self, first: str, second: str) -> bool:
-        positions = {find_state(first, self.states), find_state(second, self.states)}
-        if positions == {None}:
-            return find_state(first, [second]) is not None
-        return len(positions) == 1
-
-    def accepts(self, row: int, value: str) -> bool:
-        held = self.texts[self.codes[row]]
-        return self.is_open(held) or self.is_open(value) or self.agree(held, value)
+    measured: set[int]  # the columns that hold measured numbers
 
 
 def merge(
@@ -62,13 +38,14 @@ def merge(
     results: list[Result],
     net: BeliefNet | None,
     by_position: bool,
+    missing: Missing,
 ) -> Merge:
     counts = np.ones(len(table.frame), dtype=int) if cases.counts is None else cases.counts
     sources = np.repeat(np.arange(len(counts)), np.maximum(counts, 1))  # a count of 0 stays
     case_rows = np.flatnonzero(counts[sources])
     rows = dict(zip(map(str, cases.ids), case_rows.tolist(), strict=True))
     given = [result for result in results if result.value]
-    columns = _columns(table, cases, worklist, given, net)
+    columns = _columns(table, cases, worklist, given, net, MissingCodes(table, missing))
     proven = refuse_moved_rows(table, cases, worklist, results)
     if not (by_position or proven):
         _refuse_forgotten_option(table, cases, given, columns, net)
@@ -80,9 +57,11 @@ def merge(
     rows |= {name: len(sources) + position for position, name in enumerate(new_cases)}
     cells: dict[int, dict[int, str]] = defaultdict(dict)
     recorded = 0
+    with_commas = {r.variable for r in filled if has_decimal_commas([r.value])}
     for result in filled:
         column, row = columns[result.variable], rows[ids[result.row]]
-        value = _checked(result, column, worklist, net)
+        amount = column.spelled(result.value, result.variable in with_commas)
+        value = amount or _checked(result, column, worklist, net)
         held = column.texts[column.codes[sources[row]]] if row < len(sources) else ""
         holder = f"{table.source or 'the table'} already has"
         if column.position in cells.get(row, {}):
@@ -93,7 +72,8 @@ def merge(
         elif not column.agree(held, value):
             raise worklist.error(
                 f"The result for case {ids[result.row]}, variable {result.variable} is {value!r}, "
-                f"but {holder} {held!r}. Nothing was recorded: correct one of the two.",
+                f"but {holder} {held!r}. Nothing was recorded: correct one of the two, or give "
+                "a code for no value as missing (--missing).",
                 result.row,
             )
     new_columns = {c.position: v for v, c in columns.items() if c.position >= len(table.names)}
@@ -104,7 +84,8 @@ def merge(
     }
     _note_plans(table, plans, added, cells)
     repeated, pending = len(filled) - recorded, len(results) - len(filled)
-    return Merge(sources, new_cases, added, dict(cells), recorded, repeated, pending)
+    measured = {column.position for column in columns.values() if column.is_measured}
+    return Merge(sources, new_cases, added, dict(cells), recorded, repeated, pending, measured)
 
 
 def _enrolment_order(name: str) -> tuple[int, str]:
@@ -126,9 +107,14 @@ def _note_plans(
 
 
 def _columns(
-    table: Table, cases: Roster, worklist: Table, results: list[Result], net: BeliefNet | None
-) -> dict[str, _Column]:
-    columns: dict[str, _Column] = {}
+    table: Table,
+    cases: Roster,
+    worklist: Table,
+    results: list[Result],
+    net: BeliefNet | None,
+    missing: MissingCodes,
+) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
     added: list[str] = []
     in_table = table.find(net.variables) if net else {}
     for result in results:
@@ -149,7 +135,9 @@ def _columns(
             position = len(table.names) + (find_state(name, added) or 0)
         elif position in (cases.id_column, cases.count_column):
             raise worklist.error(f"{name!r} is the column of ids or counts.", result.row)
-        columns[result.variable] = _Column(table, position, net.states[name] if net else None)
+        columns[result.variable] = Column(
+            table, position, net.states[name] if net else None, missing
+        )
     return columns
 
 
@@ -157,7 +145,7 @@ def _refuse_forgotten_option(
     table: Table,
     cases: Roster,
     results: list[Result],
-    columns: dict[str, _Column],
+    columns: dict[str, Column],
     net: BeliefNet | None,
 ) -> None:
     """Row numbers look like ids, and would put every result in the wrong row without a word."""
@@ -187,7 +175,7 @@ def _refuse_forgotten_option(
             raise table.error(message, None, position)
 
 
-def _checked(result: Result, column: _Column, worklist: Table, net: BeliefNet | None) -> str:
+def _checked(result: Result, column: Column, worklist: Table, net: BeliefNet | None) -> str:
     """The text to record: the net's spelling if there is a net, and otherwise as typed."""
     position = find_state(result.value, column.states)
     if net is None:

@@ -17,7 +17,8 @@ from bdl_pymc.io.worklists.merging import Merge, merge
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_checks import CaseCheck
 from bdl_pymc.network.labels import is_missing, label
-from bdl_pymc.network.purchases import checks_of
+from bdl_pymc.network.missing_codes import Missing, MissingCodes
+from bdl_pymc.network.purchases import binned_in, checks_of
 from bdl_pymc.network.table import Table, roster
 
 COLUMNS = ("case", "variable", "cost", "result")
@@ -25,7 +26,23 @@ CHECK_COLUMN = "bdl_check"
 
 
 def write_worklist(plan: pd.DataFrame, path: PathLike) -> None:
-    """Write a plan's case, variable and cost, and an empty result column, as CSV, TSV or xlsx."""
+    """Write a plan's case, variable and cost, and an empty result column, as CSV, TSV or xlsx.
+
+    Parameters
+    ----------
+    plan
+        A frame from `plan_probes`. Where a variable has bins, the worklist asks for a number.
+    path
+        The file. Its extension names its format.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> plan = pd.DataFrame({"case": [7], "variable": ["biopsy"], "cost": [50]})
+    >>> bdl.write_worklist(plan, "worklist.csv")
+    >>> pd.read_csv("worklist.csv").columns.tolist()
+    ['case', 'variable', 'cost', 'result']
+    """
     path = as_path(path)
     if not isinstance(plan, pd.DataFrame) or not set(COLUMNS[:3]) <= set(plan.columns):
         raise BDLError("A worklist is written from a plan: a frame with case, variable and cost.")
@@ -38,6 +55,8 @@ def write_worklist(plan: pd.DataFrame, path: PathLike) -> None:
         "cost": [float(cost) for cost in plan["cost"]],
         "result": [""] * len(plan),
     }
+    if binned := set(binned_in(plan)) & set(plan["variable"]):
+        columns["enter"] = ["a number" if name in binned else "" for name in plan["variable"]]
     if "probability" in plan:
         columns["probability"] = [float(chance) for chance in plan["probability"]]
     if checks:
@@ -71,6 +90,7 @@ def record(
     encoding: str = DEFAULT_ENCODING,
     worklist_encoding: str = DEFAULT_ENCODING,
     sheet: str | None = None,
+    missing: Missing = None,
 ) -> pd.DataFrame:
     """Merge a worklist's results into a table of cases.
 
@@ -86,7 +106,7 @@ def record(
     output
         Where to write the new table, if `cases` is a file. It may be that same file.
     net
-        A net whose states the results must be.
+        A net whose states the results must be. A variable with bins takes a number, which is kept.
     id_column, count_column, encoding, sheet
         How `cases` was read for the fit, as in `read_cases`. A table of counts comes back with
         one row a case, each with a count of 1.
@@ -94,15 +114,25 @@ def record(
         Confirm that cases are row numbers, in a table that seems to have ids or counts.
     worklist_encoding
         The text encoding of the worklist.
+    missing
+        Codes for an empty cell, as in `read_cases`. A result takes the place of such a code.
 
     Returns
     -------
     DataFrame
         The new table, with all its columns. A file's cells are text.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> cases = pd.DataFrame({"weight": [61.5, -9]})
+    >>> results = pd.DataFrame({"case": [1], "variable": ["weight"], "result": [72.25]})
+    >>> bdl.record(cases, results, missing=[-9])["weight"].tolist()
+    [61.5, 72.25]
     """
     results = read_results(worklist, worklist_encoding)
     table, change = record_results(
-        cases, results, output, net, id_column, count_column, by_position, encoding, sheet
+        cases, results, output, net, id_column, count_column, by_position, encoding, sheet, missing
     )
     return merged_frame(table, change)
 
@@ -154,6 +184,7 @@ def record_results(
     by_position: bool,
     encoding: str,
     sheet: str | None,
+    missing: Missing,
 ) -> tuple[Table, Merge]:
     """`record`, with an account of what it did in place of the new table."""
     if net is not None and not isinstance(net, BeliefNet):
@@ -165,7 +196,7 @@ def record_results(
             raise BDLError("`output` is for cases in a file. For a frame, save the one returned.")
         table = Table(cases)
         known = roster(table, id_column, count_column, len(table.names))
-        return table, merge(table, known, worklist, listed, net, by_position)
+        return table, merge(table, known, worklist, listed, net, by_position, missing)
     target = None if output is None else as_path(output)
     if target and worklist.source and target.exists() and target.samefile(worklist.source):
         raise BDLError(f"{target} is the worklist. Give the new table another name.")
@@ -175,15 +206,17 @@ def record_results(
         file = open_table(as_path(cases), wanted, encoding, sheet)
         table = tidy(file, every_column=True)
         known = roster(table, id_column, count_column, len(table.names))
-        change = merge(table, known, worklist, listed, net, by_position)
+        change = merge(table, known, worklist, listed, net, by_position, missing)
         if target is not None:
             if has_content(target) and not target.samefile(file.path):
-                _refuse_to_lose_cells(target, merged_frame(table, change), encoding, sheet)
+                _refuse_to_lose_cells(target, merged_frame(table, change), encoding, sheet, missing)
             write_merge(file, table, change, target, encoding)
     return table, change
 
 
-def _refuse_to_lose_cells(path: Path, new: pd.DataFrame, encoding: str, sheet: str | None) -> None:
+def _refuse_to_lose_cells(
+    path: Path, new: pd.DataFrame, encoding: str, sheet: str | None, missing: Missing
+) -> None:
     """Another file may be replaced only by a table that holds all of its cells."""
     refusal = BDLError(
         f"{path} exists, and holds something that the new table would not. Choose another name, "
@@ -191,6 +224,7 @@ def _refuse_to_lose_cells(path: Path, new: pd.DataFrame, encoding: str, sheet: s
     )
     try:
         old = read_table(path, list(new.columns), encoding, sheet)
+        old = MissingCodes(old, missing).emptied(old.names)
     except BDLError:
         raise refusal from None
     if len(old.frame) > len(new) or not set(old.names) <= set(new.columns):

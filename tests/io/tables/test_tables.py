@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import bdl_pymc as bdl
-from bdl_pymc.cli.inputs import TableOptions, load_frame
+from bdl_pymc.cli.inputs import TableOptions, load_columns
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.io.tables import workbooks
 
@@ -58,7 +58,7 @@ def test_a_table_as_people_save_it(saved, garden, name):
     assert (cells(cases), cases.index.tolist(), cases.index.name) == (CELLS, [0, 1, 2], "case")
     assert cases["Soil"].cat.categories.tolist() == ["sand", "loam", "clay"]
     if name in SAVED:
-        frame = load_frame(path)
+        _, frame = load_columns(path)
         assert (cells(frame), frame.columns.tolist()) == (CELLS, ["Soil", "Light", "Crop"])
 
 
@@ -170,12 +170,12 @@ def test_counts(saved, garden):
 )
 def test_what_must_not_become_a_state(saved, text, message):
     with pytest.raises(bdl.BDLError, match=message):
-        load_frame(saved("cases.csv", text))
+        load_columns(saved("cases.csv", text))
 
 
 def test_a_frame_without_a_net_has_its_counts_expanded_and_its_ids(saved):
     path = saved("cases.csv", "id;a;n\nx;10;2\ny;9,0;1\n")
-    frame = load_frame(path, TableOptions(id_column="id", count_column="n"))
+    _, frame = load_columns(path, TableOptions(id_column="id", count_column="n"))
     assert frame["a"].to_dict() == {"x#1": "10", "x#2": "10", "y": "9"}
     assert frame["a"].cat.categories.tolist() == ["9", "10"]
 
