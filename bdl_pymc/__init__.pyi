@@ -31,6 +31,8 @@ from .posterior.summary import summary as summary
 from .posterior.trace import attach as attach
 from .posterior.trace import cpt as cpt
 from .posterior.trace import posterior_mean as posterior_mean
+from .questions.findings import rank_findings as rank_findings
+from .questions.prediction import predict as predict
 from .questions.queries import query as query
 from .questions.queries import query_summary as query_summary
 from .structure.learn import learn_structure as learn_structure

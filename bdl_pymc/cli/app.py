@@ -20,6 +20,7 @@ COMMANDS = (
     "record",
     "budget",
     "query",
+    "predict",
     "report",
     "crosscheck",
     "allocate",

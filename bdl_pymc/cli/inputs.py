@@ -188,6 +188,12 @@ def load_study(
     return net, frame
 
 
+def load_cases(path: Path, net: BeliefNet, table_options: TableOptions | None) -> pd.DataFrame:
+    """Further cases for a net that is already there."""
+    options = table_options or TableOptions()
+    return _encode(net, _read_table(path, list(net.variables), options), options)
+
+
 def load_columns(
     path: Path, table_options: TableOptions | None = None, given: Mapping[str, Any] | None = None
 ) -> tuple[BeliefNet, pd.DataFrame]:

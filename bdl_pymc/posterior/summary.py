@@ -1,5 +1,6 @@
 """Labelled estimates of the CPT entries, and whether the chains can be trusted."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -41,12 +42,10 @@ def summary(idata: xr.DataTree, ci_prob: float = 0.95) -> pd.DataFrame:
 
 def describe(draws: np.ndarray, labels: list[str], ci_prob: float = 0.95) -> pd.DataFrame:
     """Estimates and diagnostics for each quantity of `draws` (chain, draw, X)."""
-    if not 0 < ci_prob < 1:
-        raise BDLError(f"ci_prob must lie between 0 and 1, such as 0.95, but is {ci_prob!r}.")
+    levels = tails(ci_prob)
     if draws[..., :1].size == 1:
         raise BDLError("This needs a trace with at least 2 draws.")
-    tail = (1 - ci_prob) / 2
-    lower, median, upper = np.quantile(draws, [tail, 0.5, 1 - tail], axis=(0, 1))
+    lower, upper, median = np.quantile(draws, [*levels, 0.5], axis=(0, 1))
     columns = {
         "mean": draws.mean(axis=(0, 1)),
         "sd": draws.std(axis=(0, 1), ddof=1),
@@ -58,6 +57,13 @@ def describe(draws: np.ndarray, labels: list[str], ci_prob: float = 0.95) -> pd.
         "median": median,
     }
     return pd.DataFrame(columns, index=pd.Index(labels, dtype=str))
+
+
+def tails(ci_prob: float) -> tuple[float, float]:
+    """The quantiles that bound an equal-tailed interval."""
+    if not isinstance(ci_prob, Real) or not 0 < ci_prob < 1:
+        raise BDLError(f"ci_prob must lie between 0 and 1, such as 0.95, but is {ci_prob!r}.")
+    return (1 - ci_prob) / 2, (1 + ci_prob) / 2
 
 
 def interval_width(draws: np.ndarray) -> Any:

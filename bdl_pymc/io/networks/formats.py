@@ -97,6 +97,10 @@ def write_network(net: BeliefNet, path: PathLike) -> None:
     write_text(path, format_of(as_path(path)).write(net))
 
 
+def is_network(path: Path) -> bool:
+    return path.suffix.lower() in _FORMATS
+
+
 def is_arc_list(path: Path) -> bool:
     return path.suffix.lower() == ".dag"
 

@@ -6,10 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 from bdl_pymc.errors import BDLError
-from bdl_pymc.io.files import DEFAULT_ENCODING, PathLike, as_path, has_content, locked, write_text
+from bdl_pymc.io.files import DEFAULT_ENCODING, PathLike, as_path, has_content, locked
 from bdl_pymc.io.tables.cases import headings
 from bdl_pymc.io.tables.sources import WORKBOOKS, TableSource, open_table, read_table, tidy
-from bdl_pymc.io.tables.spreadsheet_text import DELIMITERS, joined, shielded, typed, unshielded
+from bdl_pymc.io.tables.spreadsheet_text import shielded, typed, unshielded
+from bdl_pymc.io.tables.writing import check_table_name, write_table
 from bdl_pymc.io.worklists.editing import write_merge
 from bdl_pymc.io.worklists.identity import Result
 from bdl_pymc.io.worklists.merged_frames import merged_frame
@@ -62,20 +63,11 @@ def write_worklist(plan: pd.DataFrame, path: PathLike) -> None:
     if checks:
         columns[CHECK_COLUMN] = [checks.get(case, "") for case in cases]
     rows = [list(columns), *zip(*columns.values(), strict=True)]
-    if is_workbook:
-        from bdl_pymc.io.tables.workbooks import write_rows  # loads openpyxl
-
-        write_rows(path, rows, "worklist")
-        return
-    lines = [[cell if isinstance(cell, str) else label(cell) for cell in row] for row in rows]
-    text = "".join(joined(line, DELIMITERS[path.suffix.lower()]) for line in lines)
-    # Without a byte-order mark, Excel misreads anything but ASCII.
-    write_text(path, text if text.isascii() else "\ufeff" + text)
+    write_table(path, rows, "worklist")
 
 
 def check_worklist_name(path: Path) -> None:
-    if path.suffix.lower() not in (".xlsx", *DELIMITERS):
-        raise BDLError(f"Cannot write {path}: a worklist's name ends in .csv, .tsv or .xlsx.")
+    check_table_name(path, "worklist")
 
 
 def record(
