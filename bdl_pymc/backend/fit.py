@@ -45,6 +45,7 @@ def fit(
     thin: int | None = None,
     nuts_sampler: str | None = None,
     S: int | None = None,
+    weight_column: str | None = None,
 ) -> xr.DataTree:
     """Draw from the posterior of the net's CPTs, using every row however incomplete.
 
@@ -65,6 +66,9 @@ def fit(
         "pymc" or "nutpie". By default nutpie, if it is installed.
     S
         The number of rounds in Figure 6: short for `draws=S, chains=1`.
+    weight_column
+        The column of survey weights, as in `read_cases`. The tables are fitted without them, and
+        the trace keeps them for `query` and `query_summary`.
 
     Returns
     -------
@@ -103,7 +107,8 @@ def fit(
         progressbar=progressbar,
         nuts_sampler=nuts_sampler,
     )
-    return to_trace(sample_by(method, net, checked_cases(net, cases), run))
+    encoded = checked_cases(net, cases, weight_column, uses_weights=True)
+    return to_trace(sample_by(method, net, encoded, run))
 
 
 def sample_by(method: str, net: BeliefNet, cases: Cases, run: Run) -> Posterior:

@@ -34,6 +34,8 @@ class TableOptions:
         The column of case ids. Without it, rows are numbered from 0.
     count_column
         The column that says how many cases each row stands for.
+    weight_column
+        The column of survey weights. Questions are then answered for the population.
     encoding
         The table's text encoding, such as cp1252 or utf-16.
     sheet
@@ -45,6 +47,7 @@ class TableOptions:
 
     id_column: str | None = None
     count_column: str | None = None
+    weight_column: str | None = None
     encoding: str = "utf-8"
     sheet: str | None = None
     missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
@@ -208,7 +211,7 @@ def load_columns(
     table = read_table(
         path, [name for name in (ids, counts) if name], options.encoding, options.sheet
     )
-    variables = variable_columns(table, ids, counts)
+    variables = variable_columns(table, ids, counts, options.weight_column)
     table = MissingCodes(table, options.codes).emptied(variables)
     net = BeliefNet(states_from_table(table, variables, ids, counts, given))
     return net, _encode(net, table, options)
@@ -246,7 +249,7 @@ def _read_table(path: Path, variables: list[str], options: TableOptions) -> Tabl
     from bdl_pymc.io.tables.sources import read_table
     from bdl_pymc.network.missing_codes import MissingCodes
 
-    wanted = headings(variables, options.id_column, options.count_column)
+    wanted = headings(variables, options.id_column, options.count_column, options.weight_column)
     table = read_table(path, wanted, options.encoding, options.sheet)
     return MissingCodes(table, options.codes).emptied(variables)
 
@@ -254,7 +257,9 @@ def _read_table(path: Path, variables: list[str], options: TableOptions) -> Tabl
 def _encode(net: BeliefNet, table: Table, options: TableOptions) -> pd.DataFrame:
     from bdl_pymc.network.cases import encode_table
 
-    reading = encode_table(net, table, options.id_column, options.count_column)
+    reading = encode_table(
+        net, table, options.id_column, options.count_column, options.weight_column
+    )
     codes = reading.cases.codes
     observed = int((codes >= 0).sum())
     counted = f" ({len(codes):,} cases)" if options.count_column else ""

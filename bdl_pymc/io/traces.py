@@ -25,7 +25,7 @@ def read_trace(path: str | PathLike[str]) -> xr.DataTree:
         raise BDLError(f"{path}: there is no such file.")
     try:
         idata = read_netcdf(Path(path))
-        from_trace(idata)
+        from_trace(idata, uses_weights=True)
     except BDLError as error:
         raise BDLError(f"{path}: {error}") from None
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:

@@ -21,6 +21,7 @@ from bdl_pymc.network.table import Table
 from bdl_pymc.network.tables.dirichlet import Dirichlet
 from bdl_pymc.network.tables.pooled import Pooled
 from bdl_pymc.network.variable import Variable, checked_variables, table_owner
+from bdl_pymc.network.weights import OWN_WEIGHT_COLUMN
 from bdl_pymc.propagation.layout import Layout
 
 
@@ -135,7 +136,7 @@ class BeliefNet:
                 parents[arc[1]].append(arc[0])
         if not isinstance(frame, pd.DataFrame):
             raise BDLError(f"States are taken from a pandas DataFrame, not {type(frame).__name__}.")
-        variables = list(parents) or [label(name) for name in frame.columns]
+        variables = list(parents) or [label(name) for name in frame if name != OWN_WEIGHT_COLUMN]
         table = MissingCodes(Table(frame), missing).emptied(variables)
         found = declared_states(table, variables, states)
         found |= states_from_frame(table.frame, [v for v in variables if v not in found])

@@ -1,6 +1,6 @@
 """A table of cases, from labels to state positions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,16 @@ from bdl_pymc.network.labels import distinct, folded, is_missing, label, matchin
 from bdl_pymc.network.measurements import has_decimal_commas, measurement, not_a_number
 from bdl_pymc.network.scales import Bins
 from bdl_pymc.network.table import OWN_PLAN_COLUMN, Roster, Table, roster
+from bdl_pymc.network.weights import (
+    OWN_WEIGHT_COLUMN,
+    read_weights,
+    warn_of_ignored_weights,
+    weight_position,
+)
 from bdl_pymc.propagation.layout import MISSING
 
 COUNT_NAMES = {"count", "counts", "n", "freq", "frequency"}
+_WEIGHT_NAMES = {"weight", "weights", "pweight", "survey_weight"}
 _ID_NAMES = {"id", "case", "case_id", "patient", "subject", "row.names"}
 
 
@@ -23,6 +30,7 @@ class Cases:
     codes: np.ndarray  # (N, V) int16 state positions in the net's variable order, or MISSING
     ids: pd.Index  # (N,) unique, named "case"; all int64 or all text
     fingerprints: Fingerprints | None = None  # of the user's own rows, where ids are row numbers
+    weights: np.ndarray | None = None  # (N,) survey weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,19 +46,37 @@ class Reading:
         """The cases as categorical columns, from which a fit recovers their fingerprints."""
         frame = net.decode(self.cases.codes, self.cases.ids)
         remember_origin(frame, self.cases.fingerprints)
+        if self.cases.weights is not None:
+            frame[OWN_WEIGHT_COLUMN] = self.cases.weights
         return frame
 
 
-def encode_cases(net: BeliefNet, frame: pd.DataFrame | None) -> Cases:
-    """Encode a raw frame, or None for no cases. Its index gives the case ids."""
-    reading = encode_table(net, Table.of(pd.DataFrame() if frame is None else frame))
+def encode_cases(
+    net: BeliefNet,
+    frame: pd.DataFrame | None,
+    weight_column: str | None = None,
+    uses_weights: bool = False,
+) -> Cases:
+    """Encode a raw frame, or None for no cases. Its index gives the case ids.
+
+    Unless the caller `uses_weights`, any survey weights are dropped, with a warning.
+    """
+    table = Table.of(pd.DataFrame() if frame is None else frame)
+    reading = encode_table(net, table, weight_column=weight_column)
     for doubt in reading.doubts:
         warn(doubt)
+    if reading.cases.weights is not None and not uses_weights:
+        warn_of_ignored_weights()
+        return replace(reading.cases, weights=None)
     return reading.cases
 
 
 def encode_table(
-    net: BeliefNet, table: Table, id_column: str | None = None, count_column: str | None = None
+    net: BeliefNet,
+    table: Table,
+    id_column: str | None = None,
+    count_column: str | None = None,
+    weight_column: str | None = None,
 ) -> Reading:
     cases = roster(table, id_column, count_column, len(net.variables))
     columns = table.find(net.variables)
@@ -66,9 +92,15 @@ def encode_table(
             message = "This is a variable of the net, so it cannot also hold the ids or counts."
             raise table.error(message, column=column)
         codes[:, net.index(variable)] = _encode_column(net, variable, table, column, markers)
-    doubts = [*table.notes, *_unmatched(net, table, columns, cases)]
+    weights, weight_at = None, weight_position(table, weight_column)
+    if weight_at is not None:
+        if weight_at in (*columns.values(), cases.id_column, cases.count_column):
+            message = "This holds a variable, ids or counts, so it cannot also hold the weights."
+            raise table.error(message, column=weight_at)
+        weights = cases.expand(read_weights(table, weight_at))
+    doubts = [*table.notes, *_unmatched(net, table, columns, cases, weight_at)]
     fingerprints = take_fingerprints(table, cases, set(columns.values()))
-    encoded = Cases(cases.expand(codes), cases.ids, fingerprints)
+    encoded = Cases(cases.expand(codes), cases.ids, fingerprints, weights)
     return Reading(encoded, len(table.frame), markers, doubts)
 
 
@@ -107,8 +139,10 @@ def _encode_column(
     return positions[codes]
 
 
-def _unmatched(net: BeliefNet, table: Table, columns: dict[str, int], cases: Roster) -> list[str]:
-    used = {*columns.values(), cases.id_column, cases.count_column}
+def _unmatched(
+    net: BeliefNet, table: Table, columns: dict[str, int], cases: Roster, weight_at: int | None
+) -> list[str]:
+    used = {*columns.values(), cases.id_column, cases.count_column, weight_at}
     used.update(table.find([OWN_PLAN_COLUMN]).values())
     ignored = [name for position, name in enumerate(table.names) if position not in used]
     absent = [variable for variable in net.variables if variable not in columns]
@@ -120,6 +154,8 @@ def _unmatched(net: BeliefNet, table: Table, columns: dict[str, int], cases: Ros
                 doubt += f" Each row was read as one case: is {name!r} the count column?"
             if cases.id_column is None and folded(name) in _ID_NAMES:
                 doubt += f" Is {name!r} the id column?"
+            if weight_at is None and folded(name) in _WEIGHT_NAMES:
+                doubt += f" If {name!r} holds survey weights, name it as the weight column."
         doubts.append(doubt)
     if absent and columns:
         doubts.append(f"No column for {listing(map(repr, absent), 20)}: missing in every case.")

@@ -18,8 +18,13 @@ def checked_net(net: object) -> BeliefNet:
     return net
 
 
-def checked_cases(net: BeliefNet, cases: pd.DataFrame | None) -> Cases:
-    encoded = encode_cases(checked_net(net), cases)
+def checked_cases(
+    net: BeliefNet,
+    cases: pd.DataFrame | None,
+    weight_column: str | None = None,
+    uses_weights: bool = False,
+) -> Cases:
+    encoded = encode_cases(checked_net(net), cases, weight_column, uses_weights)
     refuse_impossible_cases(net, encoded)
     return encoded
 

@@ -15,6 +15,7 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
 from bdl_pymc.network.fingerprints import Fingerprints
 from bdl_pymc.network.validation import generator
+from bdl_pymc.network.weights import warn_of_ignored_weights
 from bdl_pymc.posterior.feasibility import checked_cases, refuse_impossible_cases
 from bdl_pymc.posterior.names import (
     hyperparameter_names,
@@ -28,6 +29,7 @@ from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
 
 TRACE_FORMAT = 2  # the newest; a trace is written in the oldest that can hold its net
+_FORMAT_WITH_WEIGHTS = 2  # a reader of format 1 would silently answer for the sample
 ROW_SUM_TOLERANCE = 2e-5  # allows for draws in single precision
 
 
@@ -124,8 +126,11 @@ def to_trace(posterior: Posterior) -> xr.DataTree:
     return xr.DataTree.from_dict(groups)
 
 
-def from_trace(idata: xr.DataTree) -> Posterior:
+def from_trace(idata: xr.DataTree, uses_weights: bool = False) -> Posterior:
+    """Unless the caller `uses_weights`, a warning says that any survey weights are ignored."""
     net, study = net_of(idata), idata["study"]
+    if "weights" in study and not uses_weights:
+        warn_of_ignored_weights()
     theta = flat_draws(idata, net)
     return Posterior(net, _stored_cases(study.to_dataset(), net), theta, study.attrs["method"])
 
@@ -194,6 +199,8 @@ def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
     (4, 1000)
     """
     net = net_of(idata)
+    if "weights" in idata["study"]:
+        warn_of_ignored_weights()
     names = names_in(idata["posterior"].variables, net)
     family = (*net.parents[net.variables[net.index(variable)]], variable)
     group = idata["posterior"].to_dataset()
@@ -241,7 +248,7 @@ def attach(
     """
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise BDLError("`attach` needs the DataTree that `pm.sample` returns.")
-    encoded = checked_cases(net, cases)
+    encoded = checked_cases(net, cases, uses_weights=True)
     flat_draws(idata, net, f"{name}::" if name else "")  # refuses tables that do not fit the net
     if name:
         idata = idata.copy()
@@ -288,9 +295,19 @@ def _stored_cases(study: xr.Dataset, net: BeliefNet) -> Cases:
             fingerprints = Fingerprints(digests, **json.loads(stored.attrs["columns"]))
         except (KeyError, TypeError, ValueError):
             raise _damaged("the fingerprints of its rows cannot be read") from None
-    cases = Cases(np.array(codes, dtype=np.int16, order="C"), ids, fingerprints)
+    cases = Cases(np.array(codes, dtype=np.int16, order="C"), ids, fingerprints, _weights(study))
     refuse_impossible_cases(net, cases)
     return cases
+
+
+def _weights(study: xr.Dataset) -> np.ndarray | None:
+    if "weights" not in study:
+        return None
+    weights = study["weights"].to_numpy()
+    is_numeric = study["weights"].dims == ("case",) and weights.dtype.kind in "fiu"
+    if not is_numeric or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise _damaged("its survey weights are negative, or are not numbers")
+    return weights.astype(float)
 
 
 def _damaged(fault: str) -> BDLError:
@@ -333,6 +350,9 @@ def _study_group(net: BeliefNet, cases: Cases, method: str, settings: dict) -> x
             **settings,
         },
     )
+    if cases.weights is not None:
+        study["weights"] = ("case", cases.weights)
+        study.attrs["bdl_format"] = max(net.file_format, _FORMAT_WITH_WEIGHTS)
     if (taken := cases.fingerprints) is not None and not taken.digests.empty:
         columns = json.dumps({"identifying": taken.identifying, "ordering": taken.ordering})
         study.coords["fingerprint"] = taken.digests.columns.to_numpy()

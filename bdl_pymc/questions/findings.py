@@ -22,7 +22,9 @@ from scipy.special import entr, softmax
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.labels import find_state, is_missing
+from bdl_pymc.network.cases import unknown_state
+from bdl_pymc.network.labels import is_missing
+from bdl_pymc.network.measurements import state_of_cell
 from bdl_pymc.network.variable import checked_costs
 from bdl_pymc.posterior.summary import tails
 from bdl_pymc.propagation.inference import case_log_likelihoods
@@ -99,10 +101,12 @@ def _case(net: BeliefNet, given: Mapping[str, Any] | pd.Series | None) -> np.nda
     if not isinstance(given, Mapping | pd.Series | None):
         raise BDLError(f"`given` must be {{variable: state}}, not {given!r:.80}.")
     case = np.full(len(net.variables), MISSING, dtype=np.int16)
-    for variable, state in ({} if given is None else dict(given)).items():
+    for variable, value in ({} if given is None else dict(given)).items():
         position = net.index(variable)
-        if find_state(state, net.states[variable]) is not None or not is_missing(state):
-            case[position] = net.state_index(variable, state)
+        if (state := state_of_cell(value, net.states[variable])) is not None:
+            case[position] = state
+        elif not is_missing(value):
+            raise BDLError(unknown_state(variable, value, net.states[variable]))
     return case
 
 

@@ -12,6 +12,7 @@ from bdl_pymc.posterior.summary import describe
 from bdl_pymc.posterior.trace import Posterior, from_trace, sample_labels
 from bdl_pymc.questions.binding import all_queries, queries_of
 from bdl_pymc.questions.forced import warn_if_forced
+from bdl_pymc.questions.population import POPULATION_NOTE, for_population
 from bdl_pymc.questions.question import Question, caveats, with_caveats
 
 
@@ -20,7 +21,8 @@ def query(
 ) -> xr.DataArray:
     """The draws (chain, draw) of P(event | given), or of any other question.
 
-    A warning says if the graph itself forces the answer.
+    A warning says if the graph itself forces the answer. If the cases have survey weights, the
+    answer is for their population.
 
     Parameters
     ----------
@@ -39,14 +41,14 @@ def query(
     >>> round(bdl.query(idata, "P(B=high | A=yes) - P(B=high | A=no)").mean().item(), 2)
     0.3
     """
-    posterior = from_trace(idata)
+    posterior = from_trace(idata, uses_weights=True)
     found = queries_of(posterior.net, event, given)
     if len(found) > 1:
         raise BDLError(
             f"{event!r} stands for {len(found)} probabilities. Give every variable a state, as in "
             f"{str(found[0])!r}, or use `query_summary`."
         )
-    values, notes = answers(posterior, found), caveats(found)
+    values, notes = answers(posterior, found), notes_on(posterior, found)
     attrs = {"caveats": " ".join(notes)} if notes else {}
     labels = sample_labels(idata)
     return xr.DataArray(values[..., 0], labels, ("chain", "draw"), str(found[0]), attrs)
@@ -70,14 +72,23 @@ def query_summary(
     P(stage >= II)  0.67
     odds(stage=I)   0.50
     """
-    posterior = from_trace(idata)
+    posterior = from_trace(idata, uses_weights=True)
     found = all_queries(posterior.net, queries)
     table = describe(answers(posterior, found), list(map(str, found)), ci_prob)
-    return with_caveats(table, caveats(found))
+    return with_caveats(table, notes_on(posterior, found))
 
 
 def answers(posterior: Posterior, questions: Sequence[Question]) -> np.ndarray:
-    """The draws (chain, draw, Q) of some questions, with a warning if the graph forces any."""
-    values = np.stack([question.draws(posterior) for question in questions], axis=-1)
+    """The draws (chain, draw, Q) of some questions, with a warning if the graph forces any.
+
+    Where the cases have survey weights, they are for the population.
+    """
+    population = for_population(posterior)
+    values = np.stack([question.draws(population) for question in questions], axis=-1)
     warn_if_forced(posterior.net, questions)
     return values.reshape(*posterior.theta.shape[:2], len(questions))
+
+
+def notes_on(posterior: Posterior, questions: Sequence[Question]) -> list[str]:
+    """What must be said wherever their `answers` are shown."""
+    return caveats(questions) + ([] if posterior.cases.weights is None else [POPULATION_NOTE])

@@ -13,6 +13,7 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import COUNT_NAMES, encode_cases
 from bdl_pymc.network.labels import find_columns, folded, label, states_from_frame
 from bdl_pymc.network.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN, Table
+from bdl_pymc.network.weights import OWN_WEIGHT_COLUMN
 from bdl_pymc.structure.dag import Dag
 from bdl_pymc.structure.equivalence import require_net
 from bdl_pymc.structure.options import one_of, positive
@@ -98,7 +99,9 @@ class Sample:
 def net_of_columns(frame: pd.DataFrame, *known: object) -> BeliefNet:
     """A net with no arcs. States come from the data, or with costs from any `known` net."""
     headings = [label(name) for name in Table.of(frame).frame.columns]
-    names = [name for name in headings if name not in (OWN_ID_COLUMN, OWN_PLAN_COLUMN)]
+    names = [
+        name for name in headings if name not in (OWN_ID_COLUMN, OWN_PLAN_COLUMN, OWN_WEIGHT_COLUMN)
+    ]
     if not names or not len(frame):
         raise BDLError("The table has no cases to learn from.")
     if len(names) > MAX_VARIABLES:

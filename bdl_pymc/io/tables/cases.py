@@ -15,6 +15,7 @@ from bdl_pymc.network.labels import distinct, label, states_from_column, states_
 from bdl_pymc.network.measurements import declared_states, measurement
 from bdl_pymc.network.missing_codes import Missing, MissingCodes
 from bdl_pymc.network.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN, TOTALS, Table, roster
+from bdl_pymc.network.weights import OWN_WEIGHT_COLUMN
 
 
 def read_cases(
@@ -26,6 +27,7 @@ def read_cases(
     encoding: str = DEFAULT_ENCODING,
     sheet: str | None = None,
     missing: Missing = None,
+    weight_column: str | None = None,
 ) -> pd.DataFrame:
     """Read a table of cases, and match its columns and values to a net by name.
 
@@ -47,6 +49,9 @@ def read_cases(
     missing
         Codes that stand for an empty cell: one list for all variables, or lists by column, where
         "*" means all. A warning says how many cells each code emptied.
+    weight_column
+        The column of survey weights, by which questions are answered for the population. They
+        come back as a last column, `bdl_weight`.
 
     Returns
     -------
@@ -62,10 +67,10 @@ def read_cases(
     """
     if not isinstance(net, BeliefNet):
         raise BDLError(f"read_cases takes a table and then a BeliefNet, not {type(net).__name__}.")
-    wanted = headings(net.variables, id_column, count_column)
+    wanted = headings(net.variables, id_column, count_column, weight_column)
     table = read_table(path_or_frame, wanted, encoding, sheet)
     table = MissingCodes(table, missing).emptied(net.variables)
-    reading = encode_table(net, table, id_column, count_column)
+    reading = encode_table(net, table, id_column, count_column, weight_column)
     for doubt in reading.doubts:
         warn(doubt)
     return reading.frame(net)
@@ -76,9 +81,16 @@ def headings(variables: Sequence[str], *others: str | None) -> list[str]:
     return [*variables, *(label(name) for name in others if name is not None)]
 
 
-def variable_columns(table: Table, id_column: str | None, count_column: str | None) -> list[str]:
-    """Where there is no net, every named column is a variable, but for the ids and counts."""
-    others = headings([OWN_PLAN_COLUMN], id_column or OWN_ID_COLUMN, count_column)
+def variable_columns(
+    table: Table, id_column: str | None, count_column: str | None, weight_column: str | None = None
+) -> list[str]:
+    """Where there is no net, every named column is a variable, but for ids, counts and weights."""
+    others = headings(
+        [OWN_PLAN_COLUMN, OWN_WEIGHT_COLUMN],
+        id_column or OWN_ID_COLUMN,
+        count_column,
+        weight_column,
+    )
     skipped = table.find(others).values()
     return [
         label(name)
