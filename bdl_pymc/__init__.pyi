@@ -4,6 +4,7 @@ from . import structure as structure
 from .acquisition.allocation import allocate as allocate
 from .acquisition.losses.expected_kl import expected_kl as expected_kl
 from .acquisition.planning.plan import plan_probes as plan_probes
+from .acquisition.protocols.design import design_protocol as design_protocol
 from .acquisition.ranking.rank import rank_probes as rank_probes
 from .backend.fit import fit as fit
 from .backend.model import build_model as build_model
@@ -39,4 +40,6 @@ from .structure.learn import learn_structure as learn_structure
 from .study.budgets.curve import budget_curve as budget_curve
 from .study.budgets.goal import budget_needed as budget_needed
 from .study.loop import run_study as run_study
+from .study.protocol_files import read_protocol as read_protocol
+from .study.protocol_files import write_protocol as write_protocol
 from .study.simulation.simulate import simulate as simulate

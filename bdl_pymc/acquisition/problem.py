@@ -81,6 +81,19 @@ class Problem:
         """The price of each of many cells. `enrols` marks those that start a new case."""
         return self.costs[variables] + np.where(enrols, self.enrolment_cost, 0)
 
+    def case_prices(self, variables: Sequence[int], measured: np.ndarray) -> np.ndarray:
+        """The price of each of many new cases, given a mask (cases, variables) of their cells."""
+        return measured @ self.costs[list(variables)] + self.enrolment_cost
+
+    def price_tiers(self, variables: Sequence[int], most: int) -> list[tuple[int, ...]]:
+        """All of some variables, and then those up to each of a few lower prices."""
+        ceilings = sorted({self._cost_list[variable] for variable in variables}, reverse=True)
+        stride = max(math.ceil(len(ceilings) / most), 1)
+        return [
+            tuple(variable for variable in variables if self._cost_list[variable] <= ceiling)
+            for ceiling in ceilings[::stride]
+        ]
+
     def may_enrol_with(self, variables: Iterable[int]) -> bool:
         return self.price(variables) > 0 or not self.enrols_freely
 

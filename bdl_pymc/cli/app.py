@@ -18,6 +18,7 @@ COMMANDS = (
     "fit",
     "next",
     "record",
+    "protocol",
     "budget",
     "query",
     "predict",

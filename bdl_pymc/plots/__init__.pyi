@@ -1,5 +1,6 @@
 from .budget import plot_budget as plot_budget
 from .graph import draw_graph as draw_graph
+from .protocol import plot_protocol as plot_protocol
 from .race import plot_race as plot_race
 from .race import plot_race_convergence as plot_race_convergence
 from .race import plot_race_differences as plot_race_differences

@@ -44,7 +44,7 @@ class _Block:
     """
 
     def __init__(self, covariance: np.ndarray, weights: np.ndarray, slopes: np.ndarray) -> None:
-        self._covariance, self._weights, self._slopes = covariance, weights, slopes
+        self._covariance, self.weights, self.slopes = covariance, weights, slopes
         self._leverage = self.times_curvature(covariance) @ covariance
         self._drops = self._mixed = np.empty((0, len(weights)))
 
@@ -54,8 +54,8 @@ class _Block:
         return self._covariance
 
     def times_curvature(self, rows: np.ndarray) -> np.ndarray:
-        weighted = rows * self._weights
-        return weighted + rows @ self._slopes.T @ self._slopes if len(self._slopes) else weighted
+        weighted = rows * self.weights
+        return weighted + rows @ self.slopes.T @ self.slopes if len(self.slopes) else weighted
 
     def gains(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """r' C W C r for each row r of some information."""
@@ -63,7 +63,7 @@ class _Block:
         if rows.ndim == 1:
             diagonal = self._leverage[places, places] - 2 * (drops * mixed).sum(axis=0)
             return np.array([diagonal @ rows**2])
-        leverage = self._leverage.take(places[:, None] * len(self._weights) + places)
+        leverage = self._leverage.take(places[:, None] * len(self.weights) + places)
         return np.vecdot(rows @ leverage, rows) - 2 * np.vecdot(rows @ drops.T, rows @ mixed.T)
 
     def observe(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -131,16 +131,20 @@ class Forecast:
     def outlook(self) -> Outlook:
         return self._outlook(self._falls)
 
+    def quadratic_forms(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each block: C, and the `weights` and `slopes` of W."""
+        return [(block.covariance, block.weights, block.slopes) for block in self._blocks]
+
     def gains(self, information: Information) -> np.ndarray:
         """The first-order gain of each of its alternative bundles."""
         by_row = sum(
             self._blocks[number].gains(places, rows)
-            for number, places, rows in self._by_block(information)
+            for number, places, rows in self.by_block(information)
         )
         return np.add.reduceat(by_row, information.starts)
 
     def observe(self, information: Information, repeats: int) -> None:
-        for number, places, rows in self._by_block(information):
+        for number, places, rows in self.by_block(information):
             drop = self._blocks[number].observe(places, rows * np.sqrt(repeats))
             self._falls += self._measure(number, drop, drop)
 
@@ -148,7 +152,7 @@ class Forecast:
         """What `observe` would lead to, for many purchases at once, each with its repeats."""
         totals = [np.zeros((len(members), len(members))) for members in self._members]
         for information, repeats in purchases:
-            for number, places, rows in self._by_block(information):
+            for number, places, rows in self.by_block(information):
                 matrix = np.diag(rows**2) if rows.ndim == 1 else rows.T @ rows
                 totals[number][places[:, None], places] += repeats * matrix
         falls = self._falls.copy()
@@ -176,7 +180,7 @@ class Forecast:
             shrinkage=np.sqrt(np.maximum(1 - falls[2:], 0)),
         )
 
-    def _by_block(self, information: Information) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    def by_block(self, information: Information) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Each block that the information touches, with the places and the columns that do."""
         if len(self._members) == 1:
             yield 0, information.entries, information.rows

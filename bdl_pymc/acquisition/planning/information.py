@@ -38,12 +38,12 @@ class Information(NamedTuple):
 
     entries: np.ndarray  # (E,)
     rows: np.ndarray  # (R, E); or (E,), which stands for a diagonal matrix
-    starts: np.ndarray  # where the rows of each alternative start
+    starts: np.ndarray = _ONE_BUNDLE  # where the rows of each alternative start
 
     def only(self, bundle: int) -> "Information":
         if len(self.starts) == 1:
             return self
-        return Information(self.entries, np.split(self.rows, self.starts[1:])[bundle], _ONE_BUNDLE)
+        return Information(self.entries, np.split(self.rows, self.starts[1:])[bundle])
 
 
 def cached_by_size(compute: Callable[..., Information]) -> Callable[..., Information]:
@@ -95,7 +95,7 @@ class FisherInformation:
         """
         if len(bundle) == len(case):  # a whole case informs each entry separately
             mass = family_probabilities(self.layout, self.theta[None])[0]
-            return Information(np.arange(len(mass)), np.sqrt(mass) * self._inverse, _ONE_BUNDLE)
+            return Information(np.arange(len(mass)), np.sqrt(mass) * self._inverse)
         codes = case.copy()
         codes[list(bought + bundle)] = WANTED
         program, parts = compile_cases(self.layout, codes[None]), []
@@ -112,7 +112,7 @@ class FisherInformation:
             return parts[0]
         # Groups of one case are independent and share no CPT, so their information adds.
         entries = np.concatenate([part.entries for part in parts])
-        return Information(entries, block_diag(*(part.rows for part in parts)), _ONE_BUNDLE)
+        return Information(entries, block_diag(*(part.rows for part in parts)))
 
     def _list_outcomes(
         self, variables: tuple[int, ...], bought: Bundle, bundles: tuple[Bundle, ...]
@@ -145,7 +145,7 @@ class FisherInformation:
         entries, _, counts = outcome_counts(program, group, self.theta, evidence)
         changes = counts[:, : len(repeats)] - counts[:, len(repeats) :]
         changes *= self._inverse[entries, None]
-        return Information(entries, (changes * np.sqrt(repeats / samples)).T, _ONE_BUNDLE)
+        return Information(entries, (changes * np.sqrt(repeats / samples)).T)
 
 
 @lru_cache(maxsize=4_096)

@@ -8,7 +8,8 @@ import numpy as np
 from bdl_pymc.acquisition.planning.forecast import Forecast
 from bdl_pymc.acquisition.planning.planner import Planner
 from bdl_pymc.acquisition.policies.state import Cell, StudyState
-from bdl_pymc.posterior.trace import Posterior
+
+REFIT_AT = (0.125, 0.25, 0.5)  # early results change a design most
 
 
 def random_cell(study: StudyState) -> Cell:
@@ -22,10 +23,16 @@ def random_cell(study: StudyState) -> Cell:
     raise AssertionError("a policy is asked only while something is on offer")
 
 
+def end_of_round(study: StudyState, refit_at: Sequence[float]) -> float:
+    """The money spent by the next refit, given the shares of the budget at which they come."""
+    ends = [share * study.budget for share in refit_at]
+    return min((end for end in ends if end > study.spent), default=np.inf)
+
+
 class Planned:
     """Follow `plan_probes`, and plan again each time another share of the budget is spent."""
 
-    def __init__(self, refit_at: Sequence[float] = (0.125, 0.25, 0.5)) -> None:
+    def __init__(self, refit_at: Sequence[float] = REFIT_AT) -> None:
         self.refit_at = refit_at
         self._orders: deque[Cell] = deque()
 
@@ -37,15 +44,9 @@ class Planned:
         return self._orders.popleft() if self._orders else None
 
     def _plan_round(self, study: StudyState) -> None:
-        ends = [share * study.budget for share in self.refit_at]
-        allowance = min((end for end in ends if end > study.spent), default=np.inf) - study.spent
-        draws = study.draws()
-        # Systematic resampling keeps the draws in their order, as the Monte Carlo errors need.
-        count = len(draws.weights)
-        kept = np.searchsorted(draws.weights.cumsum(), (np.arange(count) + 0.5) / count)
+        allowance = end_of_round(study, self.refit_at) - study.spent
         problem = study.present_problem()
-        posterior = Posterior(study.net, problem.cases, draws.fitted.draws[None, kept])
-        forecast = Forecast(posterior, problem.loss)
+        forecast = Forecast(study.draws().resampled(problem.cases), problem.loss)
         planner = Planner(problem, forecast, study.budget - study.spent, study.rng)
         for pick in planner.picks():
             names = [study.net.variables[variable] for variable in pick.bundle]

@@ -7,6 +7,7 @@ from bdl_pymc.acquisition.policies import baselines, independent
 from bdl_pymc.acquisition.policies.batches import Planned, random_cell
 from bdl_pymc.acquisition.policies.greedy import greedy
 from bdl_pymc.acquisition.policies.paper_greedy import PaperGreedy
+from bdl_pymc.acquisition.policies.protocol import ByProtocol
 from bdl_pymc.acquisition.policies.state import Policy
 from bdl_pymc.errors import BDLError, suggest
 
@@ -17,6 +18,7 @@ POLICIES: dict[str, Policy] = {
     "round_robin": baselines.round_robin,
     "random": baselines.random,
     "planned": Planned(),
+    "protocol": ByProtocol(),
     "random_cell": random_cell,
     "paper_greedy": PaperGreedy(),
     "iga": independent.iga,

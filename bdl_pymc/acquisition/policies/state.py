@@ -49,6 +49,12 @@ class WeightedDraws:
         """By variable, with axes (draw, *parents, variable)."""
         return self.fitted.net.unflatten(self.fitted.draws)
 
+    def resampled(self, cases: Cases) -> Posterior:
+        """Equally weighted draws. They keep their order, as Monte Carlo errors need."""
+        count = len(self.weights)
+        kept = np.searchsorted(self.weights.cumsum(), (np.arange(count) + 0.5) / count)
+        return Posterior(self.fitted.net, cases, self.fitted.draws[None, kept])
+
     def gains(self, loss: Loss, blocks: Blocks) -> Gains:
         """The scorer of these draws, which stays good while only the weights change."""
         if self._gains is None:
@@ -155,7 +161,7 @@ class StudyState:
         for variable in self.next_rows:
             for_sale[self._open[variable], self.net.index(variable)] = True
         cases = Cases(np.array(self.codes), pd.RangeIndex(self.new_row))
-        return replace(self.problem, cases=cases, for_sale=for_sale, new_cases=self._places_left)
+        return replace(self.problem, cases=cases, for_sale=for_sale, new_cases=self.places_left)
 
     def record(self, row: int, variable: str, state: int) -> None:
         cost = self.price(row, variable)
@@ -169,18 +175,18 @@ class StudyState:
         self.probes[variable] += 1
         if seen := self.counts.get(variable):
             self.counts[variable] = (*seen[:state], seen[state] + 1, *seen[state + 1 :])
-        if self._places_left > 0 and self._fits(self._dearest):  # no offer has lapsed
+        if self.places_left > 0 and self._fits(self._dearest):  # no offer has lapsed
             self.next_rows[variable] = rows[0] if rows else self.new_row
         else:
             self._update_next_rows()
 
     @property
-    def _places_left(self) -> float:
+    def places_left(self) -> float:
         return self.problem.new_cases - (self.new_row - len(self.problem.for_sale))
 
     def _can_enrol(self, variable: str) -> bool:
         price = self._first_cell_prices[variable]
-        return self._fits(price) and self._places_left > 0
+        return self._fits(price) and self.places_left > 0
 
     def _fits(self, price: float) -> bool:
         return price < math.inf and affordable(price, self.spent, self.budget)

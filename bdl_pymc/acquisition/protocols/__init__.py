@@ -1,0 +1,1 @@
+"""Rules for new cases: what to measure first, and what next given each result."""

@@ -1,0 +1,223 @@
+"""A protocol as its user meets it: rules to read, choices to look up, and what it should bring."""
+
+import itertools
+import math
+import textwrap
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.acquisition.protocols.rules import (
+    Condition,
+    Rule,
+    Step,
+    Visit,
+    length,
+    results_meeting,
+)
+from bdl_pymc.acquisition.protocols.scores import Scorer
+from bdl_pymc.errors import BDLError, listing
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.labels import find_state, is_missing
+
+_LINE = 100  # characters
+_LONGEST_CELL = 36
+_MOST_NAMED = 8  # variables in a step, if its price describes it as well
+
+
+class Interval(NamedTuple):
+    """The width of a question's 95% interval."""
+
+    now: float
+    predicted: float
+    mcse: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Protocol:
+    """Rules for new cases, from `design_protocol`. Printing it gives them with their forecast.
+
+    Attributes
+    ----------
+    rules
+        A table with one row for each step: the `rule`'s number, `when` it applies, the step's
+        `chance`, what to `measure`, the expected number of `cases`, and what comes `then`.
+        A case stops where no rule fits it, or with the chance that a rule's steps leave over.
+    budget, cost_per_case, cases
+        The money, the mean cost of a case with its enrolment, and how many cases that buys.
+    loss, expected_kl, predicted_kl, mcse
+        What the loss is ("J", a "variance" or a mixed "loss"), its value now and after the budget
+        is spent, and the Monte Carlo error of that.
+    widths
+        For each question in the target, its 95% interval's width `now`, as `predicted`, and `mcse`.
+    lead
+        The money that whole cases would need for the same loss, over the budget.
+    gap, covers
+        The predicted loss is at most the share `gap` above the best, among the designs that
+        `covers` describes.
+    notes
+        What else must be said with it.
+    """
+
+    net: BeliefNet  # with the posterior means as its tables, and the prices that were used
+    first: Rule
+    budget: float
+    cost_per_case: float
+    loss: str
+    expected_kl: float
+    predicted_kl: float
+    mcse: float
+    widths: Mapping[str, Interval]
+    lead: float
+    gap: float
+    covers: str
+    notes: tuple[str, ...]
+
+    @property
+    def cases(self) -> float:
+        return self.budget / self.cost_per_case
+
+    def choices(self, case: Mapping[str, Any] | pd.Series | None = None) -> dict[str | None, float]:
+        """The chance of measuring each variable next, given a case's results. None stops.
+
+        A case may hold results that the rules would not have asked for yet. It then goes through
+        them from the start, and nothing is measured twice.
+        """
+        known = self._states_of({} if case is None else case)
+        routes = list(_routes(self.first, known))
+        exact = [route for route in routes if route.read == known.keys()]
+        weights: dict[str | None, float] = defaultdict(float)
+        for route in exact or routes:
+            weights[None if route.next is None else self.net.variables[route.next]] += route.chance
+        total = sum(weights.values())
+        return {choice: round(weight / total, 12) for choice, weight in weights.items()}
+
+    @cached_property
+    def rules(self) -> pd.DataFrame:
+        rows, numbers = [], itertools.count(2)
+        waiting = deque([(1, Visit(self.first))])
+        while waiting:
+            number, visit = waiting.popleft()
+            when = (
+                "every new case" if number == 1 else self.describe(visit.condition) or "any results"
+            )
+            for step in (step for step in visit.rule if step.measure):
+                going_on = [(next(numbers), own) for own in visit.after(step) if length(own.rule)]
+                waiting += going_on
+                then = _reference([own for own, _ in going_on])
+                measure, cases = self.panel(visit, step), self.cases_at(visit, step)
+                rows.append((number, when, step.chance, measure, cases, then))
+        return pd.DataFrame(rows, columns=["rule", "when", "chance", "measure", "cases", "then"])
+
+    def panel(self, visit: Visit, step: Step) -> str:
+        """What a step measures, in words."""
+        prices = list(self.net.costs.values())
+        if len(step.measure) > _MOST_NAMED:
+            ceiling = max(prices[variable] for variable in step.measure)
+            tier = {variable for variable, price in enumerate(prices) if price <= ceiling}
+            if tier <= visit.measured.union(step.measure):
+                what = "all the rest" if visit.measured else "everything"
+                return what if len(tier) == len(prices) else f"{what} at a price up to {ceiling:g}"
+        return ", ".join(self.net.variables[variable] for variable in step.measure)
+
+    def cases_at(self, visit: Visit, step: Step) -> float:
+        """The expected number of cases that take a step."""
+        share = sum(map(self._scorer.chance, results_meeting(visit.condition)))
+        return self.cases * share * visit.chance * step.chance
+
+    def describe(self, condition: Condition) -> str:
+        terms = []
+        for variable, states in condition:
+            name = self.net.variables[variable]
+            labels = ", ".join(self.net.states[name][state] for state in states)
+            terms.append(f"{name}={labels}" if len(states) == 1 else f"{name} in {{{labels}}}")
+        return ", ".join(terms)
+
+    def __repr__(self) -> str:
+        sentences = [textwrap.fill(sentence, _LINE) for sentence in self._forecast()]
+        return "\n".join([*self._table(), "", *sentences])
+
+    def _table(self) -> Iterator[str]:
+        rows, earlier = [list(self.rules.columns)], None
+        for rule, when, chance, measure, cases, then in self.rules.itertuples(index=False):
+            heading = ["", ""] if rule == earlier else [str(rule), when]
+            row = [*heading, f"{100 * chance:.3g}%", measure, f"{cases:,.0f}", then]
+            wrapped = [textwrap.wrap(cell, _LONGEST_CELL, break_on_hyphens=False) for cell in row]
+            rows += map(list, itertools.zip_longest(*wrapped, fillvalue=""))
+            earlier = rule
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            cells = zip(row, "><><><", widths, strict=True)
+            yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip()
+
+    def _forecast(self) -> Iterator[str]:
+        if len(self.rules) > 1:
+            yield "Stop where no rule fits the results, or the chance falls to none of its lines."
+        yield (
+            f"A budget of {self.budget:,.10g} buys about {self.cases:,.0f} cases, at "
+            f"{self.cost_per_case:,.4g} each on average."
+        )
+        if self.loss == "J":
+            yield (
+                f"J should fall from {self.expected_kl:.4g} to {self.predicted_kl:.4g} nats "
+                f"(MCSE {self.mcse:.2g})."
+            )
+        for question, width in self.widths.items():
+            yield (
+                f"The 95% interval of {question} should narrow from a width of {width.now:.3g} to "
+                f"{width.predicted:.3g} (MCSE {width.mcse:.2g})."
+            )
+        if math.isfinite(self.lead):
+            yield f"Whole cases would need {self.lead:.2f} times the money to do as well."
+        gap = np.ceil(1000 * self.gap) / 10
+        yield f"The predicted loss is at most {gap:g}% above the best of {self.covers}."
+        yield from self.notes
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        assert self.net.tables is not None
+        return Scorer(self.net.layout, self.net.flatten(self.net.tables))
+
+    def _states_of(self, case: Any) -> dict[int, int]:
+        if not isinstance(case, Mapping | pd.Series):
+            raise BDLError(
+                f"Give a case as {{variable: result}}, with any of {listing(self.net.variables)}; "
+                f"not {case!r:.80}."
+            )
+        known = {}
+        for name, value in case.items():
+            variable = self.net.index(name)
+            if find_state(value, self.net.states[name]) is not None or not is_missing(value):
+                known[variable] = self.net.state_index(name, value)
+        return known
+
+
+def _reference(rules: list[int]) -> str:
+    if len(rules) > 1:
+        return f"rules {rules[0]}-{rules[-1]}"
+    return f"rule {rules[0]}" if rules else "stop"
+
+
+class _Route(NamedTuple):
+    chance: float
+    read: frozenset[int]  # the known results that it passed
+    next: int | None
+
+
+def _routes(
+    rule: Rule, known: dict[int, int], chance: float = 1.0, read: frozenset[int] = frozenset()
+) -> Iterator[_Route]:
+    """Each way through the rules, as far as the known results lead."""
+    for step in rule:
+        passed = tuple(itertools.takewhile(known.__contains__, step.measure))
+        left = step.measure[len(passed) :]
+        if left or not step.branches:
+            yield _Route(chance * step.chance, read.union(passed), left[0] if left else None)
+        else:
+            following = step.rule_after(known)
+            yield from _routes(following, known, chance * step.chance, read.union(passed))

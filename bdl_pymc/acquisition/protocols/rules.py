@@ -1,0 +1,145 @@
+"""One set of rules that does what a lottery among decision trees does.
+
+A rule lists steps, each with its chance. A step measures some variables together, and their results
+may lead to a further rule. Trees that would all measure a variable share the step that measures
+it, so the choice among them is put off until it matters.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from bdl_pymc.acquisition.problem import Problem
+from bdl_pymc.acquisition.protocols.trees import (
+    STOP,
+    Ending,
+    Lottery,
+    Panel,
+    Results,
+    Split,
+    always_measured,
+    given,
+    splits,
+    without,
+)
+
+Condition = tuple[tuple[int, tuple[int, ...]], ...]  # variables, each with the states that meet it
+
+
+@dataclass(frozen=True)
+class Branch:
+    condition: Condition
+    rule: "Rule"
+
+
+@dataclass(frozen=True)
+class Step:
+    chance: float
+    measure: tuple[int, ...]  # in order; none at all stops
+    branches: tuple[Branch, ...] = ()  # one for any results; or none, and the case then ends
+
+    def rule_after(self, results: Mapping[int, int]) -> "Rule":
+        return next(
+            branch.rule
+            for branch in self.branches
+            if all(results[variable] in states for variable, states in branch.condition)
+        )
+
+
+Rule = tuple[Step, ...]
+
+
+class Visit(NamedTuple):
+    """A rule, with the way there."""
+
+    rule: Rule
+    chance: float = 1.0  # that a case which would meet the condition is led there
+    condition: Condition = ()
+    measured: Panel = STOP
+
+    def after(self, step: Step) -> list["Visit"]:
+        chance, measured = self.chance * step.chance, self.measured.union(step.measure)
+        return [
+            Visit(branch.rule, chance, self.condition + branch.condition, measured)
+            for branch in step.branches
+        ]
+
+
+def merged(lottery: Lottery, problem: Problem, is_first: bool = True) -> Rule:
+    def in_order(panel: Panel) -> tuple[int, ...]:
+        """Cheap first; but a new case must start with a cell that can enrol it."""
+        cheap_first = sorted(panel, key=lambda v: (problem.costs[v], v))
+        return tuple(
+            sorted(cheap_first, key=lambda v: is_first and not problem.may_enrol_with([v]))
+        )
+
+    steps = []
+    while roots := [tree.variable for _, tree in lottery if isinstance(tree, Split)]:
+        weights = {v: sum(w for w, tree in lottery if v in always_measured(tree)) for v in roots}
+        shared = max(weights, key=weights.__getitem__)
+        sharing = [own for own in lottery if shared in always_measured(own[1])]
+        lottery = [own for own in lottery if own not in sharing]
+        panel = frozenset.intersection(*(always_measured(tree) for _, tree in sharing))
+        branches = _branches(sharing, panel, problem)
+        stops = all(not step.measure for branch in branches for step in branch.rule)
+        steps.append(Step(weights[shared], in_order(panel), () if stops else branches))
+
+    panels: dict[Panel, float] = defaultdict(float)
+    for weight, tree in lottery:
+        panels[always_measured(tree)] += weight
+    return rounded([*steps, *(Step(weight, in_order(own)) for own, weight in panels.items())])
+
+
+def rounded(steps: list[Step]) -> Rule:
+    """Chances in whole percents, or to one digit if smaller. The likeliest step takes the rest."""
+    total = sum(step.chance for step in steps)
+    likeliest, *others = sorted(steps, key=lambda step: (-step.chance, step.measure))
+    kept = []
+    for step in others:
+        chance = step.chance / total
+        chance = round(chance, 2) if chance >= 0.01 else float(f"{chance:.1g}")
+        kept.append(replace(step, chance=chance))
+    kept.append(replace(likeliest, chance=round(1 - sum(own.chance for own in kept), 12)))
+    return tuple(sorted(kept, key=lambda step: (not step.measure, -step.chance, step.measure)))
+
+
+def length(rule: Rule) -> int:
+    """The steps that measure something: the lines of its table."""
+    further = sum(length(branch.rule) for step in rule for branch in step.branches)
+    return sum(1 for step in rule if step.measure) + further
+
+
+def results_meeting(condition: Condition) -> Iterator[Results]:
+    return itertools.product(*([(variable, x) for x in states] for variable, states in condition))
+
+
+def weighted_endings(visit: Visit) -> Iterator[tuple[float, Ending]]:
+    """Each ending, with the chance that a case which would show its results is led there."""
+    for step in visit.rule:
+        if not step.branches:
+            panel = visit.measured.union(step.measure).difference(dict(visit.condition))
+            for results in results_meeting(visit.condition):
+                yield visit.chance * step.chance, Ending(results, panel)
+        for following in visit.after(step):
+            yield from weighted_endings(following)
+
+
+def _branches(lottery: Lottery, panel: Panel, problem: Problem) -> tuple[Branch, ...]:
+    """What comes once a panel is measured. Results that lead to the same are put together."""
+    variable = next((v for _, tree in lottery for v in splits(tree) if v in panel), None)
+    if variable is None:
+        left = [(weight, without(tree, panel)) for weight, tree in lottery]
+        return (Branch((), merged(left, problem, is_first=False)),)
+    alike = defaultdict(list)
+    for state in range(problem.net.layout.cards[variable]):
+        left = [(weight, given(tree, variable, state)) for weight, tree in lottery]
+        for branch in _branches(left, panel - {variable}, problem):
+            alike[branch].append(state)
+    branches = []
+    for branch, states in alike.items():
+        matters = len(states) < problem.net.layout.cards[variable]
+        condition = ((variable, tuple(states)), *branch.condition) if matters else branch.condition
+        branches.append(Branch(condition, branch.rule))
+    return tuple(branches)

@@ -1,0 +1,93 @@
+"""A picture of a protocol: a tree that is read from left to right."""
+
+import textwrap
+from dataclasses import dataclass, field
+
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bdl_pymc.acquisition.protocols.protocol import Protocol
+from bdl_pymc.acquisition.protocols.rules import Condition, Visit
+from bdl_pymc.errors import BDLError
+from bdl_pymc.plots.style import COLORS, literal
+
+_COLUMN, _LINE = 3.3, 0.17  # inches for a level of the tree, and for a line of text
+_BOX = 0.48  # of a column; the label of the line that leads to the box takes the rest
+_CHARACTERS = 22  # in a line
+
+
+@dataclass
+class _Node:
+    label: str  # of the line that leads here
+    text: str
+    is_stop: bool = False
+    children: list["_Node"] = field(default_factory=list)
+
+    @property
+    def height(self) -> float:
+        """In lines of text, with its descendants."""
+        own = max(self.text.count("\n") + 2.5, 2 * self.label.count("\n") + 3)
+        return max(own, sum(child.height for child in self.children))
+
+    @property
+    def depth(self) -> int:
+        return 1 + max((child.depth for child in self.children), default=0)
+
+
+def plot_protocol(protocol: Protocol) -> Figure:
+    """The rules of `design_protocol` as a tree, with the expected number of cases at each step.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["no", "yes"]}, {"B": ["A"]}, prior=50)
+    >>> idata = bdl.fit(net, None, "exact", random_seed=1)
+    >>> figure = bdl.plots.plot_protocol(bdl.design_protocol(idata, 500, target="P(B=no | A=no)"))
+    """
+    if not isinstance(protocol, Protocol):
+        raise BDLError("Pass the protocol that `design_protocol` returns.")
+    first = _nodes(protocol, Visit(protocol.first))
+    root = first[0]
+    if len(first) > 1:
+        root = _Node("", f"Enrol\n{protocol.cases:,.0f} cases", children=first)
+    width = root.depth - 1 + _BOX + 0.1
+    figure = plt.figure(figsize=(_COLUMN * width, _LINE * root.height))
+    ax = figure.add_axes((0, 0, 1, 1), xlim=(-0.05, width - 0.05), ylim=(root.height, 0))
+    ax.set_axis_off()
+    _draw(ax, root, 0, 0)
+    return figure
+
+
+def _nodes(protocol: Protocol, visit: Visit, latest: Condition = ()) -> list[_Node]:
+    nodes = []
+    for step in visit.rule:
+        words = [protocol.describe((term,)) for term in latest]
+        if len(visit.rule) > 1:
+            words.append(f"{100 * step.chance:.3g}% at random")
+        action = f"Measure {protocol.panel(visit, step)}" if step.measure else "Stop"
+        text = _wrapped(action, f"{protocol.cases_at(visit, step):,.0f} cases")
+        node = _Node(_wrapped(*words), text, is_stop=not step.measure)
+        for branch, following in zip(step.branches, visit.after(step), strict=True):
+            node.children += _nodes(protocol, following, branch.condition)
+        nodes.append(node)
+    return nodes
+
+
+def _draw(ax: Axes, node: _Node, column: int, top: float) -> None:
+    middle = top + node.height / 2
+    edge, face = (COLORS[-1], "#F0F0F0") if node.is_stop else (COLORS[0], "#E3F0F8")
+    box = {"boxstyle": "round,pad=0.35", "edgecolor": edge, "facecolor": face}
+    ax.text(column, middle, literal(node.text), va="center", fontsize=9, bbox=box)
+    top += (node.height - sum(child.height for child in node.children)) / 2
+    for child in node.children:
+        level, fork = top + child.height / 2, column + _BOX
+        x, y = [column, fork, fork, column + 1], [middle, middle, level, level]
+        ax.plot(x, y, color=COLORS[-1], linewidth=1)
+        ax.text(fork + 0.02, level - 0.15, literal(child.label), va="bottom", fontsize=8)
+        _draw(ax, child, column + 1, top)
+        top += child.height
+
+
+def _wrapped(*lines: str) -> str:
+    return "\n".join(textwrap.fill(line, _CHARACTERS) for line in lines)
