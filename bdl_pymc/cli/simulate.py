@@ -72,7 +72,7 @@ def simulate(
     budget
         The money for each study.
     policy
-        Any of greedy, round_robin, random (the default three), paper_greedy, planned and
+        Any of greedy, round_robin, random (the default three), paper_greedy, planned, protocol and
         random_cell; for a net with no arcs also iga, aga and optimal.
     replicates
         The number of studies for each policy.
