@@ -42,7 +42,7 @@ def worlds():
     net, cohort = bdl.load_example("wilms_complete")
     fitted = bdl.fit(net, cohort, random_seed=1, progressbar=False)
     share = (cohort.loc[cohort["central"] == "unfavourable", "relapse"] == "yes").mean()
-    joined = net.replace(parents={**net.parents, "local": ["central", "relapse"]})
+    joined = bdl.BeliefNet(net.states, {**net.parents, "local": ["central", "relapse"]})
 
     def resampled(size, seed):
         return cohort.sample(size, replace=True, random_state=seed)
