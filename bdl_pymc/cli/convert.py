@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bdl_pymc.cli.inputs import NetOptions, StateOptions, TableOptions, apply_options, load_study
-from bdl_pymc.cli.output import check_output, print_json, show
+from bdl_pymc.cli.output import check_network_output, print_json, show
 
 
 def convert(
@@ -19,7 +19,8 @@ def convert(
 ) -> None:
     """Write a net, or the posterior mean of a fit, in another format.
 
-    The extensions name the formats: .toml, .bif, .xmlbif, .net (Hugin), .xdsl (GeNIe) or .dag.
+    The extensions name the formats: .toml, .bif, .xmlbif, .net (Hugin), .xdsl (GeNIe), and the
+    bare graphs .dag, .dagitty and .dot. Netica's .dne and .dsc can only be read.
     A warning says what the target cannot hold.
 
     Parameters
@@ -29,14 +30,13 @@ def convert(
     target
         The network file to write.
     cases
-        The table from which a .dag file takes its states.
+        The table from which a bare graph takes its states.
     json
         Print what was written as JSON.
     """
-    from bdl_pymc.io.networks.formats import format_of, write_network
+    from bdl_pymc.io.networks.formats import is_graph, read_graph, save_network
 
-    check_output(target, source, cases)
-    format_of(target)  # refuses an unknown extension before the work
+    check_network_output(target, source, cases)
     is_trace = source.suffix.lower() == ".nc"
     if is_trace:
         from bdl_pymc.io.traces import read_trace
@@ -45,7 +45,9 @@ def convert(
         net = apply_options(posterior_mean(read_trace(source)), net_options)
     else:
         net, _ = load_study(source, cases, net_options, table_options, state_options)
-    write_network(net, target)
+    encoding = (net_options or NetOptions()).net_encoding or "utf-8"
+    keeps_roles = is_graph(source) and is_graph(target)
+    save_network(net, target, read_graph(source, encoding).roles if keeps_roles else {})
     sizes = {"variables": len(net.variables), "arcs": len(net.arcs)}
     if json:
         print_json({"output": str(target), **sizes, "posterior_mean": is_trace})

@@ -167,19 +167,20 @@ def load_study(
     """The net with its options applied, and its cases: none if there is no file."""
     import pandas as pd
 
-    from bdl_pymc.io.networks.formats import is_arc_list, read_arcs, read_network
-    from bdl_pymc.io.tables.cases import read_cases, states_from_table
-    from bdl_pymc.network.beliefnet import BeliefNet
+    from bdl_pymc.io.networks.formats import is_graph, net_of_graph, read_graph, read_network
+    from bdl_pymc.io.tables.cases import read_cases
 
     options, table = table_options or TableOptions(), None
     encoding = (net_options or NetOptions()).net_encoding
     encoding = encoding or (options.encoding if cases is None else "utf-8")
     given = (state_options or StateOptions()).declared()
-    if cases is not None and is_arc_list(network):
-        parents = read_arcs(network, encoding)
-        table = _read_table(cases, list(parents), options)
-        ids, counts = options.id_column, options.count_column
-        net = BeliefNet(states_from_table(table, list(parents), ids, counts, given), parents)
+    if is_graph(network):
+        graph = read_graph(network, encoding)
+        table = None if cases is None else _read_table(cases, list(graph.parents), options)
+        net = net_of_graph(graph, table, options.id_column, options.count_column, given)
+        if graph.roles:
+            marks = (f"{variable} as {role}" for variable, role in graph.roles.items())
+            say(f"{network} marks {listing(marks)}.")
     else:
         net = read_network(network, encoding=encoding, states=given)
         table = None if cases is None else _read_table(cases, list(net.variables), options)
@@ -262,7 +263,7 @@ def _encode(net: BeliefNet, table: Table, options: TableOptions) -> pd.DataFrame
     )
     codes = reading.cases.codes
     observed = int((codes >= 0).sum())
-    counted = f" ({len(codes):,} cases)" if options.count_column else ""
+    counted = f" ({len(codes):,} cases)" if options.count_column or table.count_column else ""
     say(
         f"Read {reading.rows:,} rows{counted} from {table.source}: "
         f"{observed:,} cells observed, {codes.size - observed:,} missing."

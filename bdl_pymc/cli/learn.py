@@ -17,7 +17,7 @@ from bdl_pymc.cli.inputs import (
     load_columns,
 )
 from bdl_pymc.cli.output import (
-    check_output,
+    check_network_output,
     check_plot,
     print_json,
     print_table,
@@ -75,7 +75,7 @@ def learn(
     cases
         The table, one row a case and one column a variable.
     output
-        Where to save the net: .toml, .bif, .xmlbif, .net, .xdsl or .dag. `bdl fit` reads it.
+        Where to save the net: .toml, .bif, .xmlbif, .net, .xdsl, .dag, .dagitty or .dot.
     plot
         Where to draw it: .png, .svg or .pdf.
     method
@@ -123,16 +123,15 @@ def learn(
     net_encoding
         The network files' text encoding.
     """
-    from bdl_pymc.io.networks.formats import format_of, is_arc_list, read_arcs
+    from bdl_pymc.io.networks.formats import is_graph, read_graph
 
     if output is not None:
-        check_output(output, cases, start, prior_network)
-        format_of(output)  # refuses an unknown extension before the search
+        check_network_output(output, cases, start, prior_network)
     check_plot(plot, cases)
     needed, banned = _arcs("--required", required), _arcs("--forbidden", forbidden)
     first: bdl.BeliefNet | list[tuple[str, str]] | None = None
-    if start is not None and is_arc_list(start):
-        first = [(p, v) for v, parents in read_arcs(start, net_encoding).items() for p in parents]
+    if start is not None and is_graph(start):
+        first = read_graph(start, net_encoding).arcs
     elif start is not None:
         first = bdl.read_network(start, encoding=net_encoding)
     centre = bdl.read_network(prior_network, encoding=net_encoding) if prior_network else None
@@ -200,11 +199,11 @@ def learn(
 
 
 def _arcs(flag: str, items: list[str] | None) -> list[tuple[str, str]]:
-    from bdl_pymc.io.networks.dag import read_parents
+    from bdl_pymc.io.networks.dag import read_graph
 
     arcs = []
     for item in items or []:
-        own = [(p, v) for v, parents in read_parents(item, Path(flag)).items() for p in parents]
+        own = read_graph(item, Path(flag)).arcs
         if not own:
             raise BDLError(f'{flag} takes an arc in quotes, such as "a -> b", but got {item!r}.')
         arcs += own

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+_SIGNATURE = "Drawn by bdl-pymc"  # in the metadata, so that a picture is known as ours to replace
+
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
@@ -75,6 +77,14 @@ def refuse_to_replace(output: Path, kind: str, is_that_kind: Callable[[Path], bo
     raise BDLError(f"{output} exists, and is not {kind}. Choose another name, or delete it.")
 
 
+def check_network_output(output: Path, *inputs: Path | None) -> None:
+    from bdl_pymc.io.networks.formats import check_network_name, holds_network
+
+    check_output(output, *inputs)
+    check_network_name(output)
+    refuse_to_replace(output, "a network file", holds_network)
+
+
 def netcdf_holds(path: Path, name: str) -> bool:
     """Whether a netCDF file has this group or variable. Raises OSError for any other file."""
     import h5py
@@ -88,13 +98,19 @@ def check_plot(output: Path | None, *inputs: Path | None) -> None:
         check_output(output, *inputs)
         if output.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise BDLError(f"Cannot write {output}: a picture's name ends in .png, .svg or .pdf.")
+        refuse_to_replace(output, "a picture that bdl drew", _is_our_picture)
+
+
+def _is_our_picture(path: Path) -> bool:
+    return _SIGNATURE.encode() in path.read_bytes()
 
 
 def save_plot(figure: Figure, output: Path) -> None:
     from bdl_pymc.io.files import replacing
 
     with replacing(output) as temporary:
-        figure.savefig(temporary, format=output.suffix[1:].lower(), dpi=150)
+        kind = output.suffix[1:].lower()
+        figure.savefig(temporary, format=kind, dpi=150, metadata={"Creator": _SIGNATURE})
     say(f"Wrote {output}.")
 
 

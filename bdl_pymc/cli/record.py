@@ -32,11 +32,12 @@ def record(
     Parameters
     ----------
     cases
-        The table that was fitted: CSV, TSV or xlsx.
+        The table that was fitted.
     worklist
         The list from `bdl next -o`, with some or all of its results filled in.
     output
-        The new table. It may be the same file as the old one.
+        The new table. It may be the same file as the old one. A format such as Stata, which
+        cannot be rewritten faithfully, gets a CSV file beside it.
     net
         A network file. Every result must then be one of its states, or a number for bins.
     by_position
@@ -74,7 +75,7 @@ def record(
         )
     )
     results = read_results(worklist, worklist_encoding)
-    old, change = record_results(
+    old, change, written = record_results(
         cases, results, output, known, ids, counts, by_position, encoding, sheet, table.codes
     )
     if len(change.sources) > len(old.frame):
@@ -85,7 +86,7 @@ def record(
         say(f"Added the column {OWN_PLAN_COLUMN}, which keeps new cases apart by plan. Keep it.")
     if json:
         summary = {
-            "output": str(output),
+            "output": str(written),
             "recorded": change.recorded,
             "already_recorded": change.repeated,
             "pending": change.pending,
@@ -95,7 +96,7 @@ def record(
         print_json(summary)
     else:
         show(
-            f"Wrote {output}. Results recorded: {change.recorded:,}; already there: "
+            f"Wrote {written}. Results recorded: {change.recorded:,}; already there: "
             f"{change.repeated:,}; still empty: {change.pending:,}. "
             f"New cases: {len(change.new_cases):,}."
         )

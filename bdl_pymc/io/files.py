@@ -1,10 +1,13 @@
 """Reading a file whole, within a limit, and replacing one without ever leaving half of it."""
 
+import gzip
+import io
 import os
 import shutil
 import stat
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -39,7 +42,29 @@ def read_bytes(path: Path, limit: int) -> bytes:
         raise BDLError(f"Cannot read {path}: {error.strerror}.") from None
     if max(size, len(content)) > limit:
         raise TooLargeError(f"{path} is larger than the limit of {limit // 10**6:,} MB.")
-    return content
+    return _unpacked(content, path, limit) if is_gzipped(path) else content
+
+
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def extension(path: Path) -> str:
+    """The extension that names a file's format: .bif for both net.bif and NET.BIF.gz."""
+    return Path(path.stem if is_gzipped(path) else path).suffix.lower()
+
+
+def _unpacked(content: bytes, path: Path, limit: int) -> bytes:
+    try:
+        with gzip.open(io.BytesIO(content)) as file:
+            if file.seek(limit + 1) > limit:  # seeking unpacks, but keeps nothing
+                raise TooLargeError(
+                    f"{path} unpacks to more than the limit of {limit // 10**6:,} MB."
+                )
+            file.seek(0)
+            return file.read()
+    except (OSError, EOFError, zlib.error) as error:
+        raise error_at(path, None, f"This is no gzip file, or is damaged ({error}).") from None
 
 
 def decode(content: bytes, encoding: str, path: Path, option: str = "--encoding") -> str:
@@ -129,4 +154,4 @@ def write_text(path: PathLike, text: str, encoding: str = DEFAULT_ENCODING) -> N
             f"Cannot write {path}: {encoding} has no {text[error.start]!r}. Use UTF-8."
         ) from None
     with replacing(path) as temporary:
-        temporary.write_bytes(content)
+        temporary.write_bytes(gzip.compress(content) if is_gzipped(temporary) else content)

@@ -130,10 +130,12 @@ class BeliefNet:
         for arc in arcs:
             if isinstance(arc, str) or len(arc) not in (1, 2):
                 raise BDLError(f"An arc is a (parent, child) pair, not {arc!r}.")
-            for variable in arc:
+            # A frame's columns may be labelled by numbers.
+            names = [name if isinstance(name, str) else label(name) for name in arc]
+            for variable in names:
                 parents.setdefault(variable, [])
-            if len(arc) == 2 and arc[0] not in parents[arc[1]]:
-                parents[arc[1]].append(arc[0])
+            if len(names) == 2 and names[0] not in parents[names[1]]:
+                parents[names[1]].append(names[0])
         if not isinstance(frame, pd.DataFrame):
             raise BDLError(f"States are taken from a pandas DataFrame, not {type(frame).__name__}.")
         variables = list(parents) or [label(name) for name in frame if name != OWN_WEIGHT_COLUMN]

@@ -1,5 +1,6 @@
 """A table of cases, from labels to state positions."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,9 +21,9 @@ from bdl_pymc.network.weights import (
 )
 from bdl_pymc.propagation.layout import MISSING
 
-COUNT_NAMES = {"count", "counts", "n", "freq", "frequency"}
+COUNT_NAMES = {"count", "counts", "n", "freq", "frequency", "numcases"}
+_ID_NAMES = {"id", "case", "case_id", "patient", "subject", "idnum", "row.names"}
 _WEIGHT_NAMES = {"weight", "weights", "pweight", "survey_weight"}
-_ID_NAMES = {"id", "case", "case_id", "patient", "subject", "row.names"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,7 @@ def encode_table(
     weight_column: str | None = None,
 ) -> Reading:
     cases = roster(table, id_column, count_column, len(net.variables))
+    table = with_named_states(table, net.states)
     columns = table.find(net.variables)
     if not columns and table.frame.shape != (0, 0):
         raise table.error(
@@ -102,6 +104,25 @@ def encode_table(
     fingerprints = take_fingerprints(table, cases, set(columns.values()))
     encoded = Cases(cases.expand(codes), cases.ids, fingerprints, weights)
     return Reading(encoded, len(table.frame), markers, doubts)
+
+
+def with_named_states(table: Table, states: Mapping[str, Sequence[str]]) -> Table:
+    """Where a format writes #0 for the first state, put these variables' names in its place."""
+    if not table.numbers_states:
+        return table
+    frame = table.frame.copy(deep=False)
+    for variable, column in table.find(states).items():
+        names = {f"#{position}": state for position, state in enumerate(states[variable])}
+        frame.isetitem(column, table.column(column).replace(names))
+    return replace(table, frame=frame)
+
+
+def refuse_numbered_states(table: Table, columns: Iterable[int]) -> None:
+    for column in columns if table.numbers_states else ():
+        numbered = table.column(column).str.fullmatch("#[0-9]+", na=False).to_numpy(dtype=bool)
+        if numbered.any():
+            message = "This gives a state by its position, so it needs a net that declares it."
+            raise table.error(message, int(numbered.argmax()), column)
 
 
 def unknown_state(variable: str, value: object, states: tuple[str, ...]) -> str:

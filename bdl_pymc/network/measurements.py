@@ -63,7 +63,7 @@ def declared_states(
     """The states given for some variables, with cut points from the table for each `Bins(n)`."""
     if given is not None and not isinstance(given, Mapping):
         raise BDLError(f"`states` must map variable names to states, but is {given!r:.80}.")
-    states = dict(given or {})
+    states = {v if isinstance(v, str) else label(v): own for v, own in (given or {}).items()}
     for variable, own in states.items():
         if variable not in variables:
             raise BDLError(

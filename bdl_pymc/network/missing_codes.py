@@ -22,6 +22,7 @@ class MissingCodes:
     def __init__(self, table: Table, missing: Missing) -> None:
         given = missing if isinstance(missing, Mapping) else {EVERY_COLUMN: missing}
         self._table = table
+        self._value_codes = {at: table.value_codes.get(n, {}) for at, n in enumerate(table.names)}
         self._shared = _checked(given.get(EVERY_COLUMN))
         self._own: dict[int, dict[Hashable, str]] = {}
         for name, codes in given.items():
@@ -31,15 +32,21 @@ class MissingCodes:
 
     def code(self, column: int, value: object) -> str | None:
         """The code that a value spells in this column, if any."""
-        key = _key(label(value))
-        return self._own.get(column, {}).get(key) or self._shared.get(key)
+        if not self._shared and column not in self._own:
+            return None
+        text, own = label(value), self._own.get(column, {})
+        behind_label = self._value_codes.get(column, {}).get(text, text)
+        for key in map(_key, dict.fromkeys([text, behind_label])):
+            if found := own.get(key) or self._shared.get(key):
+                return found
+        return None
 
     def emptied(self, variables: Iterable[str]) -> Table:
         """The table with these variables' coded cells empty, and a note that counts them."""
         table = self._table
         if not self._shared and not self._own:
             return table
-        frame = table.frame.copy(deep=False)
+        frame, states = table.frame.copy(deep=False), dict(table.states)
         found: dict[str, list[str]] = {
             code: [] for codes in (self._shared, *self._own.values()) for code in codes.values()
         }
@@ -47,13 +54,15 @@ class MissingCodes:
             if self._shared or column in self._own:
                 cells, counts = self._without_codes(column)
                 frame.isetitem(column, cells)
+                if (name := table.names[column]) in states:
+                    states[name] = [s for s in states[name] if not self.code(column, s)]
                 for code, count in counts.items():
                     found[code].append(f"{_cells(count)} of {table.names[column]}")
         notes = [
             f"The code {code!r} for missing emptied {listing(places, 20) if places else 'no cell'}."
             for code, places in found.items()
         ]
-        return dataclasses.replace(table, frame=frame, notes=[*table.notes, *notes])
+        return dataclasses.replace(table, frame=frame, states=states, notes=[*table.notes, *notes])
 
     def _without_codes(self, column: int) -> tuple[pd.Series, dict[str, int]]:
         cells = self._table.column(column)

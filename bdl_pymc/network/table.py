@@ -1,6 +1,6 @@
 """A user's table as it was typed, and the cases that its rows stand for."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -28,6 +28,11 @@ class Table:
     place: Callable[[int], str] | None = None  # from a default id to "line 7"
     notes: list[str] = field(default_factory=list)  # what was skipped on the way in
     unnamed: frozenset[str] = frozenset()  # stand-in names of columns that have no heading
+    # What some formats say of their columns, each of which goes by its heading.
+    states: Mapping[str, list[str]] = field(default_factory=dict)
+    value_codes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # behind each label
+    count_column: str | None = None
+    numbers_states: bool = False  # whether #0 stands for the first state, as in Netica
 
     @classmethod
     def of(cls, frame: object) -> "Table":
@@ -88,6 +93,7 @@ def roster(table: Table, id_column: str | None, count_column: str | None, width:
         id_at = table.find([OWN_ID_COLUMN]).get(OWN_ID_COLUMN)
     else:
         id_at = table.require(id_column, "for the case ids")
+    count_column = table.count_column if count_column is None else count_column
     count_at = None if count_column is None else table.require(count_column, "for the counts")
     if id_at is not None and id_at == count_at:
         raise table.error("One column cannot hold both the ids and the counts.", column=id_at)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import bdl_pymc as bdl
+from bdl_pymc.cli.app import main
 from bdl_pymc.cli.convert import convert
 from bdl_pymc.cli.inputs import NetOptions, TableOptions, load_study, parse_costs
 from bdl_pymc.cli.record import record
@@ -66,3 +67,27 @@ def test_record_counts_what_it_did(saved, tmp_path, capsys):
     assert output.read_text().splitlines()[1::3] == ["no,yes,0", "no,,new-1"]
     with pytest.raises(bdl.BDLError, match="is the worklist"):
         record(cases, worklist, output=worklist, net=models_folder() / "crime.toml")
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("convert g.dag {} --cases t.csv", "pyproject.toml"),
+        ("learn t.csv --method chow_liu -o {}", "notes.xml"),
+        ("learn t.csv --method chow_liu --plot {}", "paper.pdf"),
+        ("learn t.csv --method chow_liu --plot {}", "photo.png"),
+        ("learn t.csv --method chow_liu --plot {}", "logo.svg"),
+    ],
+)
+def test_only_an_output_of_the_same_kind_is_replaced(
+    saved, tmp_path, monkeypatch, capsys, command, name
+):
+    monkeypatch.chdir(tmp_path)
+    saved("g.dag", "a -> b")
+    saved("t.csv", "a,b\n0,1\n1,0\n")
+    mine, arguments = saved(name, "[project]\n"), command.format(name).split()
+    assert main(arguments) == 1
+    assert f"{name} exists" in capsys.readouterr().err
+    assert mine.read_text() == "[project]\n"
+    mine.unlink()
+    assert [main(arguments), main(arguments)] == [0, 0]

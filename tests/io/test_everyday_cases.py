@@ -12,7 +12,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.errors.BDLWarning")
 
 
 def load(folder, expected):
-    net = bdl.read_network(folder / expected["network"])
+    cases = folder / expected["data"] if expected.get("states_from_data") else None
+    net = bdl.read_network(folder / expected["network"], cases)
     return net, bdl.read_cases(folder / expected["data"], net) if "data" in expected else None
 
 
@@ -31,7 +32,9 @@ def test_case(folder):
     for variable, states in expected.get("states", {}).items():
         assert list(net.states[variable]) == states
     for variable, parents in expected.get("parents", {}).items():
-        assert list(net.parents[variable]) == parents
+        arranged = sorted if expected.get("states_from_data") else list
+        assert arranged(net.parents[variable]) == arranged(parents)
+    assert set(net.variables) == set(expected.get("variables", net.variables))
     for spot in expected.get("probabilities", []):
         node, labels = spot["node"], {**spot["given"], spot["node"]: spot["state"]}
         index = tuple(net.states[v].index(labels[v]) for v in (*net.parents[node], node))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bdl_pymc.errors import BDLError, suggest
+from bdl_pymc.errors import BDLError, listing, suggest, warn
 from bdl_pymc.io.files import error_at
 from bdl_pymc.io.networks.draft import Draft
 from bdl_pymc.io.networks.exporting import check_names, exported_tables, quoted, spelled, unquoted
@@ -20,7 +20,8 @@ from bdl_pymc.network.labels import find_state
 _GRAMMAR = rf"""
 start: (network | variable | probability)*
 network: "network"i NAME* "{{" _PROPERTY* "}}" ";"?
-variable: "variable"i NAME+ "{{" (_PROPERTY | type)* "}}" ";"?
+variable: "variable"i NAME+ "{{" (_PROPERTY | finding | type)* "}}" ";"?
+finding: _FINDING
 type: "type"i KIND (SIZE? STATES)? ";"
 probability: "probability"i LIST "{{" (_PROPERTY | row | table | default)* "}}" ";"?
 row: LIST "table"i? NUMBERS ";"
@@ -33,10 +34,12 @@ STATES: /\{{(?:{STRING}|[^{{}};"])*+\}}/
 LIST: /\((?:{STRING}|[^{{}};")]|\)(?=[^{{}};")]*+[")]))*+\)/
 NUMBERS: /(?!table)[^\s;(){{}}][^;(){{}}]*+/
 _PROPERTY: /property\b(?:{STRING}|[^;"]|"[^;]*+)*+;/i
+_FINDING.2: /property\s+"?observed\b[^;]*+;/
 %ignore /\s+/
 """
 _COMMENT = re.compile(rf"({STRING}?)|(?<!:)//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _WORD = re.compile(rf'{STRING}|[^\s,"]+')
+_PORTABLE = re.compile(r"[A-Za-z_]\w*|[0-9]+", re.ASCII)
 _KEYWORDS = {
     "network",
     "variable",
@@ -73,7 +76,9 @@ def _names(text: str, expected: int | None = None) -> list[str]:
 
 def _declare(draft: Draft, parts: list[Any]) -> None:
     variable = " ".join(unquoted(part) for part in parts if isinstance(part, str))
-    types = [part.children for part in parts if not isinstance(part, str)]
+    types = [part.children for part in parts if getattr(part, "data", "") == "type"]
+    if any(getattr(part, "data", "") == "finding" for part in parts):
+        draft.skip("the finding of", variable)
     with draft.at(parts[0].line):
         if len(types) != 1:
             raise BDLError(
@@ -156,6 +161,12 @@ def _word(name: str) -> str:
 
 def write(net: BeliefNet) -> str:
     check_names(net, "BIF")
+    names = dict.fromkeys(name for v in net.variables for name in (v, *net.states[v]))
+    if awkward := [repr(n) for n in names if not _PORTABLE.fullmatch(n) or n in _KEYWORDS]:
+        warn(
+            f"pyAgrum or JavaBayes may not read a BIF file with names such as "
+            f"{listing(awkward, 4)}. For them, write XMLBIF (.xmlbif)."
+        )
     tables = exported_tables(net, "BIF")
     states = {v: [_word(state) for state in net.states[v]] for v in net.variables}
     lines = ["network unknown {", "}"]

@@ -3,33 +3,37 @@
 import re
 from pathlib import Path
 
-from bdl_pymc.errors import TooLargeError, warn
 from bdl_pymc.io.files import error_at
-from bdl_pymc.io.networks.draft import refuse_cycle
-from bdl_pymc.io.networks.exporting import check_names, quoted, unquoted
+from bdl_pymc.io.networks import dagitty, model_strings
+from bdl_pymc.io.networks.exporting import check_names, quoted, unquoted, warn_of_bare_graph
 from bdl_pymc.io.networks.grammars import STRING
+from bdl_pymc.io.networks.graph import TWO_HEADED, Graph, Roles
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.validation import MAX_PARENTS
 
 _TOKEN = re.compile(rf'\s*+({STRING}|".*|#.*|--?>|\u2192|<-|[,;]|(?:(?!--?>|<-)[^,;"#\u2192])+)')
 _ARROWS = ("->", "-->", "\u2192", "<-")
 
 
-def read_parents(text: str, path: Path) -> dict[str, list[str]]:
-    """Each variable's parents, in order of first mention."""
-    parents: dict[str, list[str]] = {}
-    lines: dict[tuple[str, str], int] = {}
+def read_graph(text: str, path: Path) -> Graph:
+    """Files named .dag also hold DAGitty's text, and bnlearn's model strings."""
+    if dagitty.HEADER.match(text):
+        return dagitty.read_graph(text, path)
+    if model_strings.START.match(text) and not any(arrow in text for arrow in _ARROWS):
+        return model_strings.read_graph(text, path)
+    graph = Graph(path)
     for line, content in enumerate(text.split("\n"), 1):
         tokens = [token.strip() for token in _TOKEN.findall(content.strip()) if token[0] != "#"]
         while tokens[-1:] in ([";"], [","]):
             tokens.pop()
         names, links = [unquoted(token) for token in tokens[::2]], tokens[1::2]
         well_formed = len(tokens) % 2 and all(map(_is_name, tokens[::2]))
+        if "<->" in re.sub(f"{STRING}|#.*", "", content):
+            raise error_at(path, line, TWO_HEADED)
         if tokens and not (well_formed and set(links) <= {*_ARROWS, ",", ";"}):
             message = f"Expected an arc such as `smoking -> cancer`, not {content.strip()[:60]!r}."
             raise error_at(path, line, message)
         for name in names:
-            parents.setdefault(name, [])
+            graph.add(name, line)
         groups, arrows = [names[:1]], []
         for link, name in zip(links, names[1:], strict=True):
             if link == ",":
@@ -42,16 +46,9 @@ def read_parents(text: str, path: Path) -> dict[str, list[str]]:
             raise error_at(path, line, f"{message} Put separate arcs on separate lines.")
         for arrow, left, right in zip(arrows, groups, groups[1:], strict=False):
             sources, targets = (right, left) if arrow == "<-" else (left, right)
-            for child in targets * (arrow != ";"):
-                parents[child] = list(dict.fromkeys([*parents[child], *sources]))
-                if len(parents[child]) > MAX_PARENTS:
-                    excess = TooLargeError(f"{child} has more than {MAX_PARENTS} parents.")
-                    raise error_at(path, line, excess)
-                lines |= {(parent, child): line for parent in sources}
-    if not parents:
-        raise error_at(path, None, "This file lists no arc.")
-    refuse_cycle(path, parents, lambda parent, child: lines[parent, child])
-    return parents
+            if arrow != ";":
+                graph.link(sources, targets, line)
+    return graph.checked()
 
 
 def _is_name(token: str) -> bool:
@@ -64,9 +61,9 @@ def _word(name: str) -> str:
     return name if re.fullmatch(r"\w([\w. ]*\w)?", name) else quoted(name)
 
 
-def write(net: BeliefNet) -> str:
+def write_graph(net: BeliefNet, roles: Roles) -> str:
     check_names(net, "An arc list")
-    warn("An arc list holds no states, tables, prior or costs. A .toml file holds everything.")
+    warn_of_bare_graph("An arc list")
     arcs = [f"{_word(parent)} -> {_word(child)}" for parent, child in net.arcs]
     # Variables are ordered by first mention, so they are listed first if the arcs would not do.
     in_order = tuple(dict.fromkeys(name for arc in net.arcs for name in arc)) == net.variables

@@ -39,6 +39,7 @@ class Draft:
         self._lines: dict[str, int | None] = {}
         self._entries = 0
         self._rescaled: list[str] = []
+        self._skipped: dict[str, list[str]] = {}
 
     @contextmanager
     def at(self, line: int | None) -> Iterator[None]:
@@ -131,6 +132,18 @@ class Draft:
             self._rescaled.append(variable)
         self.tables[variable] = rows.reshape(shape)
 
+    def fill_deterministic(self, variable: str, positions: Sequence[int], line: int | None) -> None:
+        """Give a variable the table in which each row is sure of the state at its position."""
+        *axes, size = self.shape(variable)
+        if len(positions) != math.prod(axes):
+            message = f"{variable} needs {math.prod(axes)} resulting states, not {len(positions)}."
+            raise error_at(self.path, line, message)
+        self.fill(variable, np.equal.outer(positions, np.arange(size)), line)
+
+    def skip(self, what: str, name: str) -> None:
+        """Note something that could change an answer, for a warning once the net is read."""
+        self._skipped.setdefault(what, []).append(name)
+
     def net(self, *, needs_tables: bool = True, **extras: Any) -> BeliefNet:
         if not self.states:
             raise error_at(self.path, None, "This file declares no variable.")
@@ -143,4 +156,6 @@ class Draft:
             net = BeliefNet(self.states, self.parents, tables=self.tables or None, **extras)
         if self._rescaled:
             warn(f"{self.path}: rescaled the weights of {listing(self._rescaled)} to sum to 1.")
+        for what, names in self._skipped.items():
+            warn(f"{self.path}: skipped {what} {listing(names)}.")
         return net

@@ -43,6 +43,10 @@ def _special_tables(net: BeliefNet) -> str:
     return ", ".join(dict.fromkeys(kinds))
 
 
+def warn_of_bare_graph(kind: str) -> None:
+    warn(f"{kind} holds no states, tables, prior or costs. A .toml file holds everything.")
+
+
 def check_names(net: BeliefNet, kind: str, *, outer_spaces: bool = True) -> None:
     for variable in net.variables:
         for name in (variable, *net.states[variable]):

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from bdl_pymc.errors import BDLError, TooLargeError
+from bdl_pymc.errors import BDLError
 from bdl_pymc.io.networks import exporting
-from bdl_pymc.io.networks.draft import MAX_NESTING, Draft
+from bdl_pymc.io.networks.draft import Draft
 from bdl_pymc.io.networks.exporting import quoted, spelled, unquoted
-from bdl_pymc.io.networks.grammars import STRING, parse
+from bdl_pymc.io.networks.grammars import STRING, list_items, parse
 from bdl_pymc.network.beliefnet import BeliefNet
 
 _GRAMMAR = rf"""
@@ -105,8 +105,12 @@ def _fill(draft: Draft, names: dict[str, str], item: Any) -> dict[str, np.ndarra
         if "model_data" in attributes:
             raise BDLError(f"{variable} is given by an expression, which is not supported.")
         return {}
+    if attributes.get("model_data", "").strip("() \t\n"):
+        draft.skip("the expression, in favour of the table, of", variable)
+    if "fading" in attributes:
+        draft.skip("the fading of", variable)
     rows, data = int(np.prod(shape[:-1])), attributes["data"]
-    words, lines = _numbers(data, f"The table of {variable}")
+    words, lines = list_items(data, f"The table of {variable}")
     values = draft.numbers(words, rows * shape[-1], f"The table of {variable}", data.line)
     for group in re.findall(r"\(([^()]*)\)", data):
         if (size := len(_WORD.findall(group))) % shape[-1] and size > 1:
@@ -115,26 +119,9 @@ def _fill(draft: Draft, names: dict[str, str], item: Any) -> dict[str, np.ndarra
     if "experience" not in attributes:
         return {}
     what, experience = f"The experience of {variable}", attributes["experience"]
-    strengths = draft.numbers(_numbers(experience, what)[0], rows, what, experience.line)
+    strengths = draft.numbers(list_items(experience, what)[0], rows, what, experience.line)
     strength = np.reshape(strengths, (*shape[:-1], 1))
     return {variable: np.where(strength > 0, strength * draft.tables[variable], 1.0)}
-
-
-def _numbers(value: Any, what: str) -> tuple[list[str], list[int]]:
-    """The words of a nested list, and the line of each."""
-    words, lines, depth = [], [], 0
-    for line, text in enumerate(value.split("\n"), value.line):
-        for word in re.findall(r"[()]|[^\s(),]+", text):
-            if word in "()":
-                depth += 1 if word == "(" else -1
-                if depth > MAX_NESTING:
-                    raise TooLargeError(f"{what} is nested deeper than the limit of {MAX_NESTING}.")
-            else:
-                words.append(word)
-                lines.append(line)
-    if depth:
-        raise BDLError(f"{what} has unbalanced brackets.")
-    return words, lines
 
 
 def _nested(values: np.ndarray) -> str:

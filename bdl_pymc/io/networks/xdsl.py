@@ -1,4 +1,4 @@
-"""GeNIe's XDSL, with chance and deterministic nodes.
+"""GeNIe's XDSL, with chance, deterministic and noisy-MAX nodes.
 
 In a table the child varies fastest. Next comes the last parent in GeNIe's files, but the first in
 those that aGrUM (pyAgrum) writes, which name it as their `app`.
@@ -18,9 +18,11 @@ from bdl_pymc.io.networks import exporting
 from bdl_pymc.io.networks.draft import Draft
 from bdl_pymc.io.networks.markup import Element, add, document, parse
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.validation import ROW_SUM_TOLERANCE
 
 # User properties, which GeNIe keeps: what its identifiers and its order of nodes cannot say.
 _PROPERTY = "bdl_pymc"
+_UTILITIES = ("utility", "mau")  # no chance node can depend on one
 
 
 def read(content: str | bytes, path: Path) -> BeliefNet:
@@ -29,14 +31,20 @@ def read(content: str | bytes, path: Path) -> BeliefNet:
         nodes = root.one("nodes", "The file").children
     for dynamic in root.all("dynamic"):
         raise error_at(path, dynamic.line, "This is a dynamic net. Unroll it in GeNIe first.")
+    for node in nodes:
+        if node.tag in _UTILITIES:
+            draft.skip("the utility node", node.attributes.get("id", ""))
+        elif node.all("obscost"):
+            draft.skip("the observation cost of", node.attributes.get("id", ""))
+    nodes = [node for node in nodes if node.tag not in _UTILITIES]
     extras = {}
     for node in nodes:
         name = node.attributes.get("id", "")
         with draft.at(node.line):
-            if node.tag not in ("cpt", "deterministic"):
+            if node.tag not in ("cpt", "deterministic", "noisymax"):
                 raise BDLError(
-                    f"{name} is a {node.tag} node; only chance (cpt) and deterministic nodes are "
-                    "supported."
+                    f"{name} is a {node.tag} node; only chance (cpt), deterministic and noisy-MAX "
+                    "nodes are supported."
                 )
             if name in extras:
                 raise BDLError(f"The variable {name} is declared twice.")
@@ -93,16 +101,45 @@ def _fill(draft: Draft, node: Element, names: dict[str, str], first_parent_faste
             values = rows.reshape(shape, order="F").ravel().tolist()
         draft.fill(variable, values, table.line)
         return
+    if node.tag == "noisymax":
+        draft.fill(variable, _noisy_max(draft, node, variable, shape), node.line)
+        return
     results = node.one("resultingstates", variable).text.split()
     states = {state: position for position, state in enumerate(_state_ids(node))}
-    rows = np.zeros((math.prod(shape[:-1]), shape[-1]))
-    if len(results) != len(rows):
-        raise BDLError(f"{variable} needs {len(rows)} resulting states, not {len(results)}.")
-    for row, result in enumerate(results):
+    for result in results:
         if result not in states:
             raise BDLError(f"{variable} has no state {result!r}. {suggest(result, states)}")
-        rows[row, states[result]] = 1
-    draft.fill(variable, rows, node.line)
+    draft.fill_deterministic(variable, [states[result] for result in results], node.line)
+
+
+def _noisy_max(draft: Draft, node: Element, variable: str, shape: tuple[int, ...]) -> np.ndarray:
+    """The full table. The child takes the earliest state that any parent, or the leak, causes.
+
+    So P(child is state k or later) is the product of that tail over the causes acting alone.
+    """
+    *sizes, size = shape
+    given, what = node.one("parameters", variable), f"<parameters> of {variable}"
+    values = draft.numbers(given.text.split(), (sum(sizes) + 1) * size, what, given.line)
+    rows = np.reshape(values, (-1, size))
+    if (
+        (rows < 0).any()
+        or (rows > 1).any()
+        or (abs(rows.sum(axis=1) - 1) > ROW_SUM_TOLERANCE).any()
+    ):
+        raise BDLError(f"Each row in {what} must be probabilities that sum to 1.")
+    tails = np.cumsum(rows[:, ::-1], axis=1)[:, ::-1]
+    tails = tails / tails[:, :1]
+    # The strengths say which state of the parent each row is for.
+    strengths = [word for element in node.all("strengths") for word in element.text.split()]
+    strengths = strengths or [str(state) for states in sizes for state in range(states)]
+    product, start = tails[-1], 0
+    for states in sizes:
+        order, positions = strengths[start : start + states], list(map(str, range(states)))
+        if set(order) != set(positions) or len(strengths) != sum(sizes):
+            raise BDLError(f"<strengths> of {variable} must list each state of each parent once.")
+        own = tails[[start + order.index(position) for position in positions]]
+        product, start = product[..., None, :] * own, start + states
+    return np.abs(np.diff(product, append=0))
 
 
 def write(net: BeliefNet) -> str:

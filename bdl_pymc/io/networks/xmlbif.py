@@ -21,6 +21,8 @@ def read(content: str | bytes, path: Path) -> BeliefNet:
             kind = element.attributes.get("type", "nature").lower()
             if kind not in ("nature", "chance", "discrete"):
                 raise BDLError(f"{variable} is a {kind} node; only chance nodes are supported.")
+        if any(found.text.startswith("observed") for found in element.all("property")):
+            draft.skip("the finding of", variable)
         draft.declare(variable, [s.text for s in element.all("outcome", "value")], element.line)
     for element in network.all("definition", "probability"):
         with draft.at(element.line):

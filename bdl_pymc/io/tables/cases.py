@@ -10,7 +10,7 @@ from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.io.files import DEFAULT_ENCODING
 from bdl_pymc.io.tables.sources import TableSource, read_table
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.cases import encode_table
+from bdl_pymc.network.cases import encode_table, refuse_numbered_states
 from bdl_pymc.network.labels import distinct, label, states_from_column, states_from_frame
 from bdl_pymc.network.measurements import declared_states, measurement
 from bdl_pymc.network.missing_codes import Missing, MissingCodes
@@ -34,7 +34,8 @@ def read_cases(
     Parameters
     ----------
     path_or_frame
-        A CSV, TSV or xlsx file, or a DataFrame.
+        A DataFrame, or a file: CSV, TSV, columns parted by spaces, .xlsx, .dta (Stata), .sav
+        (SPSS), .parquet, .arff or .cas (Netica). A text file may be gzipped.
     net
         The net whose variables head the columns. Other columns are ignored, with a warning.
     id_column
@@ -88,7 +89,7 @@ def variable_columns(
     others = headings(
         [OWN_PLAN_COLUMN, OWN_WEIGHT_COLUMN],
         id_column or OWN_ID_COLUMN,
-        count_column,
+        count_column or table.count_column,
         weight_column,
     )
     skipped = table.find(others).values()
@@ -118,8 +119,11 @@ def states_from_table(
                 variable, "to take its states from, and none are given (states=, --states)"
             )
         column = table.column(found[variable])
+        refuse_numbered_states(table, [found[variable]])
         try:
-            if not table.source and isinstance(column.dtype, pd.CategoricalDtype):
+            if declared := table.states.get(table.names[found[variable]]):
+                states[variable] = declared
+            elif not table.source and isinstance(column.dtype, pd.CategoricalDtype):
                 states |= states_from_frame(column.to_frame(variable), [variable])
             else:
                 states[variable] = states_from_column(variable, column, cases.counts)

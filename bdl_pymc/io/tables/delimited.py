@@ -112,6 +112,11 @@ class Delimited:
     def title(self) -> list[list[str]]:
         return [record.cells for record in self.above]
 
+    def text(self, most: int | None = None) -> str:
+        """The file as typed, with at most this many bytes of its body."""
+        top = "".join(record.text for record in (*self.above, self.header))
+        return top + str(self.body[:most], "utf-8", "ignore")
+
     def rows(self) -> Iterator[tuple[int, Record]]:
         """The rows of the body with their line numbers. Slow: for messages and for editing."""
         offset = self.header.line + len(io.StringIO(self.header.text, newline="").readlines()) - 1

@@ -8,9 +8,21 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.errors import listing
-from bdl_pymc.io.files import DEFAULT_ENCODING, PathLike, as_path, error_at
-from bdl_pymc.io.tables.delimited import Delimited
+from bdl_pymc.io.files import (
+    DEFAULT_ENCODING,
+    PathLike,
+    as_path,
+    decode,
+    error_at,
+    extension,
+    is_gzipped,
+    read_bytes,
+)
+from bdl_pymc.io.tables import binary
+from bdl_pymc.io.tables.delimited import MAX_BYTES, Delimited
 from bdl_pymc.io.tables.headers import column_names, filled
+from bdl_pymc.io.tables.imported import Imported
+from bdl_pymc.io.tables.spaced import HEAD_BYTES, is_spaced, read_netica, read_spaced
 from bdl_pymc.network.labels import label
 from bdl_pymc.network.table import Table
 
@@ -18,33 +30,37 @@ if TYPE_CHECKING:
     from bdl_pymc.io.tables.workbooks import Sheet
 
 type TableSource = PathLike | pd.DataFrame
+type TableFile = Delimited | Sheet | Imported
 
 WORKBOOKS = (".xlsx", ".xlsm")
-_OTHER_KINDS = (
-    ".xls",
-    ".ods",
-    ".numbers",
-    ".parquet",
-    ".sav",
-    ".dta",
-    ".rds",
-    ".gz",
-    ".zip",
-    ".nc",
-)
+_OTHER_KINDS = (".xls", ".ods", ".numbers", ".rds", ".sas7bdat", ".zip", ".nc")
 
 
-def open_table(
-    path: Path, wanted: Collection[str], encoding: str, sheet: str | None
-) -> "Delimited | Sheet":
-    suffix = path.suffix.lower()
-    if suffix in _OTHER_KINDS:
-        raise error_at(path, None, f"A {suffix} file is not read as a table. Use CSV, TSV or xlsx.")
+def open_table(path: Path, wanted: Collection[str], encoding: str, sheet: str | None) -> TableFile:
+    suffix = extension(path)
+    if suffix in _OTHER_KINDS or (suffix in WORKBOOKS and is_gzipped(path)):
+        message = f"A {path.suffix} file is not read as a table. Use CSV, TSV or xlsx."
+        raise error_at(path, None, message)
     if suffix in WORKBOOKS:
         from bdl_pymc.io.tables.workbooks import Sheet  # loads openpyxl
 
         return Sheet.read(path, wanted, sheet)
-    return Delimited.read(path, wanted, encoding)
+    if suffix in binary.READERS:
+        return binary.read_binary(path)
+    if suffix == ".arff":
+        from bdl_pymc.io.tables.weka import read_arff
+
+        return read_arff(_text(path, encoding), path)
+    if suffix == ".cas":
+        return read_netica(_text(path, encoding), path, wanted)
+    file = Delimited.read(path, wanted, encoding)
+    if file.delimiter != " " and is_spaced(file.text(HEAD_BYTES), wanted, file.header.cells):
+        return read_spaced(file.text(), path, wanted)
+    return file
+
+
+def _text(path: Path, encoding: str) -> str:
+    return decode(read_bytes(path, MAX_BYTES), encoding, path).removeprefix("\ufeff")
 
 
 def read_table(
@@ -59,8 +75,10 @@ def read_table(
     return tidy(open_table(as_path(source), wanted, encoding, sheet))
 
 
-def tidy(file: "Delimited | Sheet", *, every_column: bool = False) -> Table:
+def tidy(file: TableFile, *, every_column: bool = False) -> Table:
     """Name the columns, and leave out the rows and unnamed columns that hold nothing."""
+    if isinstance(file, Imported):
+        return file.table
     frame, headings, notes = file.frame(), file.headings, file.irregularities()
     if title := [" ".join(row).strip()[:60] for row in file.title if filled(row)]:
         notes.append(f"Skipped the title above the header: {listing(map(repr, title), 3)}.")

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bdl_pymc.errors import BDLError, warn
-from bdl_pymc.io.files import write_text
+from bdl_pymc.io.files import extension, is_gzipped, write_text
 from bdl_pymc.io.tables.delimited import Delimited, Record
-from bdl_pymc.io.tables.sources import WORKBOOKS
+from bdl_pymc.io.tables.imported import Imported
+from bdl_pymc.io.tables.sources import WORKBOOKS, TableFile
 from bdl_pymc.io.tables.spreadsheet_text import DELIMITERS, defused, joined, typed
 from bdl_pymc.io.worklists.merging import Merge
 from bdl_pymc.network.measurements import measurement
@@ -20,13 +21,19 @@ if TYPE_CHECKING:
     from bdl_pymc.io.tables.workbooks import Sheet
 
 
-def write_merge(
-    file: "Delimited | Sheet", table: Table, change: Merge, output: Path, encoding: str
-) -> None:
-    suffix, same_kind = output.suffix.lower(), output.suffix.lower() == file.path.suffix.lower()
-    if not same_kind and suffix not in (".xlsx", *DELIMITERS):
+def is_table_name(path: Path) -> bool:
+    """Whether a table can be written afresh under this name."""
+    return path.suffix.lower() == ".xlsx" or extension(path) in DELIMITERS
+
+
+def write_merge(file: TableFile, table: Table, change: Merge, output: Path, encoding: str) -> None:
+    suffix = extension(output)
+    same_kind = suffix == extension(file.path) and not isinstance(file, Imported)
+    if not (same_kind or is_table_name(output)) or (suffix in WORKBOOKS and is_gzipped(output)):
         raise BDLError(f"Cannot write {output}: a table's name ends in .csv, .tsv or .xlsx.")
-    if isinstance(file, Delimited):
+    if isinstance(file, Imported):
+        _allow_loss(file, output, "all but the values and their labels")
+    elif isinstance(file, Delimited):
         if same_kind:
             write_text(output, "".join(_edited_lines(file, table, change)), encoding)
             return
@@ -68,8 +75,9 @@ def _with(cells: list[str], changes: dict[int, str], width: int) -> list[str]:
     return [changes.get(position, cell) for position, cell in enumerate(padded)]
 
 
-def _plain_rows(file: "Delimited | Sheet", table: Table, change: Merge) -> Iterator[list[str]]:
-    frame, copies = file.frame(), _copies(table, change)
+def _plain_rows(file: TableFile, table: Table, change: Merge) -> Iterator[list[str]]:
+    frame = table.frame.astype(object).fillna("") if isinstance(file, Imported) else file.frame()
+    copies = _copies(table, change)
     width = frame.shape[1] + len(change.new_columns)
     yield from file.title
     yield _with(file.headings, dict(enumerate(change.new_columns, frame.shape[1])), width)
@@ -116,7 +124,7 @@ def _edited_lines(file: Delimited, table: Table, change: Merge) -> Iterator[str]
         yield line(None, changes)
 
 
-def _allow_loss(file: "Sheet", output: Path, what: str) -> None:
+def _allow_loss(file: TableFile, output: Path, what: str) -> None:
     if output.exists() and output.samefile(file.path):
         raise BDLError(f"Writing over {output} would lose {what}. Give the output another name.")
     warn(f"{output} leaves out {what}, which stay in {file.path}.")

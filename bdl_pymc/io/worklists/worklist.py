@@ -1,22 +1,32 @@
 """Worklists: the cells to buy, and the way back into the table for their results."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
 
-from bdl_pymc.errors import BDLError
-from bdl_pymc.io.files import DEFAULT_ENCODING, PathLike, as_path, has_content, locked
+from bdl_pymc.errors import BDLError, warn
+from bdl_pymc.io.files import (
+    DEFAULT_ENCODING,
+    PathLike,
+    as_path,
+    extension,
+    has_content,
+    is_gzipped,
+    locked,
+)
 from bdl_pymc.io.tables.cases import headings
+from bdl_pymc.io.tables.imported import Imported
 from bdl_pymc.io.tables.sources import WORKBOOKS, TableSource, open_table, read_table, tidy
 from bdl_pymc.io.tables.spreadsheet_text import shielded, typed, unshielded
 from bdl_pymc.io.tables.writing import check_table_name, write_table
-from bdl_pymc.io.worklists.editing import write_merge
+from bdl_pymc.io.worklists.editing import is_table_name, write_merge
 from bdl_pymc.io.worklists.identity import Result
 from bdl_pymc.io.worklists.merged_frames import merged_frame
 from bdl_pymc.io.worklists.merging import Merge, merge
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_checks import CaseCheck
+from bdl_pymc.network.cases import refuse_numbered_states, with_named_states
 from bdl_pymc.network.labels import is_missing, label
 from bdl_pymc.network.missing_codes import Missing, MissingCodes
 from bdl_pymc.network.purchases import binned_in, checks_of
@@ -96,7 +106,8 @@ def record(
     worklist
         A file or frame with the columns case, variable and result.
     output
-        Where to write the new table, if `cases` is a file. It may be that same file.
+        Where to write the new table, if `cases` is a file. It may be that same file. A
+        format that cannot be rewritten faithfully, such as Stata, gets a CSV file beside it.
     net
         A net whose states the results must be. A variable with bins takes a number, which is kept.
     id_column, count_column, encoding, sheet
@@ -123,7 +134,7 @@ def record(
     [61.5, 72.25]
     """
     results = read_results(worklist, worklist_encoding)
-    table, change = record_results(
+    table, change, _ = record_results(
         cases, results, output, net, id_column, count_column, by_position, encoding, sheet, missing
     )
     return merged_frame(table, change)
@@ -177,8 +188,8 @@ def record_results(
     encoding: str,
     sheet: str | None,
     missing: Missing,
-) -> tuple[Table, Merge]:
-    """`record`, with an account of what it did in place of the new table."""
+) -> tuple[Table, Merge, Path | None]:
+    """`record`, with an account of what it did, and the file that it wrote."""
     if net is not None and not isinstance(net, BeliefNet):
         raise BDLError(f"`net` must be a BeliefNet, not {type(net).__name__}.")
     worklist, listed = results
@@ -188,22 +199,38 @@ def record_results(
             raise BDLError("`output` is for cases in a file. For a frame, save the one returned.")
         table = Table(cases)
         known = roster(table, id_column, count_column, len(table.names))
-        return table, merge(table, known, worklist, listed, net, by_position, missing)
+        return table, merge(table, known, worklist, listed, net, by_position, missing), None
     target = None if output is None else as_path(output)
     if target and worklist.source and target.exists() and target.samefile(worklist.source):
         raise BDLError(f"{target} is the worklist. Give the new table another name.")
     # The lock covers the reading too, or two commands would each add to the same old table.
-    with nullcontext() if target is None else locked(target):
+    with ExitStack() as locks:
+        if target is not None:
+            locks.enter_context(locked(target))
         wanted = headings(variables, id_column, count_column)
         file = open_table(as_path(cases), wanted, encoding, sheet)
         table = tidy(file, every_column=True)
+        if isinstance(file, Imported):
+            table, encoding = _self_contained(table, net, missing), DEFAULT_ENCODING
+            if target and extension(target) == extension(file.path) and not is_table_name(target):
+                unpacked = target.with_suffix("") if is_gzipped(target) else target
+                target = unpacked.with_suffix(".csv")
+                warn(f"{file.path} cannot be rewritten as it is. From now on, use {target}.")
+                locks.enter_context(locked(target))
         known = roster(table, id_column, count_column, len(table.names))
         change = merge(table, known, worklist, listed, net, by_position, missing)
         if target is not None:
             if has_content(target) and not target.samefile(file.path):
                 _refuse_to_lose_cells(target, merged_frame(table, change), encoding, sheet, missing)
             write_merge(file, table, change, target, encoding)
-    return table, change
+    return table, change, target
+
+
+def _self_contained(table: Table, net: BeliefNet | None, missing: Missing) -> Table:
+    """A CSV file knows neither the positions of states nor the codes behind labels."""
+    table = with_named_states(table, net.states if net else {})
+    refuse_numbered_states(table, range(len(table.names)))
+    return MissingCodes(table, missing).emptied(table.value_codes)
 
 
 def _refuse_to_lose_cells(

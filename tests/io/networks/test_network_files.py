@@ -120,7 +120,7 @@ def test_bare_bif_states_may_hold_spaces_and_brackets(saved, states):
         ("xmlbif", "</NETWORK>", "", "line 6: .*not well-formed"),
         ("xmlbif", XMLBIF, XDSL, "root element is <smile>"),
         ("xdsl", "0.6 0.4", "0.6 0.6", r"line 4: .*P\(B \| A=y\) sums to 1.2"),
-        ("xdsl", "cpt", "noisymax", "line 2: A is a noisymax node"),
+        ("xdsl", "cpt", "noisyadder", "line 2: A is a noisyadder node"),
         ("xdsl", "</nodes>", "</nodes><dynamic/>", "line 5: .*dynamic"),
         ("toml", "format = 1", "format = 3", "format 3.*newer"),
         ("toml", "format = 1", "", "format = 1"),
