@@ -1,5 +1,6 @@
 """The `bdl` command. Each subcommand imports what it needs only when it runs."""
 
+import functools
 import importlib
 import io
 import os
@@ -50,7 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a state may lie outside its encoding
     with warnings.catch_warnings():
         warnings.simplefilter("default", BDLWarning)
-        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+        say_once = functools.cache(say)  # several steps of a command may give the same warning
+        warnings.showwarning = lambda message, *_, **__: say_once(f"Warning: {message}")
         try:
             status = build_app()(arguments)
             sys.stdout.flush()

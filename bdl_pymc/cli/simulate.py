@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-_LOSSES = {"expected_kl": "J", "true_kl": "KL from the true parameters"}
+_LOSSES = ("expected_kl", "true_kl")
 
 
 def simulate(
@@ -148,7 +148,7 @@ def simulate(
         baseline = tables["expected_kl"].attrs["baseline"]
         print_json({**race.attrs, "replicates": replicates, "baseline": baseline, **tables})
     else:
-        _print_comparison(tables, budget, replicates)
+        _print_comparison(race, tables, budget, replicates)
     if output is not None:
         write_netcdf(race, output)
         say(f"Wrote {output}.")
@@ -156,7 +156,11 @@ def simulate(
         _save_plot(race, plot)
 
 
-def _print_comparison(tables: dict[str, pd.DataFrame], budget: float, replicates: int) -> None:
+def _print_comparison(
+    race: xr.Dataset, tables: dict[str, pd.DataFrame], budget: float, replicates: int
+) -> None:
+    from bdl_pymc.study.simulation.compare import loss_label
+
     def with_error(value: float, error: float, digits: str) -> str:
         return f"{value:{digits}}" + (f" ± {error:.2g}" if error > 0 else "")
 
@@ -175,10 +179,12 @@ def _print_comparison(tables: dict[str, pd.DataFrame], budget: float, replicates
             for money, error in table[["money_to_match", "money_to_match_se"]].to_numpy()
         ]
         shown.loc[baseline, shown.columns[1:]] = "-"
-        show(f"{_LOSSES[loss]}, in nats, after spending {budget:,.10g}:")
+        show(f"{loss_label(race, loss)} after spending {budget:,.10g}:")
         print_table(shown)
         show()
     show(f"Means of {replicates:,} replicates ± standard errors. Differences are from {baseline}.")
+    if "caveats" in race.attrs:
+        show(race.attrs["caveats"])
 
 
 def _save_plot(race: xr.Dataset, path: Path) -> None:

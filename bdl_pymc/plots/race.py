@@ -8,9 +8,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from bdl_pymc.plots.style import COLORS, axes, literal
-from bdl_pymc.study.simulation.compare import baseline_of, losses_of, standard_error
+from bdl_pymc.study.simulation.compare import baseline_of, loss_label, losses_of, standard_error
 
-_LABELS = {"expected_kl": "J", "true_kl": "KL from the truth"}
 _Z_95 = 1.96
 
 
@@ -25,7 +24,7 @@ def plot_race(race: xr.Dataset, loss: str = "expected_kl", ax: Axes | None = Non
     >>> ax = bdl.plots.plot_race(race)
     """
     ax = _curves(losses_of(race, loss), ax)
-    ax.set_ylabel(f"{_LABELS[loss]} (nats)")
+    ax.set_ylabel(loss_label(race, loss))
     return ax
 
 
@@ -43,7 +42,7 @@ def plot_race_differences(
     """
     losses, baseline = losses_of(race, loss), baseline_of(race, baseline)
     ax = _curves(losses - losses.sel(policy=baseline, drop=True), ax)
-    ax.set_ylabel(f"{_LABELS[loss]} less that of {literal(baseline)} (nats)")
+    ax.set_ylabel(f"{loss_label(race, loss)} less that of {literal(baseline)}")
     return ax
 
 
@@ -64,7 +63,7 @@ def plot_race_convergence(
     shown = slice(len(runs) // 40, None)  # the first few means would set the scale
     for place, own in enumerate(final.to_numpy()):
         ax.plot(runs[shown], (own.cumsum() / runs)[shown], **_style(place))
-    ax.set(xlabel="Replicates so far", ylabel=f"Mean {_LABELS[loss]} (nats)")
+    ax.set(xlabel="Replicates so far", ylabel=f"{loss_label(race, loss)}, mean")
     low, high = ax.get_ylim()  # level lines leave the legend no gap, so it gets room above them
     ax.set_ylim(low, high + 0.12 * (high - low) * math.ceil(final.sizes["policy"] / 2))
     return _with_legend(ax, final, loc="upper right", ncols=2)

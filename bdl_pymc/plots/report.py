@@ -71,7 +71,8 @@ def write_report(
             *_estimates(idata),
             *_checks(idata, posterior),
         ]
-    notes = [_text(str(w.message), warning=True) for w in caught if w.category is BDLWarning]
+    messages = dict.fromkeys(str(w.message) for w in caught if w.category is BDLWarning)
+    notes = [_text(message, warning=True) for message in messages]
     page = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -118,12 +119,14 @@ def _buying(
         yield _text(f"No cell that would teach anything is for sale within {budget:g}.")
     else:
         before, last = measured(posterior, problem.loss), plan.iloc[-1]
-        loss = f"The loss for {listing(before.by_variable.index)}" if problem.target else "J"
+        kind, unit = ("loss", " nats") if before.kind == "J" else (before.kind, "")
+        loss = f"The {kind} for {listing(before.by_variable.index)}" if problem.target else "J"
         yield _text(
             f"{len(plan):,} cells cost {plan['cost'].sum():,.10g} of {budget:,.10g}. {loss} should "
-            f"fall from {before.mean:.4g} to {last['predicted_kl']:.4g} nats "
+            f"fall from {before.mean:.4g} to {last['predicted_kl']:.4g}{unit} "
             f"(MCSE {last['mcse']:.2g})."
         )
+        yield from map(_text, plan.attrs["caveats"])
         yield from _table(shopping_list(plan, posterior), 15, "{:,.10g}", index=False)
     if (ranking["cost"] > 0).any():
         yield _image(plot_gains(ranking), "The best single cells")

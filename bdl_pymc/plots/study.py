@@ -166,7 +166,9 @@ def plot_gains(ranking: pd.DataFrame, top: int = 15, ax: Axes | None = None) -> 
     ax.set_yticks(range(len(best)), map(literal, labels), fontsize=8)
     ax.invert_yaxis()
     ax.ticklabel_format(axis="x", scilimits=(-2, 3), useMathText=True)
-    ax.set_xlabel("Expected fall in J for each unit of cost (nats, ±2 MCSE)")
+    kind = ranking.attrs.get("loss", "J")
+    loss = "J (nats)" if kind == "J" else f"the {kind}"
+    ax.set_xlabel(f"Expected fall in {loss} for each unit of cost, ±2 MCSE")
     ax.set_title("The best single cells", loc="left")
     return ax
 

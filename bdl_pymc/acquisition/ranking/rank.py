@@ -19,6 +19,7 @@ from bdl_pymc.errors import BDLError, warn, whole_number
 from bdl_pymc.network.purchases import case_column
 from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.questions.question import caveats, with_caveats
 
 NEW = "new"
 _SPARE_LEADERS = 100  # with twice `top`, enough that the rough scores miss no true leader
@@ -97,7 +98,7 @@ def ranking_for(
     order = np.lexsort((tie_break, ~scored[cells.kind], -gain[cells.kind], -per_cost))[:top]
     kind = cells.kind[order]
     _warn_if_few_draws(kind, by_block[0], gain, mcse, len(posterior.draws))
-    return pd.DataFrame(
+    ranking = pd.DataFrame(
         {
             "case": case_column(ids, cells.case[order], [NEW]),
             "variable": np.array(problem.net.variables)[cells.variable[order]],
@@ -107,6 +108,8 @@ def ranking_for(
             "mcse": mcse[kind],
         }
     )
+    ranking.attrs["loss"] = problem.loss.kind
+    return with_caveats(ranking, caveats(problem.loss.queries))
 
 
 def _per_cost(gain: np.ndarray, cost: np.ndarray) -> np.ndarray:

@@ -10,6 +10,12 @@ from bdl_pymc.errors import BDLError, listing, suggest
 LOSSES = ("expected_kl", "true_kl")
 _RESAMPLES = 200  # of the bootstrap, which then gives an error to about 5%
 
+_LABELS = {
+    "J": {"expected_kl": "J (nats)", "true_kl": "KL from the truth (nats)"},
+    "variance": {"expected_kl": "Posterior variance", "true_kl": "Squared error"},
+    "loss": {"expected_kl": "Expected loss", "true_kl": "Realised loss"},
+}
+
 
 def compare_policies(
     race: xr.Dataset,
@@ -87,6 +93,11 @@ def losses_of(race: xr.Dataset, loss: str) -> xr.DataArray:
     if not isinstance(race, xr.Dataset) or loss not in race or set(race[loss].dims) != set(dims):
         raise BDLError(f"Expected the Dataset that `simulate` returns, with {loss} over {dims}.")
     return race[loss].transpose(*dims)
+
+
+def loss_label(race: xr.Dataset, loss: str) -> str:
+    """What output calls "expected_kl" or "true_kl", which depends on the race's target."""
+    return _LABELS[race.attrs.get("loss", "J")][loss]
 
 
 def baseline_of(race: xr.Dataset, baseline: str | None) -> str:

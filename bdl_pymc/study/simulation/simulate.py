@@ -19,6 +19,7 @@ from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.network.validation import checked_cores, checked_price, generator
 from bdl_pymc.posterior.feasibility import checked_net
 from bdl_pymc.questions.binding import all_queries
+from bdl_pymc.questions.question import caveats
 from bdl_pymc.study.setup import Setup
 from bdl_pymc.study.simulation.race import Race, Results
 from bdl_pymc.study.simulation.truth import Truth
@@ -145,7 +146,10 @@ def simulate(
         "budget": budget,
         "truth": truth if isinstance(truth, str) else "replay",
         "prior": "drawn for each replicate" if callable(net) else first.prior_description,
+        "loss": race.setup.problem.loss.kind,
     }
+    if notes := caveats([*race.queries, *race.setup.problem.loss.queries]):
+        attrs["caveats"] = " ".join(notes)
     return _dataset(race, results).assign_attrs(
         attrs | ({"baseline": baseline} if baseline else {})
     )

@@ -35,7 +35,7 @@ def test_the_loss_and_every_gain_match_the_exact_mixture(question):
     loss, ranking = bdl.expected_kl(idata, target=question), bdl.rank_probes(idata, target=question)
     assert abs(loss.mean - exact_variance(now, question)) < 4 * loss.mcse
     assert repr(loss).startswith("variance = ") and "nats" not in repr(loss)
-    assert len(ranking) == 6
+    assert len(ranking) == 6 and "variance" in bdl.plots.plot_gains(ranking).get_xlabel()
     for row in ranking.itertuples():
         gain = exact_variance(now, question)
         for state in (0, 1):
@@ -76,6 +76,8 @@ def test_the_variance_is_the_mean_squared_error_in_simulation():
     race = bdl.simulate(NET, "round_robin", 12, 300, 0, 1, progressbar=False, **options)
     excess = (race["true_kl"] - race["expected_kl"]).to_numpy().ravel()
     assert abs(excess.mean()) < 4 * stats.sem(excess) < race["expected_kl"].mean() / 2
+    assert bdl.plots.plot_race(race, "true_kl").get_ylabel() == "Squared error"
+    assert "arcs are causal" in repr(race.attrs)
     assert race["query"].to_numpy().tolist() == [ODDS_RATIO]
 
 
