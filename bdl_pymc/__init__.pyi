@@ -42,4 +42,5 @@ from .study.budgets.goal import budget_needed as budget_needed
 from .study.loop import run_study as run_study
 from .study.protocol_files import read_protocol as read_protocol
 from .study.protocol_files import write_protocol as write_protocol
+from .study.question_first.proposal import net_for as net_for
 from .study.simulation.simulate import simulate as simulate

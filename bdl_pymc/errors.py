@@ -4,7 +4,8 @@ import difflib
 import numbers
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -26,6 +27,16 @@ def warn(message: str) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, BDLWarning, stacklevel=level)
+
+
+@contextmanager
+def gathered_warnings() -> Iterator[list[str]]:
+    """Keep our own warnings back. On leaving, the list holds each different message."""
+    messages: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", BDLWarning)
+        yield messages
+    messages += dict.fromkeys(str(own.message) for own in caught if own.category is BDLWarning)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -16,6 +16,7 @@ from bdl_pymc.errors import BDLError, BDLWarning
 
 COMMANDS = (
     "demo",
+    "init",
     "fit",
     "next",
     "record",

@@ -78,7 +78,7 @@ def budget(
     json
         Print the result as JSON.
     """
-    from bdl_pymc.posterior.trace import prior_description
+    from bdl_pymc.posterior.trace import net_of, prior_description
 
     has_goal = goal_kl is not None or goal_width is not None
     if not budgets and (plot or not has_goal):
@@ -95,7 +95,8 @@ def budget(
         )
     else:
         say(f"Prior: {prior_description(study)}.")
-    arguments = (buying or BuyingOptions()).arguments()
+    net = study if isinstance(study, bdl.BeliefNet) else net_of(study)
+    arguments = (buying or BuyingOptions()).arguments(net.study)
     arguments |= {"queries": query, "method": method, "replicates": replicates, "cores": cores}
     result: dict[str, Any] = {}
     if budgets:

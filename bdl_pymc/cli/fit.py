@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -20,9 +21,12 @@ from bdl_pymc.cli.output import (
     say,
     show,
 )
+from bdl_pymc.errors import BDLError, gathered_warnings
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from bdl_pymc.posterior.trace import Posterior
 
 MOST_ROWS_SHOWN = 60
 
@@ -33,6 +37,7 @@ def fit(
     /,
     *,
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    question: list[str] | None = None,
     method: Literal["gibbs", "exact", "nuts", "pymc", "prior_imputation"] = "gibbs",
     draws: int = 1000,
     tune: int | None = None,
@@ -51,11 +56,13 @@ def fit(
     Parameters
     ----------
     network
-        The net: .toml, .bif, .xmlbif, .net, .xdsl, or a .dag list of arcs.
+        A study file from `bdl init`, a net such as .toml or .bif, or a graph such as .dag.
     cases
         The table, one row a case. Without it, the trace holds the prior.
     output
         Where to save the trace, such as study.nc. The other commands read it.
+    question
+        What the study is for, in place of a study file's. The trace keeps it. May be repeated.
     method
         The sampler. The others are checks on gibbs.
     draws
@@ -73,16 +80,32 @@ def fit(
     progressbar
         Show progress on stderr.
     json
-        Print J and every CPT entry as JSON.
+        Print the answer, J and every CPT entry as JSON.
     """
+    from bdl_pymc.checks.answer import answer
+    from bdl_pymc.posterior.trace import from_trace
+    from bdl_pymc.questions.binding import all_queries
+
     if output is not None:
         check_output(output, network, cases)
         refuse_to_replace(output, "a trace", lambda path: netcdf_holds(path, "study/cases"))
     net, frame = load_study(network, cases, net_options, table_options, state_options)
-    with redirect_stdout(sys.stderr):  # PyMC draws its own progress on stdout
-        idata = bdl.fit(
-            net, frame, method, draws, tune, chains, cores, random_seed, progressbar, thin=thin
-        )
+    if question:
+        net = net.replace(study=net.study.but(question=question))
+    questions = all_queries(net, net.study.question) if net.study.question else []
+    # With a question, the warnings belong beside its answer. PyMC draws its progress on stdout.
+    gathering: AbstractContextManager = gathered_warnings() if questions else nullcontext([])
+    with gathering as doubts:
+        with redirect_stdout(sys.stderr):
+            idata = bdl.fit(
+                net, frame, method, draws, tune, chains, cores, random_seed, progressbar, thin=thin
+            )
+        posterior = from_trace(idata, uses_weights=True)
+        found = answer(posterior, questions) if questions else None
+    if cases is not None and net.study and network.suffix.lower() == ".toml":
+        # Worklists pass this on, so that `bdl record` reads the table as it was read here.
+        way = Path(os.path.relpath(network, cases.parent))
+        idata["study"].attrs["study_file"] = way.as_posix()
     if output is not None:
         bdl.write_trace(idata, output)
         say(f"Saved the trace to {output}.")
@@ -101,9 +124,15 @@ def fit(
                 "mcse": kl.mcse,
                 "by_variable": kl.by_variable,
                 "summary": bdl.summary(idata).rename_axis("entry"),
+                "answers": found and found.estimates.rename_axis("question"),
+                "doubts": found and [*doubts, *found.doubts],
+                "assumptions": found and found.assumptions,
             }
         )
         return
+    if found:
+        show("\n".join([*found.sentences, *(f"Doubt: {own}" for own in [*doubts, *found.doubts])]))
+        show("\n".join([*found.assumptions, "", *_what_money_buys(posterior), ""]))
     if net.layout.size <= MOST_ROWS_SHOWN:
         print_estimates(bdl.summary(idata))
     else:
@@ -112,6 +141,25 @@ def fit(
     shares = (kl.by_variable / (kl.mean or 1)).nlargest(5)
     show(f"\nExpected KL: {kl}")
     show("Largest shares: " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items()))
+
+
+def _what_money_buys(posterior: Posterior) -> list[str]:
+    from bdl_pymc.acquisition.planning.plan import plan_for
+    from bdl_pymc.acquisition.planning.shopping import promises, telling_budget
+    from bdl_pymc.acquisition.problem import Problem
+
+    with gathered_warnings():  # they are about a plan, and `bdl next` gives them with it
+        problem = Problem.of(posterior.net, posterior.cases, **posterior.net.study.buying)
+        budget = telling_budget(problem)
+        try:
+            plan = plan_for(posterior, problem, budget, posterior.generator(None))
+        except BDLError as error:
+            return [f"What more money would buy cannot be said. {error}"]
+    if plan.empty:
+        return ["Nothing that is for sale would tell more."]
+    widths = promises(plan, problem.loss.estimate(posterior).mean)[-len(problem.loss.queries) :]
+    spent = plan["cost"].sum()
+    return [f"Suppose that you spend {spent:,.10g} more, as `bdl next` would advise.", *widths]
 
 
 def print_estimates(estimates: pd.DataFrame, ci_prob: float = 0.95) -> None:

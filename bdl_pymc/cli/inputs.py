@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from bdl_pymc.network.beliefnet import BeliefNet
     from bdl_pymc.network.scales import Bins
+    from bdl_pymc.network.study import Study
     from bdl_pymc.network.table import Table
 
 Prior = Literal["pooled", "flat"]
@@ -69,6 +70,22 @@ class TableOptions:
         """The same, as keyword arguments of `read_cases`."""
         return asdict(self) | {"missing": self.codes}
 
+    def settings(self) -> dict[str, Any]:
+        """Those that were given, as the settings of a study."""
+        defaults = TableOptions().arguments()
+        return {name: own for name, own in self.arguments().items() if own != defaults[name]}
+
+    def over(self, study: Study) -> TableOptions:
+        """With a study file's settings wherever no flag was given."""
+        stored = {name: getattr(study, name) for name in asdict(self) if getattr(study, name)}
+        stored["missing"] = [
+            f"{name}={','.join(codes)}"
+            for name, codes in study.missing.items()
+            if codes and name not in study.left_out
+        ]
+        given = {name: getattr(self, name) for name in self.settings()}
+        return TableOptions(**(stored | given))
+
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
@@ -82,15 +99,21 @@ class StateOptions:
         points (NAME=40, for one). Only for a variable that no network file declares.
     states
         Declare a variable's states, as NAME=no,yes. It then needs no column.
+    ordered
+        The same, for states from lowest to highest, as stage=I,II,III.
     """
 
     bins: list[str] | None = None
     states: list[str] | None = None
+    ordered: list[str] | None = None
 
     def declared(self) -> dict[str, Any]:
         """The same, as the argument `states` of `BeliefNet.from_arcs`."""
+        from bdl_pymc.network.scales import Ordered
+
         declared: dict[str, Any] = {}
-        for flag, items in (("--bins", self.bins), ("--states", self.states)):
+        flags = {"--bins": self.bins, "--states": self.states, "--ordered": self.ordered}
+        for flag, items in flags.items():
             for item in items or []:
                 name, _, text = (part.strip() for part in item.partition("="))
                 parts = [part.strip() for part in text.split(",") if part.strip()]
@@ -98,7 +121,10 @@ class StateOptions:
                     raise BDLError(f"{flag} takes NAME=VALUE,VALUE, but got {item!r}.")
                 if name in declared:
                     raise BDLError(f"{flag} gives {name} states for the second time.")
-                declared[name] = _bins(text, parts) if flag == "--bins" else parts
+                if flag == "--bins":
+                    declared[name] = _bins(text, parts)
+                else:
+                    declared[name] = Ordered(parts) if flag == "--ordered" else parts
         return declared
 
 
@@ -183,6 +209,7 @@ def load_study(
             say(f"{network} marks {listing(marks)}.")
     else:
         net = read_network(network, encoding=encoding, states=given)
+        options = options.over(net.study)
         table = None if cases is None else _read_table(cases, list(net.variables), options)
     net = apply_options(net, net_options)
     frame = read_cases(pd.DataFrame(), net) if table is None else _encode(net, table, options)
@@ -194,7 +221,7 @@ def load_study(
 
 def load_cases(path: Path, net: BeliefNet, table_options: TableOptions | None) -> pd.DataFrame:
     """Further cases for a net that is already there."""
-    options = table_options or TableOptions()
+    options = (table_options or TableOptions()).over(net.study)
     return _encode(net, _read_table(path, list(net.variables), options), options)
 
 

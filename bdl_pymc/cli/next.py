@@ -49,7 +49,7 @@ def next(
     """
     from bdl_pymc.acquisition.losses.targets import loss_of
     from bdl_pymc.io.files import has_content
-    from bdl_pymc.io.worklists.worklist import check_worklist_name, write_worklist
+    from bdl_pymc.io.worklists.worklist import STUDY_COLUMN, check_worklist_name, write_worklist
     from bdl_pymc.posterior.trace import net_of, prior_description
     from bdl_pymc.questions.question import caveats
 
@@ -59,13 +59,14 @@ def next(
             raise BDLError("A worklist needs a --budget.")
         check_output(output, trace, buying.unavailable)
         check_worklist_name(output)
-    idata, arguments = bdl.read_trace(trace), buying.arguments()
+    idata = bdl.read_trace(trace)
+    arguments = buying.arguments(net_of(idata).study)
     say(f"Prior: {prior_description(idata)}.")
     if output is not None and has_content(output):
         _refuse_to_lose_results(output, idata)
     if budget is None:
         ranking = bdl.rank_probes(idata, top=top, random_seed=random_seed, **arguments)
-        loss = loss_of(net_of(idata), buying.target)
+        loss = loss_of(net_of(idata), arguments["target"])
         if json:
             print_json({"ranking": ranking, "loss": loss.kind, "caveats": caveats(loss.queries)})
         else:
@@ -79,10 +80,11 @@ def next(
 
     plan, kl = (
         bdl.plan_probes(idata, budget, random_seed=random_seed, **arguments),
-        bdl.expected_kl(idata, target=buying.target),
+        bdl.expected_kl(idata, target=arguments["target"]),
     )
     if output is not None:
-        write_worklist(plan, output)
+        study_file = idata["study"].attrs.get("study_file")
+        write_worklist(plan.assign(**{STUDY_COLUMN: study_file}) if study_file else plan, output)
         say(f"Wrote {len(plan):,} cells to {output}.")
     if json:
         print_json(
@@ -134,30 +136,20 @@ def _refuse_to_lose_results(worklist: Path, idata: xr.DataTree) -> None:
 
 
 def print_plan(idata: xr.DataTree, plan: pd.DataFrame, budget: float, before: float) -> None:
-    from bdl_pymc.acquisition.planning.shopping import shopping_list
+    from bdl_pymc.acquisition.planning.shopping import promises, shopping_list
     from bdl_pymc.posterior.trace import from_trace
 
     if plan.empty:
         show(f"Nothing to buy: no cell that would teach anything is for sale within {budget:g}.")
         return
-    kinds, last = shopping_list(plan, from_trace(idata)), plan.iloc[-1]
+    kinds = shopping_list(plan, from_trace(idata))
     print_table(kinds.head(MOST_KINDS_SHOWN), {"cost": ",.10g"}, index=False)
     if len(kinds) > MOST_KINDS_SHOWN:
         show(f"... and {len(kinds) - MOST_KINDS_SHOWN:,} more kinds. -o or --json lists them all.")
+    first, *others = promises(plan, before) or [""]
+    spent = f"{plan['cost'].sum():,.10g} of {budget:,.10g}"
     sentences = [
-        f"{len(plan):,} cells in {plan['case'].nunique():,} cases cost "
-        f"{plan['cost'].sum():,.10g} of {budget:,.10g}."
+        f"{len(plan):,} cells in {plan['case'].nunique():,} cases cost {spent}. {first}",
+        *others,
     ]
-    if plan.attrs["loss"] == "J":
-        sentences[0] += (
-            f" J should fall from {before:.4g} to {last['predicted_kl']:.4g} nats "
-            f"(MCSE {last['mcse']:.2g})."
-        )
-    for question, width in plan.attrs["widths"].items():
-        after = last[f"predicted_width {question}"]
-        error = last[f"predicted_width_mcse {question}"]
-        sentences.append(
-            f"The 95% interval of {question} should narrow from a width of {width:.3g} to "
-            f"{after:.3g} (MCSE {error:.2g})."
-        )
     show("\n" + "\n".join([*sentences, *plan.attrs["caveats"]]))

@@ -29,14 +29,14 @@ def protocol(
     budget: float,
     target: list[str] | None = None,
     cost: list[str] | None = None,
-    enrolment_cost: float = 0.0,
+    enrolment_cost: float | None = None,
     max_gap: float | None = None,
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     plot: Path | None = None,
     json: bool = False,
     progressbar: Annotated[bool, Parameter(negative="--no-progressbar")] = True,
 ) -> None:
-    """Design the rules by which to measure new cases.
+    """Design the rules by which to measure new cases. A study file gives the defaults.
 
     Parameters
     ----------
@@ -63,7 +63,7 @@ def protocol(
     progressbar
         Show progress on stderr, if the work takes over two seconds.
     """
-    from bdl_pymc.posterior.trace import prior_description
+    from bdl_pymc.posterior.trace import net_of, prior_description
 
     check_plot(plot, trace)
     if output is not None:
@@ -73,6 +73,9 @@ def protocol(
         refuse_to_replace(output, "a protocol", _is_protocol)
     idata, costs = bdl.read_trace(trace), parse_costs(cost)
     say(f"Prior: {prior_description(idata)}.")
+    study = net_of(idata).study
+    target = target or study.buying["target"]
+    enrolment_cost = study.enrolment_cost if enrolment_cost is None else enrolment_cost
     found = bdl.design_protocol(
         idata, budget, costs, target, enrolment_cost, max_gap=max_gap, progressbar=progressbar
     )

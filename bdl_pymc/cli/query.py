@@ -25,8 +25,8 @@ def query(
     queries
         Such as "P(relapse=yes | central=unfavourable)", or just relapse=yes. A variable without a
         state stands for each of its states. Questions may use odds(), sets, ranges, do(), + - * /
-        and log(), as in "P(death=1 | do(drug=1)) - P(death=1 | do(drug=0))". With no query, every
-        CPT entry is listed.
+        and log(), as in "P(death=1 | do(drug=1)) - P(death=1 | do(drug=0))". With no query, the
+        study's question is answered, or else every CPT entry is listed.
     given
         A condition, as NAME=STATE, for queries that are written without one. May be repeated.
     ci_prob
@@ -34,7 +34,7 @@ def query(
     json
         Print the result as JSON.
     """
-    from bdl_pymc.posterior.trace import prior_description
+    from bdl_pymc.posterior.trace import net_of, prior_description
 
     if given and (
         not queries or any(text.lstrip().startswith(("P(", "odds(")) for text in queries)
@@ -43,6 +43,7 @@ def query(
     idata = bdl.read_trace(trace)
     say(f"Prior: {prior_description(idata)}.")
     texts = [f"P({text} | {', '.join(given)})" if given else text for text in queries]
+    texts = texts or list(net_of(idata).study.question)
     estimates = bdl.query_summary(idata, texts, ci_prob) if texts else bdl.summary(idata, ci_prob)
     caveats = estimates.attrs.get("caveats", [])
     if json:

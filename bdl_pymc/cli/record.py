@@ -26,8 +26,8 @@ def record(
 ) -> None:
     """Merge the results in a worklist into your table of cases.
 
-    A half-finished list is fine, and so is recording the same list again. Give the same
-    --id-column, --count-column and --missing as you gave to `bdl fit`.
+    A half-finished list is fine, and so is recording the same list again. Unless a study file
+    holds them, give the same --id-column, --count-column and --missing as you gave to `bdl fit`.
 
     Parameters
     ----------
@@ -40,6 +40,7 @@ def record(
         cannot be rewritten faithfully, gets a CSV file beside it.
     net
         A network file. Every result must then be one of its states, or a number for bins.
+        The default is the study file that the worklist names.
     by_position
         Confirm that cases are row numbers, in a table that seems to have ids or counts.
     worklist_encoding
@@ -50,9 +51,11 @@ def record(
         Print the counts as JSON.
     """
     from bdl_pymc.io.networks.formats import read_network
-    from bdl_pymc.io.worklists.worklist import read_results, record_results
+    from bdl_pymc.io.worklists.worklist import read_results, record_results, study_file_of
     from bdl_pymc.network.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN
 
+    results = read_results(worklist, worklist_encoding)
+    net = net or study_file_of(results[0], cases)
     check_output(output, net)
     table = table or TableOptions()
     ids, counts, encoding, sheet = table.id_column, table.count_column, table.encoding, table.sheet
@@ -74,7 +77,6 @@ def record(
             states=states,
         )
     )
-    results = read_results(worklist, worklist_encoding)
     old, change, written = record_results(
         cases, results, output, known, ids, counts, by_position, encoding, sheet, table.codes
     )

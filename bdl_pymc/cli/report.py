@@ -19,7 +19,7 @@ def report(
     random_seed: int | None = None,
     buying: BuyingOptions | None = None,
 ) -> None:
-    """Write the shopping list, estimates, checks and plots as one HTML page.
+    """Write the answer, shopping list, checks and plots as one HTML page.
 
     Parameters
     ----------
@@ -32,12 +32,14 @@ def report(
     random_seed
         As in `bdl next`, whose list this one then matches.
     """
+    from bdl_pymc.posterior.trace import net_of
+
     buying = buying or BuyingOptions()
     check_output(output, trace, buying.unavailable)
     refuse_to_replace(output, "a report", _is_report)
-    bdl.plots.write_report(
-        bdl.read_trace(trace), output, budget, random_seed=random_seed, **buying.arguments()
-    )
+    idata = bdl.read_trace(trace)
+    arguments = buying.arguments(net_of(idata).study)
+    bdl.plots.write_report(idata, output, budget, random_seed=random_seed, **arguments)
     say(f"Wrote {output}.")
 
 

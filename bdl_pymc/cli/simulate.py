@@ -81,7 +81,7 @@ def simulate(
     replay
         A complete table of cases to buy from, in place of a simulated truth.
     checkpoints
-        The sums at which to judge each study.
+        The sums at which to evaluate each study.
     match_up_to
         Run round robin on to this multiple of the budget, to see what it needs to catch up.
     draws
@@ -141,7 +141,7 @@ def simulate(
         draws=draws,
         scheduler=scheduler,
         progressbar=progressbar,
-        **buying.arguments(),
+        **buying.arguments(net.study),
     )
     tables = {loss: compare_policies(race, loss=loss) for loss in _LOSSES}
     if json:

@@ -17,6 +17,7 @@ from bdl_pymc.network.family import frozen
 from bdl_pymc.network.labels import find_state, label, states_from_frame
 from bdl_pymc.network.measurements import declared_states
 from bdl_pymc.network.missing_codes import Missing, MissingCodes
+from bdl_pymc.network.study import Study
 from bdl_pymc.network.table import Table
 from bdl_pymc.network.tables.dirichlet import Dirichlet
 from bdl_pymc.network.tables.pooled import Pooled
@@ -43,6 +44,8 @@ class BeliefNet:
         The price of one cell, by variable. The default is 1; infinity means not for sale.
     tables
         Known CPTs for all variables, with the same axes: to sample from, or to centre a prior.
+    study
+        The settings of a study file, such as {"question": "P(B=high)", "id_column": "id"}.
 
     Examples
     --------
@@ -52,6 +55,7 @@ class BeliefNet:
     """
 
     specification: Mapping[str, Variable]
+    study: Study
 
     def __init__(
         self,
@@ -60,9 +64,11 @@ class BeliefNet:
         prior: Any = None,
         costs: Mapping[str, float] | float | None = None,
         tables: Mapping[str, Any] | None = None,
+        study: Study | Mapping[str, Any] | None = None,
     ) -> None:
         checked = checked_variables(states, parents, prior, costs, tables)
         vars(self)["specification"] = MappingProxyType(checked)
+        vars(self)["study"] = Study.of(study)
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
@@ -157,7 +163,7 @@ class BeliefNet:
         >>> dict(net.replace(costs={**net.costs, "B": 2}).costs)
         {'A': 5.0, 'B': 2.0}
         """
-        arguments = ("states", "parents", "prior", "costs", "tables")
+        arguments = ("states", "parents", "prior", "costs", "tables", "study")
         if isinstance(changes.get("prior"), Pooled) and changes["prior"] == Pooled():
             changes["prior"] = self._pooled(reshaped="states" in changes or "parents" in changes)
         copy = BeliefNet(**({name: getattr(self, name) for name in arguments} | changes))
@@ -298,7 +304,7 @@ class BeliefNet:
         for own in self.specification.values():
             if isinstance(own.states, scales.Ordered) or not isinstance(own.prior, Dirichlet):
                 return 2
-        return 1
+        return 2 if self.study else 1
 
     @property
     def _theta(self) -> np.ndarray | None:
@@ -363,13 +369,16 @@ class BeliefNet:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain lists and numbers that `BeliefNet(**...)` accepts."""
-        return {
+        plain: dict[str, Any] = {
             "states": {v: scales.to_plain(states) for v, states in self.states.items()},
             "parents": {v: list(parents) for v, parents in self.parents.items()},
             "prior": {v: own.prior.to_plain() for v, own in self.specification.items()},
             "costs": dict(self.costs),
             "tables": self.tables and {v: table.tolist() for v, table in self.tables.items()},
         }
+        if self.study:  # a reader of format 1 takes no such argument
+            plain["study"] = self.study.to_plain()
+        return plain
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A BeliefNet is immutable. Use `replace` or `with_prior`.")

@@ -11,6 +11,7 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.fingerprints import Fingerprints, remember_origin, take_fingerprints
 from bdl_pymc.network.labels import distinct, folded, is_missing, label, matching_states
 from bdl_pymc.network.measurements import has_decimal_commas, measurement, not_a_number
+from bdl_pymc.network.missing_codes import MissingCodes
 from bdl_pymc.network.scales import Bins
 from bdl_pymc.network.table import OWN_PLAN_COLUMN, Roster, Table, roster
 from bdl_pymc.network.weights import (
@@ -63,7 +64,10 @@ def encode_cases(
     Unless the caller `uses_weights`, any survey weights are dropped, with a warning.
     """
     table = Table.of(pd.DataFrame() if frame is None else frame)
-    reading = encode_table(net, table, weight_column=weight_column)
+    study = net.study.for_source(table.frame)
+    table = MissingCodes(table, study.missing).emptied(net.variables, note_unused=False)
+    weights = weight_column or study.weight_column
+    reading = encode_table(net, table, study.id_column, study.count_column, weights)
     for doubt in reading.doubts:
         warn(doubt)
     if reading.cases.weights is not None and not uses_weights:
@@ -93,7 +97,7 @@ def encode_table(
         if column in (cases.id_column, cases.count_column):
             message = "This is a variable of the net, so it cannot also hold the ids or counts."
             raise table.error(message, column=column)
-        codes[:, net.index(variable)] = _encode_column(net, variable, table, column, markers)
+        codes[:, net.index(variable)] = encode_column(net, variable, table, column, markers)
     weights, weight_at = None, weight_position(table, weight_column)
     if weight_at is not None:
         if weight_at in (*columns.values(), cases.id_column, cases.count_column):
@@ -135,7 +139,7 @@ def unknown_state(variable: str, value: object, states: tuple[str, ...]) -> str:
     return f"{variable} has no state {shown!r}. {suggest(shown, states)}"
 
 
-def _encode_column(
+def encode_column(
     net: BeliefNet, variable: str, table: Table, column: int, markers: dict[str, int]
 ) -> np.ndarray:
     codes, values = distinct(table.column(column))
@@ -164,7 +168,7 @@ def _unmatched(
     net: BeliefNet, table: Table, columns: dict[str, int], cases: Roster, weight_at: int | None
 ) -> list[str]:
     used = {*columns.values(), cases.id_column, cases.count_column, weight_at}
-    used.update(table.find([OWN_PLAN_COLUMN]).values())
+    used.update(table.find([OWN_PLAN_COLUMN, *net.study.left_out]).values())
     ignored = [name for position, name in enumerate(table.names) if position not in used]
     absent = [variable for variable in net.variables if variable not in columns]
     doubts = []

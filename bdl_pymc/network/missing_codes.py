@@ -41,7 +41,7 @@ class MissingCodes:
                 return found
         return None
 
-    def emptied(self, variables: Iterable[str]) -> Table:
+    def emptied(self, variables: Iterable[str], note_unused: bool = True) -> Table:
         """The table with these variables' coded cells empty, and a note that counts them."""
         table = self._table
         if not self._shared and not self._own:
@@ -61,6 +61,7 @@ class MissingCodes:
         notes = [
             f"The code {code!r} for missing emptied {listing(places, 20) if places else 'no cell'}."
             for code, places in found.items()
+            if places or note_unused
         ]
         return dataclasses.replace(table, frame=frame, states=states, notes=[*table.notes, *notes])
 

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import warnings
 from collections.abc import Iterator
 from html import escape
 from os import PathLike
@@ -16,12 +15,13 @@ from matplotlib.axes import Axes
 from bdl_pymc.acquisition.losses.expected_kl import measured
 from bdl_pymc.acquisition.losses.targets import loss_of
 from bdl_pymc.acquisition.planning.plan import plan_for
-from bdl_pymc.acquisition.planning.shopping import shopping_list
+from bdl_pymc.acquisition.planning.shopping import promises, shopping_list, telling_budget
 from bdl_pymc.acquisition.problem import Problem
 from bdl_pymc.acquisition.ranking.rank import ranking_for
+from bdl_pymc.checks.answer import Answer, answer
 from bdl_pymc.checks.movement import prior_movement
 from bdl_pymc.checks.pairwise import pairwise_fit
-from bdl_pymc.errors import BDLWarning, listing
+from bdl_pymc.errors import gathered_warnings, listing
 from bdl_pymc.io.files import replacing
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.plots.study import plot_cpts, plot_gains, plot_missing, plot_net
@@ -38,6 +38,7 @@ img { max-width: 150% }
 tbody th { font-weight: normal }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: 2px 12px 2px 0; text-align: left; border-bottom: 1px solid #eee }
+.answer { font-size: 1.2rem }
 .warning { background: #fff3e0; border-left: 4px solid #d55e00; padding: .5rem 1rem }
 """
 
@@ -50,9 +51,11 @@ def write_report(
     random_seed: Any = None,
     **buying: Any,
 ) -> None:
-    """Write the shopping list, estimates, checks and plots as one page that needs no other file.
+    """Write the answer, shopping list, checks and plots as one page that needs no other file.
 
-    `buying` takes `plan_probes`' arguments. The default budget is the price of 100 average cells.
+    `buying` takes `plan_probes`' arguments, whose defaults come from the net's study. With a
+    question as the `target`, the page leads with its answer, and the default budget is the price
+    of about a quarter more cells. Without one, it is the price of 100 average cells.
 
     Examples
     --------
@@ -60,30 +63,41 @@ def write_report(
     >>> idata = bdl.fit(bdl.BeliefNet({"A": [0, 1]}, prior=20), method="exact", random_seed=1)
     >>> bdl.plots.write_report(idata, "report.html", budget=10)
     """
-    posterior = from_trace(idata)
-    problem = Problem.of(posterior.net, posterior.cases, **buying)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", BDLWarning)
+    posterior = from_trace(idata, uses_weights=True)
+    with gathered_warnings() as doubts:
+        problem = Problem.of(posterior.net, posterior.cases, **posterior.net.study.buying | buying)
         warn_about_label_switching(posterior.net, posterior.cases.codes)
         warn_about_prior_shift(posterior)
-        body = [
-            *_buying(posterior, problem, budget, random_seed),
-            *_estimates(idata),
-            *_checks(idata, posterior),
-        ]
-    messages = dict.fromkeys(str(w.message) for w in caught if w.category is BDLWarning)
-    notes = [_text(message, warning=True) for message in messages]
+        found = answer(posterior, problem.loss.queries) if problem.loss.queries else None
+    with gathered_warnings() as notes:
+        purchases = list(_buying(posterior, problem, budget, random_seed))
+        details = [*_estimates(idata), *_checks(idata, posterior)]
+    overview = list(_overview(idata, posterior))
+    cautions = [_text(note, warning=True) for note in notes]
+    if found:
+        opening = [*_answer(found, doubts), *purchases, *cautions, "<h2>The net</h2>", *overview]
+    else:
+        opening = [*overview, *(_text(own, warning=True) for own in doubts), *cautions, *purchases]
     page = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>Belief net study</title>\n<style>{_STYLE}</style>\n<h1>Belief net study</h1>",
-        *_overview(idata, posterior),
-        *notes,
-        *body,
+        *opening,
+        *details,
         "</html>\n",
     ]
     with replacing(path) as temporary:
         temporary.write_text("\n".join(page), encoding="utf-8")
+
+
+def _answer(found: Answer, doubts: list[str]) -> Iterator[str]:
+    yield "<h2>The answer</h2>"
+    for sentence in found.sentences:
+        yield f"<p class=answer>{escape(sentence)}</p>"
+    for doubt in [*doubts, *found.doubts]:
+        yield _text(doubt, warning=True)
+    if found.assumptions:
+        yield _text(" ".join(found.assumptions))
 
 
 def _overview(idata: xr.DataTree, posterior: Posterior) -> Iterator[str]:
@@ -109,7 +123,10 @@ def _buying(
 ) -> Iterator[str]:
     yield "<h2>What to buy next</h2>"
     ranking = ranking_for(posterior, problem, posterior.generator(random_seed))
-    if budget is None:
+    if budget is None and problem.loss.queries:
+        budget = telling_budget(problem)
+        yield _text(f"No budget was given, so this shows what {budget:,.10g} would buy.")
+    elif budget is None:
         budget = float(f"{DEFAULT_CELLS * ranking['cost'].mean():.2g}") if len(ranking) else 0
         yield _text(f"No budget was given, so this is the price of about {DEFAULT_CELLS} cells.")
     plan = plan_for(
@@ -118,15 +135,10 @@ def _buying(
     if plan.empty:
         yield _text(f"No cell that would teach anything is for sale within {budget:g}.")
     else:
-        before, last = measured(posterior, problem.loss), plan.iloc[-1]
-        kind, unit = ("loss", " nats") if before.kind == "J" else (before.kind, "")
-        loss = f"The {kind} for {listing(before.by_variable.index)}" if problem.target else "J"
-        yield _text(
-            f"{len(plan):,} cells cost {plan['cost'].sum():,.10g} of {budget:,.10g}. {loss} should "
-            f"fall from {before.mean:.4g} to {last['predicted_kl']:.4g}{unit} "
-            f"(MCSE {last['mcse']:.2g})."
-        )
-        yield from map(_text, plan.attrs["caveats"])
+        name = f"The loss for {listing(problem.loss.names)}" if problem.target else "J"
+        before = problem.loss.estimate(posterior).mean
+        spent = f"{len(plan):,} cells cost {plan['cost'].sum():,.10g} of {budget:,.10g}."
+        yield _text(" ".join([spent, *promises(plan, before, name)]))
         yield from _table(shopping_list(plan, posterior), 15, "{:,.10g}", index=False)
     if (ranking["cost"] > 0).any():
         yield _image(plot_gains(ranking), "The best single cells")

@@ -1,11 +1,15 @@
 """A plan in the form that a person wants to read: by kind of case."""
 
+import numpy as np
 import pandas as pd
 
+from bdl_pymc.acquisition.problem import Problem
 from bdl_pymc.errors import listing
 from bdl_pymc.posterior.trace import Posterior
 
 _MOST_FACTS = 6  # cases with more observed cells are rarely alike, and are listed by id
+_SHARE_OF_STUDY = 0.25
+_CELLS_IN_A_ROUND = (100, 2_000)  # the second keeps the plan quick
 
 
 def shopping_list(plan: pd.DataFrame, posterior: Posterior) -> pd.DataFrame:
@@ -31,3 +35,29 @@ def shopping_list(plan: pd.DataFrame, posterior: Posterior) -> pd.DataFrame:
     ]
     table = pd.DataFrame(rows, columns=["cases", "measure", "cost", "kind of case"])
     return table.sort_values("cost", ascending=False, kind="stable", ignore_index=True)
+
+
+def promises(plan: pd.DataFrame, before: float, name: str = "J") -> list[str]:
+    """What a plan that is not empty should do for each interval, or for J."""
+    last, sentences = plan.iloc[-1], []
+    if plan.attrs["loss"] == "J":
+        sentences.append(
+            f"{name} should fall from {before:.4g} to {last['predicted_kl']:.4g} nats "
+            f"(MCSE {last['mcse']:.2g})."
+        )
+    for question, width in plan.attrs["widths"].items():
+        after = last[f"predicted_width {question}"]
+        error = last[f"predicted_width_mcse {question}"]
+        sentences.append(
+            f"The 95% interval of {question} should narrow from a width of {width:.3g} to "
+            f"{after:.3g} (MCSE {error:.2g})."
+        )
+    return sentences
+
+
+def telling_budget(problem: Problem) -> float:
+    """A round sum that is large enough to show in an interval: a share of the cells so far."""
+    prices = problem.costs[problem.variables]
+    seen = np.count_nonzero(problem.cases.codes[:, problem.variables] >= 0, axis=0)
+    cells = np.clip(_SHARE_OF_STUDY * seen.sum(), *_CELLS_IN_A_ROUND)
+    return float(f"{cells * prices.mean():.1g}") if len(prices) else 0.0

@@ -25,6 +25,8 @@ def exported_tables(
         lost.append(f"the cut points of {listing(binned)}")
     if ordered := [v for v, states in net.states.items() if type(states) is Ordered]:
         lost.append(f"the ordered scale of {listing(ordered)}")
+    if net.study:
+        lost.append("the study's question and settings")
     if lost:
         warn(f"{kind} cannot hold {' or '.join(lost)}. A .toml file holds everything.")
     if net.tables is not None:

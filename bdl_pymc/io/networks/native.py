@@ -23,8 +23,8 @@ from bdl_pymc.network.validation import checked_price
 
 __all__ = ["read", "write"]
 
-FORMAT = 2  # adds bins, ordered, pooled, known and same_as
-_FILE_KEYS = ("format", "prior", "variables")
+FORMAT = 2  # adds bins, ordered, pooled, known, same_as and [study]
+_FILE_KEYS = ("format", "study", "prior", "variables")
 _PRIOR_KEYS = ("prior", Pooled.key, Known.key, SameAs.key)
 _VARIABLE_KEYS = (
     *("states", "ordered", "bins", "parents", "cost"),
@@ -61,7 +61,7 @@ def read(text: str, path: Path) -> BeliefNet:
         with draft.at(lines.get(variable)):
             priors[variable] = _prior(draft, variable, entry, priors[variable])
     with draft.at(None):
-        return net.replace(prior=priors)
+        return net.replace(prior=priors, study=_section(document.get("study", {}), "`study`"))
 
 
 def _states(variable: str, entry: dict[str, Any]) -> Sequence[str]:

@@ -20,7 +20,7 @@ type Section = list[str]
 
 
 def write(net: BeliefNet) -> str:
-    return document(net.file_format, sections(net))
+    return document(net.file_format, [*_study(net), *sections(net)])
 
 
 def document(version: int, parts: Iterable[Section]) -> str:
@@ -49,6 +49,17 @@ def _value(value: Any) -> str:
     if isinstance(value, Iterable):
         return f"[{', '.join(map(_value, value))}]"
     return repr(float(value)).removesuffix(".0")
+
+
+def _study(net: BeliefNet) -> list[Section]:
+    settings = net.study.to_plain()
+    missing = settings.pop("missing", {})
+    parts = {"[study]": settings, "[study.missing]": missing}
+    return [
+        [heading, *itertools.starmap(assignment, own.items())]
+        for heading, own in parts.items()
+        if own
+    ]
 
 
 def _shared_prior(net: BeliefNet) -> tuple[str, dict[str, float | str]]:

@@ -38,6 +38,7 @@ def read_cases(
         (SPSS), .parquet, .arff or .cas (Netica). A text file may be gzipped.
     net
         The net whose variables head the columns. Other columns are ignored, with a warning.
+        If it comes from a study file, that gives the defaults for the other arguments.
     id_column
         The column of case ids. The default is a frame's index, or the position of a file's
         data row, counted from 0.
@@ -68,10 +69,15 @@ def read_cases(
     """
     if not isinstance(net, BeliefNet):
         raise BDLError(f"read_cases takes a table and then a BeliefNet, not {type(net).__name__}.")
-    wanted = headings(net.variables, id_column, count_column, weight_column)
-    table = read_table(path_or_frame, wanted, encoding, sheet)
-    table = MissingCodes(table, missing).emptied(net.variables)
-    reading = encode_table(net, table, id_column, count_column, weight_column)
+    study = net.study.for_source(path_or_frame)
+    ids, counts = id_column or study.id_column, count_column or study.count_column
+    weights = weight_column or study.weight_column
+    wanted = headings(net.variables, ids, counts, weights)
+    encoding = study.encoding if study.encoding and encoding == DEFAULT_ENCODING else encoding
+    table = read_table(path_or_frame, wanted, encoding, sheet or study.sheet)
+    codes = MissingCodes(table, study.missing if missing is None else missing)
+    table = codes.emptied(net.variables, note_unused=missing is not None)
+    reading = encode_table(net, table, ids, counts, weights)
     for doubt in reading.doubts:
         warn(doubt)
     return reading.frame(net)

@@ -30,10 +30,12 @@ from bdl_pymc.network.cases import refuse_numbered_states, with_named_states
 from bdl_pymc.network.labels import is_missing, label
 from bdl_pymc.network.missing_codes import Missing, MissingCodes
 from bdl_pymc.network.purchases import binned_in, checks_of
+from bdl_pymc.network.study import Study
 from bdl_pymc.network.table import Table, roster
 
 COLUMNS = ("case", "variable", "cost", "result")
 CHECK_COLUMN = "bdl_check"
+STUDY_COLUMN = "bdl_study"  # the way from the table's folder to the study file
 
 
 def write_worklist(plan: pd.DataFrame, path: PathLike) -> None:
@@ -70,6 +72,9 @@ def write_worklist(plan: pd.DataFrame, path: PathLike) -> None:
         columns["enter"] = ["a number" if name in binned else "" for name in plan["variable"]]
     if "probability" in plan:
         columns["probability"] = [float(chance) for chance in plan["probability"]]
+    if STUDY_COLUMN in plan:
+        names = plan[STUDY_COLUMN]
+        columns[STUDY_COLUMN] = [name if is_workbook else shielded(name) for name in names]
     if checks:
         columns[CHECK_COLUMN] = [checks.get(case, "") for case in cases]
     rows = [list(columns), *zip(*columns.values(), strict=True)]
@@ -110,6 +115,7 @@ def record(
         format that cannot be rewritten faithfully, such as Stata, gets a CSV file beside it.
     net
         A net whose states the results must be. A variable with bins takes a number, which is kept.
+        If it comes from a study file, that gives the defaults for the other arguments.
     id_column, count_column, encoding, sheet
         How `cases` was read for the fit, as in `read_cases`. A table of counts comes back with
         one row a case, each with a count of 1.
@@ -160,6 +166,22 @@ def read_results(source: TableSource, encoding: str) -> tuple[Table, list[Result
     return table, results
 
 
+def study_file_of(worklist: Table, cases: Path) -> Path | None:
+    """The study file that a worklist names, which says how its table is to be read."""
+    for position in worklist.find([STUDY_COLUMN]).values():
+        names = {unshielded(label(cell)) for cell in worklist.column(position)} - {""}
+        if len(names) > 1:
+            raise worklist.error("It names several study files. Give the right one as --net.")
+        for name in names:
+            if not name.lower().endswith(".toml") or not (cases.parent / name).is_file():
+                raise worklist.error(
+                    f"It belongs to the study file {name}, which cannot be found from the folder "
+                    f"of {cases}. Give that file as --net."
+                )
+            return cases.parent / name
+    return None
+
+
 def _read_checks(worklist: Table, case_column: int) -> list[CaseCheck | None]:
     """Each line's check, from its own cell or, in a plan with results added, from the plan."""
     position = worklist.find([CHECK_COLUMN]).get(CHECK_COLUMN)
@@ -192,6 +214,10 @@ def record_results(
     """`record`, with an account of what it did, and the file that it wrote."""
     if net is not None and not isinstance(net, BeliefNet):
         raise BDLError(f"`net` must be a BeliefNet, not {type(net).__name__}.")
+    study = net.study.for_source(cases) if net else Study()
+    id_column, count_column = id_column or study.id_column, count_column or study.count_column
+    encoding = study.encoding if study.encoding and encoding == DEFAULT_ENCODING else encoding
+    sheet, missing = sheet or study.sheet, missing or study.missing
     worklist, listed = results
     variables = net.variables if net else list(dict.fromkeys(r.variable for r in listed))
     if isinstance(cases, pd.DataFrame):

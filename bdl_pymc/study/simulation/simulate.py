@@ -82,7 +82,7 @@ def simulate(
     cases, costs, new_cases, enrolment_cost, target, unavailable
         The cases at the start, and the arguments of `plan_probes`. A target is also the loss.
     checkpoints
-        The sums at which to judge each run. The budget is always the last.
+        The sums at which to evaluate each run. The budget is always the last.
     queries
         Also record the width of the 95% equal-tailed interval of these, such as "P(B=high | A)".
     match_up_to

@@ -1,0 +1,135 @@
+"""The answer to a question in plain sentences, with every reason that we can find to doubt it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.checks.opinion import opinion_on, outline_of
+from bdl_pymc.errors import BDLError, listing
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.tables.pooled import Pooled
+from bdl_pymc.posterior.summary import LEAST_ESS_A_CHAIN, MOST_R_HAT, describe
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.questions.arithmetic import Sum
+from bdl_pymc.questions.probability import Probability
+from bdl_pymc.questions.queries import answers, notes_on
+from bdl_pymc.questions.question import Question
+
+_FEW_CASES = 10  # behind a probability, with fewer, the prior and the graph do most of the work
+_MANY_GAPS = 0.05  # a smaller share of empty cells can hardly turn an answer
+
+
+class Answer(NamedTuple):
+    estimates: pd.DataFrame  # the columns of `summary`
+    sentences: list[str]  # one for each question
+    doubts: list[str]  # signs that it is wrong
+    assumptions: list[str]  # what no check can vouch for
+
+
+def answer(posterior: Posterior, questions: Sequence[Question]) -> Answer:
+    """What `query` would warn of is still a warning, so that a caller can gather them all."""
+    estimates = describe(answers(posterior, questions), list(map(str, questions)))
+    rows = [row for _, row in estimates.iterrows()]
+    return Answer(
+        estimates,
+        sentences=list(map(_sentence, questions, rows)),
+        doubts=[
+            *_poor_mixing(posterior, estimates),
+            *_few_cases(posterior, questions),
+            *_disagreement(posterior, questions),
+        ],
+        assumptions=[
+            *_causes(posterior.net, questions),
+            *notes_on(posterior, questions),
+            *_gaps(posterior, questions),
+        ],
+    )
+
+
+def _sentence(question: Question, row: pd.Series) -> str:
+    # Two digits of the standard deviation say all that is known.
+    places = int(np.clip(1 - math.floor(math.log10(row["sd"] or 1)), 0, 10))
+    middle = row["median"] if question.is_ratio else row["mean"]
+    sentence = (
+        f"{question} is about {middle:.{places}f}, and with 95% probability it lies between "
+        f"{row['lower']:.{places}f} and {row['upper']:.{places}f} (MCSE {row['mcse_mean']:.1g})."
+    )
+    is_difference = isinstance(question, Sum) and len(question.direct) == len(question.inverse) == 1
+    no_effect = 0 if is_difference else 1 if question.is_ratio else math.nan
+    if row["lower"] < no_effect < row["upper"] and len(question.operands) == 2:
+        sentence += f" That includes {no_effect}, so the data leave open which side is the larger."
+    return sentence
+
+
+def _poor_mixing(posterior: Posterior, estimates: pd.DataFrame) -> Iterator[str]:
+    least = LEAST_ESS_A_CHAIN * len(posterior.theta)
+    poor = estimates[(estimates["r_hat"] > MOST_R_HAT) | (estimates["ess_bulk"] < least)]
+    for name, row in poor.head(1).iterrows():
+        yield (
+            f"The chains disagree about {name} (R-hat {row['r_hat']:.3f}, ESS "
+            f"{row['ess_bulk']:.0f}). Take more draws, or raise thin."
+        )
+
+
+def _few_cases(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
+    net, codes = posterior.net, posterior.cases.codes
+    thin: dict[str, None] = {}  # a set that keeps its order
+    seen = codes >= 0
+    for part in (part for own in questions for part in own.parts()):
+        if not isinstance(part, Probability):
+            continue
+        columns = [net.index(term.variable) for term in part.event + part.given]
+        if len(codes) and not seen[:, columns].any(axis=0).all():
+            continue  # a hidden variable is judged by whether the data identify it
+        direct = seen[:, columns].all(axis=1)
+        for term in part.given + part.interventions:
+            direct &= np.isin(codes[:, net.index(term.variable)], list(term.states))
+        if direct.sum() < _FEW_CASES:
+            thin[f"{part} ({direct.sum()})"] = None
+    if thin:
+        yield (
+            f"Few cases bear directly on {listing(thin, 3)}, so the answer rests mostly on the "
+            "prior and the graph."
+        )
+
+
+def _disagreement(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
+    if _assumes_nothing(posterior.net):
+        return
+    try:
+        opinion = opinion_on(posterior, questions, None, posterior.generator(None))
+    except BDLError:  # the question is about a hidden variable, or about too many
+        return
+    if not opinion.agrees:
+        yield opinion.verdict
+
+
+def _assumes_nothing(net: BeliefNet) -> bool:
+    is_complete = len(net.arcs) == math.comb(len(net.variables), 2)
+    return is_complete and all(isinstance(prior, Pooled) for prior in net.prior.values())
+
+
+def _causes(net: BeliefNet, questions: Sequence[Question]) -> Iterator[str]:
+    for name in outline_of(questions).interventions:
+        if net.parents[name]:
+            yield f"The effect of {name} is adjusted for {listing(net.parents[name], 20)}."
+        else:
+            yield f"The effect of {name} is adjusted for nothing, as if it had been randomised."
+
+
+def _gaps(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
+    net, codes = posterior.net, posterior.cases.codes
+    shares = np.sum(codes < 0, axis=0) / max(len(codes), 1)
+    gappy = [
+        f"{share:.0%} of {name}"
+        for name in outline_of(questions).variables
+        if _MANY_GAPS <= (share := shares[net.index(name)]) < 1
+    ]
+    if gappy:
+        yield (
+            f"The table lacks {listing(gappy)}. The answer assumes that whether a cell is empty "
+            "depends only on the net's observed cells, and not on its own value."
+        )

@@ -1,0 +1,178 @@
+"""A second answer to a question, from a net that assumes nothing about it.
+
+Both answers come from the same cases. If the first graph is right, its answer is the more precise,
+and the difference between the two has the variance of the second less that of the first:
+
+    z = (first - second) / sqrt(var(second) - var(first) + their Monte Carlo variances)
+
+A ratio is compared on the log scale.
+
+References
+----------
+Hausman (1978), "Specification tests in econometrics", Econometrica 46.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import ndtri
+
+from bdl_pymc.errors import BDLError, listing
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.cases import Cases
+from bdl_pymc.network.tables.pooled import Pooled
+from bdl_pymc.network.validation import as_tuple
+from bdl_pymc.posterior.samplers.gibbs import sample_gibbs
+from bdl_pymc.posterior.samplers.sampler import GIBBS_TUNE, Run
+from bdl_pymc.posterior.summary import describe
+from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.questions.arithmetic import on_its_scale
+from bdl_pymc.questions.binding import all_queries
+from bdl_pymc.questions.outline import Outline
+from bdl_pymc.questions.probability import Probability
+from bdl_pymc.questions.question import Question
+from bdl_pymc.study.question_first.graph import choose_variables, complete_graph
+
+LEVEL = 0.05  # for all the questions together
+_CHAINS, _DRAWS = 2, 600
+# The two priors differ too, so the answers are allowed to differ even where their variances do not.
+_LEAST_SHARE_OF_VARIANCE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class SecondOpinion:
+    """Two answers to each question.
+
+    Attributes
+    ----------
+    table
+        By question and net ("fitted" or "question first"): `mean`, `lower`, `upper`, `mcse_mean`.
+    z
+        By question, the difference over what chance allows.
+    limit
+        The largest size of z that counts as agreement.
+    net
+        The net that gave the second answer.
+    """
+
+    table: pd.DataFrame
+    z: pd.Series
+    limit: float
+    net: BeliefNet
+
+    @property
+    def agrees(self) -> bool:
+        return bool((self.z.abs() <= self.limit).all())
+
+    @property
+    def verdict(self) -> str:
+        if self.agrees:
+            return "A net that assumes nothing about the answer agrees, within what chance allows."
+        worst = self.z.abs().idxmax()
+        first, second = self.table.loc[worst].itertuples()
+        return (
+            f"A net that assumes nothing about the answer gives {second.mean:.3g} "
+            f"({second.lower:.3g} to {second.upper:.3g}) for {worst}, where this one gives "
+            f"{first.mean:.3g}. That is more than chance allows, so doubt this graph or its prior."
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.table.to_string(float_format='{:.4f}'.format)}\n{self.verdict}"
+
+
+def second_opinion(
+    idata: xr.DataTree,
+    question: str | Sequence[str],
+    *,
+    adjust: Sequence[str] | None = None,
+    random_seed: Any = None,
+) -> SecondOpinion:
+    """Answer a question again on the net that `net_for` would build from the trace's own cases.
+
+    Agreement does not prove a graph right: with few cases, only a large error can be seen.
+
+    Parameters
+    ----------
+    question
+        One question, or several. If the graph is right, about 5% of such checks still disagree.
+    adjust
+        The variables that do() adjusts for. The default is the parents of what it sets.
+    random_seed
+        Without it, the same trace gives the same result.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bdl_pymc as bdl
+    >>> cases = pd.DataFrame({"A": [0] * 50 + [1] * 50, "B": [0] * 40 + [1] * 50 + [0] * 10})
+    >>> no_arc = bdl.fit(bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}), cases, "exact", random_seed=1)
+    >>> bdl.checks.second_opinion(no_arc, "P(B=1 | A=1)").agrees
+    False
+    """
+    posterior = from_trace(idata)
+    if adjust is not None:
+        adjust = [adjust] if isinstance(adjust, str) else as_tuple(adjust, "`adjust`")
+    questions = all_queries(posterior.net, question)
+    return opinion_on(posterior, questions, adjust, posterior.generator(random_seed))
+
+
+def opinion_on(
+    first: Posterior,
+    questions: Sequence[Question],
+    adjust: Sequence[str] | None,
+    rng: np.random.Generator,
+) -> SecondOpinion:
+    second = _fit_question_first(first, outline_of(questions), adjust, rng)
+    names, nets = list(map(str, questions)), {"fitted": first, "question first": second}
+    answers = {name: _estimates(own, questions, names) for name, own in nets.items()}
+    table = pd.concat(answers, names=["net", "question"]).swaplevel().loc[names]
+
+    scaled = [on_its_scale(question) for question in questions]
+    one, other = _estimates(first, scaled, names), _estimates(second, scaled, names)
+    larger = np.maximum(one["sd"], other["sd"]) ** 2
+    variance = np.maximum(abs(other["sd"] ** 2 - one["sd"] ** 2), _LEAST_SHARE_OF_VARIANCE * larger)
+    variance += one["mcse_mean"].fillna(0) ** 2 + other["mcse_mean"].fillna(0) ** 2
+    z = ((one["mean"] - other["mean"]) / np.sqrt(variance)).fillna(0).rename("z")
+    limit = float(ndtri(1 - LEVEL / 2 / len(questions)))
+    return SecondOpinion(table[["mean", "lower", "upper", "mcse_mean"]], z, limit, second.net)
+
+
+def _fit_question_first(
+    first: Posterior, asked: Outline, adjust: Sequence[str] | None, rng: np.random.Generator
+) -> Posterior:
+    net, codes = first.net, first.cases.codes
+    if adjust is None:
+        parents = [parent for name in asked.interventions for parent in net.parents[name]]
+        adjust = [name for name in parents if name not in asked.outcomes + asked.interventions]
+    needed = dict.fromkeys([*asked.variables, *adjust])
+    if unseen := [name for name in needed if (codes[:, net.index(name)] < 0).all()]:
+        raise BDLError(
+            f"No case has a value for {listing(unseen)}, so only the graph and the prior can "
+            "answer this question, and there is no second opinion."
+        )
+    chosen = list(choose_variables(net, codes, [asked], adjust))
+    states = {name: net.states[name] for name in chosen}
+    second = BeliefNet(states, complete_graph(chosen), Pooled())
+    cases = Cases(np.ascontiguousarray(codes[:, list(map(net.index, chosen))]), first.cases.ids)
+    return sample_gibbs(second, cases, Run(rng, _DRAWS, GIBBS_TUNE, _CHAINS))
+
+
+def outline_of(questions: Sequence[Question]) -> Outline:
+    parts = [part for own in questions for part in own.parts() if isinstance(part, Probability)]
+    outcomes, conditions, interventions = (
+        tuple(dict.fromkeys(term.variable for part in parts for term in getattr(part, role)))
+        for role in ("event", "given", "interventions")
+    )
+    variables = tuple(dict.fromkeys(outcomes + conditions + interventions))
+    return Outline(variables, outcomes, conditions, interventions, thresholds={}, states={})
+
+
+def _estimates(
+    posterior: Posterior, questions: Sequence[Question], names: list[str]
+) -> pd.DataFrame:
+    draws = np.stack([question.draws(posterior) for question in questions], axis=-1)
+    return describe(draws.reshape(*posterior.theta.shape[:2], -1), names)

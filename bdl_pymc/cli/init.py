@@ -1,0 +1,91 @@
+"""`bdl init`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from bdl_pymc.cli.inputs import StateOptions, TableOptions, parse_costs
+from bdl_pymc.cli.output import check_output, print_json, show
+from bdl_pymc.errors import BDLError
+
+EXPLORE = 0.1  # enough to give every cell a chance, at little cost to the answer
+
+
+def init(
+    cases: Path,
+    /,
+    *,
+    question: list[str],
+    output: Annotated[Path, Parameter(name=["--output", "-o"])],
+    adjust: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    cost: list[str] | None = None,
+    enrolment_cost: float = 0.0,
+    new_cases: Annotated[bool, Parameter(negative="--no-new-cases")] = True,
+    explore: float = EXPLORE,
+    json: bool = False,
+    table_options: TableOptions | None = None,
+    state_options: StateOptions | None = None,
+) -> None:
+    """Start a study from a table and a question, and write its study file.
+
+    The file holds a net that assumes nothing about the answer, with a comment on each choice. It
+    also keeps these options, so that the other commands need no flags.
+
+    Parameters
+    ----------
+    cases
+        Your table, one row a case. It is not changed.
+    question
+        Such as "P(relapse=yes | stage=IV)", or "P(death=1 | do(drug=1)) - P(death=1 |
+        do(drug=0))". May be repeated.
+    output
+        The study file to write, such as study.toml.
+    adjust
+        The columns for which do() must adjust, as age,sex. May be repeated.
+    cost
+        The price of one cell, as NAME=PRICE; inf means not for sale. The default is 1.
+    enrolment_cost
+        The price of enrolling one new case, on top of its cells.
+    new_cases
+        Whether plans may enrol new cases.
+    explore
+        The share of each budget to spend at random.
+    json
+        Print the choices as JSON.
+    """
+    from bdl_pymc.io.files import has_content, write_text
+    from bdl_pymc.io.networks.study_file import commented
+    from bdl_pymc.network.study import Study
+    from bdl_pymc.study.question_first.columns import describe_left_out
+    from bdl_pymc.study.question_first.proposal import propose
+
+    check_output(output, cases)
+    if output.suffix.lower() != ".toml":
+        raise BDLError(f"Cannot write {output}: a study file's name ends in .toml.")
+    if has_content(output):  # even one of ours may have been edited since
+        raise BDLError(f"{output} exists. Choose another name, or delete it.")
+    settings = {"question": question, **(table_options or TableOptions()).settings()}
+    settings |= {"new_cases": new_cases, "enrolment_cost": enrolment_cost, "explore": explore}
+    adjusters = [name.strip() for item in adjust or [] for name in item.split(",") if name.strip()]
+    states = (state_options or StateOptions()).declared()
+    proposal = propose(
+        cases, Study.of(settings), adjusters, states, parse_costs(cost), find_id=True
+    )
+    net, left_out = proposal.net, describe_left_out(proposal.left_out)
+    write_text(output, commented(net, proposal.reasons, left_out))
+
+    if json:
+        reasons = {name: " ".join(own) for name, own in proposal.reasons.items()}
+        summary = {"output": output, "variables": reasons, "left_out": proposal.left_out}
+        print_json(summary | {"study": net.study.to_plain()})
+        return
+    for name, (role, _) in proposal.reasons.items():
+        states_shown = ", ".join(net.states[name])
+        show(f"{name} ({states_shown}) at {net.costs[name]:g} a cell. {role}")
+    if net.study.id_column:
+        show(f"The case ids are in {net.study.id_column}.")
+    show("\n".join(left_out))
+    command = shlex.join(["bdl", "fit", str(output), str(cases), "-o", f"{output.stem}.nc"])
+    show(f"\nWrote {output}, which you may edit. Next: {command}")

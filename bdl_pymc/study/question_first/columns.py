@@ -1,0 +1,94 @@
+"""What kind of variable each column of a raw table would make, if any."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.network.cases import COUNT_NAMES
+from bdl_pymc.network.labels import MAX_FOUND_STATES, distinct, folded, is_missing, label
+from bdl_pymc.network.measurements import has_decimal_commas, measurement
+
+_MOST_LEVELS = 6  # a column with more different numbers is taken as a measurement
+_FEW_CASES = 20  # with fewer, values that never repeat may well be measurements or states
+_MOSTLY = 0.8  # the share of numbers at which the other values are slips, not states
+_ID_NAME = re.compile(r"(.*[\s_.])?id|case|patient|subject|row\.names|seqn", re.IGNORECASE)
+_CODE_LIKE = re.compile(r"-1|-?(7{2,}|8{2,}|9{2,})|-9|9{1,3}[78]")
+_FAR = 1.5  # a code lies this many times the other values' range outside them
+
+
+class Column(NamedTuple):
+    name: str
+    cells: pd.Series
+    values: list[str]  # the different ones, without the empty cells
+    amounts: list[float]  # those of them that are numbers
+    seen: int  # cells that are not empty
+
+    @classmethod
+    def of(cls, name: str, cells: pd.Series) -> "Column":
+        codes, values = distinct(cells)
+        rows = np.bincount(codes.astype(np.int64) % len(values), minlength=len(values))
+        present = [at for at in np.flatnonzero(rows) if not is_missing(values[at])]
+        commas = has_decimal_commas(values)
+        amounts = [measurement(values[at], commas) for at in present]
+        numbers = sorted(amount for amount in amounts if amount is not None)
+        texts = [label(values[at]) for at in present]
+        return cls(name, cells, texts, numbers, int(rows[present].sum()))
+
+    @property
+    def is_measurement(self) -> bool:
+        return len(self.amounts) > max(_MOST_LEVELS, _MOSTLY * len(self.values))
+
+    @property
+    def is_ordered(self) -> bool:
+        if isinstance(self.cells.dtype, pd.CategoricalDtype) and self.cells.cat.ordered:
+            return True
+        return len(self.amounts) == len(self.values) > 2
+
+    @property
+    def names_each_row(self) -> bool:
+        is_whole = all(amount % 1 == 0 for amount in self.amounts)
+        return is_whole and len(self.values) == self.seen == len(self.cells)
+
+    def is_id(self, is_first: bool) -> bool:
+        """Never on its values alone, since incomes, say, may all differ too."""
+        is_first_of_many = is_first and len(self.cells) >= _FEW_CASES
+        return self.names_each_row and (is_first_of_many or bool(_ID_NAME.fullmatch(self.name)))
+
+    @property
+    def may_hold_counts(self) -> bool:
+        are_counts = all(amount >= 0 and amount % 1 == 0 for amount in self.amounts)
+        is_full = len(self.amounts) == len(self.values) and self.seen == len(self.cells)
+        return folded(self.name) in COUNT_NAMES and are_counts and is_full
+
+    def why_no_variable(self) -> str | None:
+        if len(self.values) < 2:
+            return "the same in every case" if self.values else "empty"
+        if _ID_NAME.fullmatch(self.name) or (self.names_each_row and self.seen >= _FEW_CASES):
+            return "looks like an id"
+        if self.may_hold_counts:
+            return "looks like a count of cases"
+        is_crowded = len(self.values) > min(MAX_FOUND_STATES, max(self.seen / 2, _FEW_CASES))
+        return "free text" if is_crowded and not self.is_measurement else None
+
+    def suspected_codes(self) -> list[str]:
+        """Numbers such as -9 or 999 that lie far from all the others."""
+        codes = [amount for amount in self.amounts if _CODE_LIKE.fullmatch(label(amount))]
+        others = [amount for amount in self.amounts if amount not in codes]
+        if len(others) < 2:
+            return []
+        reach = _FAR * (others[-1] - others[0])
+        is_far = [
+            code > others[-1] + reach or code < min(others[0] - reach, 0) or code < -1 < others[0]
+            for code in codes
+        ]
+        return [label(code) for code, far in zip(codes, is_far, strict=True) if far]
+
+
+def describe_left_out(reasons: dict[str, str]) -> list[str]:
+    """One sentence for each reason, which names its columns."""
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        by_reason.setdefault(reason, []).append(name)
+    return [f"Left out: {', '.join(names)} ({reason})." for reason, names in by_reason.items()]

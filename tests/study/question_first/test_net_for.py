@@ -1,0 +1,143 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bdl_pymc as bdl
+from bdl_pymc.study.question_first.association import log_p_value
+from tests.benchmarks.real_data import CONFOUNDERS
+
+QUICK = {"draws": 300, "tune": 50, "chains": 2, "random_seed": 1, "progressbar": False}
+EFFECT = "P(death=1 | do(qsmk=1)) - P(death=1 | do(qsmk=0))"
+pytestmark = pytest.mark.filterwarnings("ignore:The chains have not mixed", "ignore:Left out")
+
+
+def mediated(size=3000):
+    """z confounds x and y, whose whole effect, 0.8 * 0.5, passes through m."""
+    rng = np.random.default_rng(0)
+    z = rng.random(size) < 0.5
+    x = rng.random(size) < 0.2 + 0.6 * z
+    m = rng.random(size) < 0.1 + 0.8 * x
+    y = rng.random(size) < 0.1 + 0.5 * m + 0.3 * z
+    noise = rng.normal(size=size)
+    return pd.DataFrame({"z": z, "x": x, "m": m, "y": y}).astype(int).assign(noise=noise)
+
+
+def test_the_association_test_gives_the_textbook_statistics():
+    counts = np.array([[[11, 4], [6, 9]], [[3, 8], [2, 14]], [[1, 0], [0, 0]]])
+    cases = np.repeat(list(np.ndindex(counts.shape)), counts.ravel(), axis=0)
+    excess = variance = 0
+    for (a, b), (c, d) in counts[:2]:  # a stratum of one case tells nothing
+        law = stats.hypergeom(a + b + c + d, a + b, a + c)
+        excess, variance = excess + a - law.mean(), variance + law.var()
+    found = log_p_value(cases[:, 1], cases[:, 2], cases[:, :1])
+    assert found == pytest.approx(stats.chi2.logsf(excess**2 / variance, 1))
+
+    table = np.array([[9, 3, 5, 1], [2, 8, 4, 4], [3, 3, 9, 7]])
+    cases = np.repeat(list(np.ndindex(table.shape)), table.ravel(), axis=0)
+    statistic = stats.chi2_contingency(table).statistic * (1 - 1 / table.sum())
+    found = log_p_value(cases[:, 0], cases[:, 1], cases[:, :0])
+    assert found == pytest.approx(stats.chi2.logsf(statistic, 6))
+
+
+def test_the_column_that_decided_the_gaps_enters():
+    _, cases = bdl.load_example("wilms")
+    truth = (bdl.load_example("wilms_complete")[1]["central"] == "unfavourable").mean()
+    net = bdl.net_for("P(central=unfavourable)", cases)
+    found = bdl.query_summary(bdl.fit(net, cases, **QUICK), net.study.question).iloc[0]
+    assert "relapse" in net.variables
+    assert found["lower"] < truth < found["upper"] < 0.15  # the tested alone give 0.21
+
+
+def test_a_mediator_that_predicts_the_outcome_is_not_adjusted_for():
+    frame, question = mediated(), "P(y=1 | do(x=1)) - P(y=1 | do(x=0))"
+    frame.loc[1000:, "y"] = None
+    net = bdl.net_for(question, frame, adjust=["z"])
+    assert net.variables == ("z", "x", "y", "m")
+    assert set(net.arcs) == set(itertools.combinations(net.variables, 2))
+    draws = bdl.query(bdl.fit(net, frame, **QUICK), question)
+    assert abs(draws.mean() - 0.4) < 3 * draws.std() < 0.12
+
+
+def test_the_effect_of_quitting_is_the_regressions(shared):
+    frame = pd.read_csv(shared / "data" / "nhefs.csv")
+    net = bdl.net_for(EFFECT, frame, CONFOUNDERS)
+    found = bdl.query_summary(bdl.fit(net, frame, **QUICK), EFFECT).iloc[0]
+    assert found[["mean", "lower", "upper"]].tolist() == pytest.approx(
+        [-0.008, -0.044, 0.030], abs=0.01
+    )
+
+
+def test_columns_become_the_variables_that_their_values_suggest():
+    size = 60
+    frame = pd.DataFrame(
+        {
+            "patient_id": np.arange(size) // 2,
+            "remark": [f"seen by nurse {i % 50}" for i in range(size)],
+            "site": "north",
+            "age": np.linspace(20, 80, size),
+            "grade": np.arange(size) % 4,
+            "dose": np.arange(size) % 12,
+            "ill": ["no", "yes", None] * (size // 3),
+        }
+    )
+    with pytest.warns(bdl.BDLWarning) as caught:
+        net = bdl.net_for(
+            "P(ill=yes, assay >= 2 | age >= 55, grade, dose)", frame, [], {"assay": bdl.Bins([2])}
+        )
+    assert [str(own.message) for own in caught] == [
+        "Left out: patient_id (looks like an id).",
+        "Left out: remark (free text).",
+        "Left out: site (the same in every case).",
+    ]
+    assert net.states["age"].cuts == (55,) and len(net.states["dose"]) == 10
+    assert isinstance(net.states["grade"], bdl.Ordered) and net.states["ill"] == ("no", "yes")
+
+
+def test_a_likely_code_for_missing_is_pointed_out_and_then_kept_with_the_net():
+    frame = pd.DataFrame({"age": [*np.arange(20.5, 60), -9, -9], "ill": [0, 1] * 21})
+    with pytest.warns(bdl.BDLWarning, match="age holds -9, far from its other values"):
+        bdl.net_for("P(ill=1 | age >= 40)", frame)
+    net = bdl.net_for("P(ill=1 | age >= 40)", frame, missing=[-9])
+    with pytest.warns(bdl.BDLWarning, match="emptied 2 cells of age"):
+        assert bdl.read_cases(frame, net)["age"].isna().sum() == 2
+    with pytest.warns(bdl.BDLWarning, match="emptied 2 cells of age"):
+        assert (bdl.fit(net, frame, **QUICK)["study"]["cases"] < 0).sum() == 2
+
+
+@pytest.mark.parametrize(
+    ("question", "options", "message"),
+    [
+        ("P(why=1)", {}, "no column 'why'"),
+        ("P(y=2)", {}, "y has no state '2'"),
+        ("P(y=1 | do(x=1))", {"adjust": ["zed"]}, "no column 'zed' to adjust for"),
+        ("P(y=1 | do(x=1))", {"adjust": ["y"]}, "cannot also be adjusted for"),
+        ("P(y=1)", {"costs": {"q": 1}}, "`costs` names 'q'"),
+        ("P(y=1)", {"id_colum": "z"}, "Did you mean 'id_column'"),
+        ("P(y, z)", {"states": dict.fromkeys("yz", range(200))}, "the limit is 30,000"),
+        ([], {}, "Give a question"),
+    ],
+)
+def test_refusals(question, options, message):
+    with pytest.raises(bdl.BDLError, match=message):
+        bdl.net_for(question, mediated(50), **options)
+
+
+def test_adjusting_without_do_is_pointed_out():
+    with pytest.warns(bdl.BDLWarning, match="not adjusted for z"):
+        bdl.net_for("P(y=1 | x=1)", mediated(50), adjust="z")
+
+
+@pytest.mark.filterwarnings("ignore:The graph")
+def test_the_second_opinion_tells_a_wrong_graph_from_a_right_one():
+    frame = mediated(800).drop(columns="noise")
+    arcs = [("z", "x"), ("x", "m"), ("z", "y"), ("m", "y")]
+    question = "P(y=1 | do(x=1)) - P(y=1 | do(x=0))"
+    for kept, agrees in [(arcs, True), (arcs[:-1], False)]:
+        idata = bdl.fit(bdl.BeliefNet.from_arcs(kept, frame), frame, "exact", **QUICK)
+        opinion = bdl.checks.second_opinion(idata, question)
+        assert opinion.agrees is agrees
+        second = opinion.table.loc[question, "question first"]
+        assert second["lower"] < 0.4 < second["upper"]
