@@ -21,6 +21,11 @@ EXAMPLES = (
     "wilms",
     "wilms_complete",
     "crime",
+    "nhefs",
+    "strongyloides",
+    "anaesthetists",
+    "alphafold",
+    "alphafold_complete",
 )
 
 
@@ -33,9 +38,17 @@ def models_folder() -> Path:
 def load_example(name: str) -> tuple[BeliefNet, pd.DataFrame]:
     """An example net and its cases, of which there may be none.
 
-    The studies are "wilms", "wilms_complete" (the same cases with nothing hidden) and "crime".
+    The studies are "wilms", "crime", "nhefs", "strongyloides", "anaesthetists" and "alphafold".
+    "wilms_complete" and "alphafold_complete" have the same cases with nothing hidden.
     The nets without cases are "sprinkler", "cancer", "family_out", "figure3", "proposition6",
     "figure5a", "figure5b" and "independent_pair".
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net, cases = bdl.load_example("strongyloides")
+    >>> cases.count().to_dict()
+    {'infection': 0, 'stool': 162, 'serology': 162}
     """
     if not isinstance(name, str) or name not in EXAMPLES:
         raise BDLError(f"There is no example {name!r}. {suggest(name, EXAMPLES)}")

@@ -18,6 +18,11 @@ def test_every_file_is_an_example_that_loads():
         "wilms": 4028,
         "wilms_complete": 4028,
         "crime": 756,
+        "nhefs": 1629,
+        "strongyloides": 162,
+        "anaesthetists": 45,
+        "alphafold": 10802,
+        "alphafold_complete": 10802,
     }
     with pytest.raises(bdl.BDLError, match=r"Did you mean 'wilms'.*'crime'"):
         bdl.load_example("wilm")
@@ -37,3 +42,17 @@ def test_the_hidden_truth_has_the_same_ids_and_no_telling_order():
 def test_the_counts_are_those_of_the_study(shared, name):
     original = pd.read_csv(shared / "data" / f"{name}.csv")
     assert patterns(bdl.load_example(name)[1][original.columns]) == patterns(original)
+
+
+def test_alphafold_hides_all_but_200_labels():
+    cases, truth = bdl.load_example("alphafold")[1], bdl.load_example("alphafold_complete")[1]
+    assert cases["disordered"].count() == 200
+    assert truth.mask(cases.isna()).equals(cases)
+    assert (truth["disordered"] == "yes").mean() == pytest.approx(0.177, abs=5e-4)
+
+
+@pytest.mark.parametrize("name, source", [("nhefs", "nhefs"), ("anaesthetists", "anesthesia")])
+def test_the_tables_of_counts_hold_the_rows_of_their_sources(shared, name, source):
+    net, cases = bdl.load_example(name)
+    original = pd.read_csv(shared / "data" / f"{source}.csv").reindex(columns=net.variables)
+    assert patterns(bdl.read_cases(original, net)) == patterns(cases)
