@@ -204,6 +204,7 @@ def load_study(
         graph = read_graph(network, encoding)
         table = None if cases is None else _read_table(cases, list(graph.parents), options)
         net = net_of_graph(graph, table, options.id_column, options.count_column, given)
+        _say_bins(net)
         if graph.roles:
             marks = (f"{variable} as {role}" for variable, role in graph.roles.items())
             say(f"{network} marks {listing(marks)}.")
@@ -242,6 +243,7 @@ def load_columns(
     variables = variable_columns(table, ids, counts, options.weight_column)
     table = MissingCodes(table, options.codes).emptied(variables)
     net = BeliefNet(states_from_table(table, variables, ids, counts, given))
+    _say_bins(net)
     return net, _encode(net, table, options)
 
 
@@ -270,6 +272,14 @@ def _with_prior(net: BeliefNet, prior: Prior) -> BeliefNet:
     return net.replace(
         prior={v: own.allowed if isinstance(own, Pooled) else own for v, own in kinds}
     )
+
+
+def _say_bins(net: BeliefNet) -> None:
+    from bdl_pymc.network.scales import Bins
+
+    for variable, states in net.states.items():
+        if isinstance(states, Bins):
+            say(f"Cut {variable} into {len(states)} bins: {listing(states, 10)}.")
 
 
 def _read_table(path: Path, variables: list[str], options: TableOptions) -> Table:

@@ -20,7 +20,14 @@ __all__ = ["from_networkx", "from_pgmpy", "from_pyagrum", "to_networkx", "to_pgm
 
 
 def to_pgmpy(net: BeliefNet) -> Any:
-    """A `DiscreteBayesianNetwork` with the net's tables, such as those of `posterior_mean`."""
+    """A `DiscreteBayesianNetwork` with the net's tables, such as those of `posterior_mean`.
+
+    Examples
+    --------
+    >>> net = BeliefNet({"coin": ["heads", "tails"]}, tables={"coin": [0.25, 0.75]})
+    >>> to_pgmpy(net).get_cpds("coin").values  # doctest: +SKIP
+    array([0.25, 0.75])
+    """
     _require_net(net)
     model = _peer("pgmpy.models").DiscreteBayesianNetwork()
     model.add_nodes_from(net.variables)
@@ -40,7 +47,14 @@ def to_pgmpy(net: BeliefNet) -> Any:
 
 
 def from_pgmpy(model: Any) -> BeliefNet:
-    """The net of a `DiscreteBayesianNetwork`, with its CPDs as `tables`."""
+    """The net of a `DiscreteBayesianNetwork`, with its CPDs as `tables`.
+
+    Examples
+    --------
+    >>> net = BeliefNet({"coin": ["heads", "tails"]}, tables={"coin": [0.25, 0.75]})
+    >>> from_pgmpy(to_pgmpy(net)) == net  # doctest: +SKIP
+    True
+    """
     _require(hasattr(model, "get_cpds"), "a pgmpy DiscreteBayesianNetwork", model)
     cpds = {cpd.variable: cpd for cpd in model.get_cpds() if hasattr(cpd, "state_names")}
     if absent := [node for node in model.nodes if node not in cpds]:
@@ -64,7 +78,15 @@ def from_pgmpy(model: Any) -> BeliefNet:
 
 
 def to_pyagrum(net: BeliefNet) -> Any:
-    """A `pyagrum.BayesNet` with the net's tables, such as those of `posterior_mean`."""
+    """A `pyagrum.BayesNet` with the net's tables, such as those of `posterior_mean`.
+
+    Examples
+    --------
+    >>> net = BeliefNet({"coin": ["heads", "tails"]}, tables={"coin": [0.25, 0.75]})
+    >>> model = to_pyagrum(net)
+    >>> model.cpt("coin").tolist()
+    [0.25, 0.75]
+    """
     _require_net(net)
     gum = _peer("pyagrum")
     model = gum.BayesNet()
@@ -78,7 +100,14 @@ def to_pyagrum(net: BeliefNet) -> Any:
 
 
 def from_pyagrum(model: Any) -> BeliefNet:
-    """The net of a `pyagrum.BayesNet`, with its CPTs as `tables`."""
+    """The net of a `pyagrum.BayesNet`, with its CPTs as `tables`.
+
+    Examples
+    --------
+    >>> net = BeliefNet({"coin": ["heads", "tails"]}, tables={"coin": [0.25, 0.75]})
+    >>> from_pyagrum(to_pyagrum(net)) == net
+    True
+    """
     _require(hasattr(model, "cpt") and not hasattr(model, "utility"), "a pyAgrum BayesNet", model)
     states, parents, tables = {}, {}, {}
     for node in sorted(model.nodes()):
@@ -90,7 +119,13 @@ def from_pyagrum(model: Any) -> BeliefNet:
 
 
 def to_networkx(net: BeliefNet) -> nx.DiGraph:
-    """A graph whose nodes carry `states`, `parents`, `prior`, `cost` and any known `table`."""
+    """A graph whose nodes carry `states`, `parents`, `prior`, `cost` and any known `table`.
+
+    Examples
+    --------
+    >>> to_networkx(BeliefNet({"coin": ["heads", "tails"]})).nodes["coin"]["states"]
+    ('heads', 'tails')
+    """
     _require_net(net)
     graph: nx.DiGraph = nx.DiGraph()
     for v in net.variables:
@@ -105,6 +140,12 @@ def from_networkx(graph: nx.DiGraph, cases: pd.DataFrame | None = None) -> Belie
     """The net of a directed graph, with the node attributes that `to_networkx` sets.
 
     A node without `states` takes them from its column in `cases`.
+
+    Examples
+    --------
+    >>> cases = pd.DataFrame({"rain": ["no", "yes"], "wet": ["no", "yes"]})
+    >>> from_networkx(nx.DiGraph([("rain", "wet")]), cases).arcs
+    (('rain', 'wet'),)
     """
     _require(isinstance(graph, nx.DiGraph), "a networkx DiGraph", graph)
     names = _names(graph.nodes)

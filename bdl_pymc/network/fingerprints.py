@@ -4,6 +4,7 @@ A digest is taken from the cell as the user typed it, before it is matched to a 
 not depend on the net. It survives what a spreadsheet does to a cell when it saves the table.
 """
 
+import math
 import re
 import zlib
 from collections.abc import Collection
@@ -22,6 +23,7 @@ ORDER_COLUMNS = 4  # variables kept besides, to show whether the rows are still 
 SAMPLE_ROWS = 5000  # enough to see which columns tell rows apart
 
 _ORIGIN = "bdl_origin"
+_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
 _DATE = re.compile(r"(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})([ t]\d\d?:\d\d.*)?")
 
 
@@ -91,7 +93,8 @@ def take_fingerprints(
             if not _counts_rows(table.column(positions[key])):
                 groups = finer
     columns = {
-        key: cases.expand(_digests(table.column(positions[key]))) for key in identifying + ordering
+        key: cases.expand(_digests(table.column(positions[key])))
+        for key in dict.fromkeys(identifying + ordering)
     }
     return Fingerprints(pd.DataFrame(columns, index=cases.ids), identifying, ordering)
 
@@ -152,6 +155,10 @@ def _digests(column: pd.Series) -> np.ndarray:
 
 
 def _cell_digest(value: object) -> int:
+    # Every cell of a measured column may differ, so plain fractions take a shortcut.
+    is_plain = isinstance(value, float) or (isinstance(value, str) and _FRACTION.fullmatch(value))
+    if is_plain and math.isfinite(plain := float(str(value))) and not plain.is_integer():
+        return digest(f"{plain:.6g}".encode())
     if is_missing(value):
         return EMPTY
     text = folded(label(value))

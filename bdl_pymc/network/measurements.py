@@ -25,6 +25,8 @@ def has_decimal_commas(values: Iterable[object]) -> bool:
 
 def measurement(value: object, decimal_commas: bool = False) -> float | None:
     """The one finite number that a cell can mean, given the decimal mark of its column."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
     text = label(value)
     text = text if text.isascii() else folded(text)
     other_mark = "." if decimal_commas else ","

@@ -105,19 +105,20 @@ def _parquet(content: io.BytesIO, path: Path) -> Contents:
     file = parquet.ParquetFile(content)
     about = file.metadata
     groups = [about.row_group(group) for group in range(about.num_row_groups)]
-    cells = sum(group.column(at).num_values for group in groups for at in range(group.num_columns))
-    check_cells(path, cells, MAX_CELLS)
+    check_cells(path, sum(group.num_rows for group in groups) * about.num_columns, MAX_CELLS)
     if sum(group.total_byte_size for group in groups) > MAX_BYTES:
         raise TooLargeError(f"{path} unpacks to more than the limit of {MAX_BYTES // 10**6:,} MB.")
+    flat = [field.name for field in file.schema_arrow if not field.type.num_fields]
+    nested = [name for name in file.schema_arrow.names if name not in flat]
     # Read as a dictionary, a long text that many rows repeat is held only once.
-    stored = parquet.ParquetFile(content, read_dictionary=file.schema_arrow.names).read()
+    stored = parquet.ParquetFile(content, read_dictionary=flat).read(flat)
     frame = stored.to_pandas(ignore_metadata=True, integer_object_nulls=True)
     labels = {
         field.name: {value: label(value) for value in frame[field.name].cat.categories}
         for field in file.schema_arrow
         if hasattr(field.type, "ordered") and frame[field.name].dtype == "category"
     }
-    return frame, labels, []
+    return frame, labels, [f"Skipped the nested columns {listing(nested)}."] if nested else []
 
 
 def _library(name: str, path: Path) -> ModuleType:

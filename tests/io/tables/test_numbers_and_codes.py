@@ -7,6 +7,7 @@ import pytest
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.app import main
+from bdl_pymc.network import fingerprints
 
 NET = bdl.BeliefNet({"age": bdl.Bins([40, 55.5]), "ill": ["no", "yes"]}, {"ill": ["age"]})
 LOW, MIDDLE, HIGH = NET.states["age"]
@@ -137,3 +138,8 @@ def test_a_round_of_commands(saved, tmp_path, monkeypatch, capsys):
     command = "record cases.csv list.csv -o cases.csv --net net.toml --missing -9"
     assert not main(command.split()), capsys.readouterr().err
     assert table.read_text().startswith("age,ill\n33.3,no\n20.0,no\n")
+
+
+def test_a_number_has_one_digest_however_it_is_saved():
+    spellings = [1234.56789, "1234.56789", " 1234,56789", "1.23456789e3", "1234.57"]
+    assert len(set(map(fingerprints._cell_digest, spellings))) == 1
