@@ -46,9 +46,9 @@ def add_pooled_counts(kind: Pooled, names: Sequence[HyperparameterName]) -> Any:
     )
 
     logits = kind.design @ (coefficients.reshape(kind.groups.shape) @ kind.contrasts)
-    ruled_out = np.where(kind.allowed, 0, -np.inf)
-    means = pt.special.softmax(logits.reshape(ruled_out.shape) + ruled_out, axis=-1)
-    return concentration * pt.maximum(means, _SMALLEST_MEAN)
+    ruled_out = np.where(kind.allowed, 0, -np.inf).reshape(len(kind.design), -1)
+    means = pt.special.softmax(logits + ruled_out, axis=-1)
+    return (concentration * pt.maximum(means, _SMALLEST_MEAN)).reshape(kind.allowed.shape)
 
 
 def _root_of_inverse_gamma(shape: Any, scale: Any, size: Any) -> Any:

@@ -102,16 +102,22 @@ class Standardised(Transform):
         return _Standardise()(pt.specify_shape(value, self.seen.shape), inputs[-1] + self.seen)
 
     def backward(self, value: Any, *inputs: Any) -> Any:
-        return pt.exp(_floored(log_rows(value, inputs[-1] + self.seen, pt)))
+        z, _, updated = self._as_matrices(value, inputs[-1])
+        return pt.exp(_floored(log_rows(z, updated, pt))).reshape(self.seen.shape)
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        counts = inputs[-1]
-        logarithms = log_rows(value, counts + self.seen, pt)
-        slopes = _Sticks.of(counts + self.seen, pt).slopes(value)
+        z, counts, updated = self._as_matrices(value, inputs[-1])
+        logarithms, slopes = log_rows(z, updated, pt), _Sticks.of(updated, pt).slopes(z)
         # The sticks' Jacobian is the product of the row. PyMC takes the Dirichlet's density at the
         # floored row, so this also trades that for its density at the true one.
         of_sticks = counts * logarithms - (counts - 1) * _floored(logarithms)
-        return of_sticks.sum(axis=-1) + pt.log(slopes).sum(axis=-1)
+        return (of_sticks.sum(axis=-1) + pt.log(slopes).sum(axis=-1)).reshape(self.seen.shape[:-1])
+
+    def _as_matrices(self, z: Any, counts: Any) -> tuple[Any, Any, Any]:
+        """z, and the counts without and with `seen`. An axis for each parent compiles slowly."""
+        seen = self.seen.reshape(-1, self.seen.shape[-1])
+        counts = pt.broadcast_to(counts, self.seen.shape).reshape(seen.shape)
+        return z.reshape((len(seen), seen.shape[1] - 1)), counts, counts + seen
 
 
 def _floored(logarithms: Any) -> Any:

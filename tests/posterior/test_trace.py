@@ -67,8 +67,8 @@ def test_what_is_no_trace_is_refused_by_name(tmp_path, awkward):
     with pytest.raises(bdl.BDLError, match="got a str"):
         bdl.expected_kl("study.nc")
     newer = awkward.copy(deep=True)
-    newer["study"].attrs["bdl_format"] = 2
-    with pytest.raises(bdl.BDLError, match="format 2"):
+    newer["study"].attrs["bdl_format"] = 99
+    with pytest.raises(bdl.BDLError, match="format 99"):
         bdl.summary(newer)
 
 
