@@ -79,7 +79,7 @@ SITES = ("north", "south")
 
 
 def two_sites(rng):
-    """A truth from the prior, as a trace's variables, and a model of cases that are drawn from it."""
+    """A truth from the prior, as a trace's variables, and a model of cases drawn from it."""
     truth, studies = {"strength": rng.lognormal(1, 0.7)}, {}
     for site in SITES:
         tables = {"A": rng.dirichlet([1, 1]), "B": rng.dirichlet([truth["strength"]] * 2, 2)}
@@ -115,33 +115,35 @@ def two_sites_agree(folder):
         row(name, figure(np.abs((one - other).mean(axis=(0, 1)) / errors).max()))
 
 
-def two_sites_calibration(folder, replicates=100, thin=3):
-    """Each replicate is a new model, so none is compiled."""
-    ranks = []
-    for rng in np.random.default_rng(1).spawn(replicates):
-        truth, model, studies = two_sites(rng)
-        with model, pytensor.config.change_flags(mode="FAST_COMPILE"):
-            idata = pm.sample(
-                RANKED_DRAWS * thin,
-                tune=50,
-                step=[bdl.ConjugateGibbs(thin=2)],
-                chains=1,
-                random_seed=rng,
-                quiet=True,
-                compute_convergence_checks=False,
-            )
-        kept = idata["posterior"].isel(chain=0, draw=slice(None, None, thin))
-        # Entries alone would pass a sampler that ignores the data.
-        drawn = {name: kept[name].to_numpy() for name in truth}
-        fits = [
-            log_likelihood({name: values[draw] for name, values in drawn.items()}, studies)
-            for draw in range(RANKED_DRAWS)
-        ]
-        below = (quantities(kept) < quantities(truth)).sum(axis=0)
-        ranks.append([*below, np.sum(np.less(fits, log_likelihood(truth, studies)))])
+def two_sites_calibration(folder, replicates=100):
+    ranks = [ranks_of_the_truth(rng) for rng in np.random.default_rng(1).spawn(replicates)]
     p_values = uniformity(np.array(ranks))
     header("Replicates", "Least p-value of 8", "Limit")
     row(replicates, figure(p_values.min()), figure(LEVEL / len(p_values)))
+
+
+def ranks_of_the_truth(rng, thin=3):
+    """Each replicate is a new model, so none is compiled."""
+    truth, model, studies = two_sites(rng)
+    with model, pytensor.config.change_flags(mode="FAST_COMPILE"):
+        idata = pm.sample(
+            RANKED_DRAWS * thin,
+            tune=50,
+            step=[bdl.ConjugateGibbs(thin=2)],
+            chains=1,
+            random_seed=rng,
+            quiet=True,
+            compute_convergence_checks=False,
+        )
+    kept = idata["posterior"].isel(chain=0, draw=slice(None, None, thin))
+    # Entries alone would pass a sampler that ignores the data.
+    drawn = {name: kept[name].to_numpy() for name in truth}
+    fits = [
+        log_likelihood({name: values[draw] for name, values in drawn.items()}, studies)
+        for draw in range(RANKED_DRAWS)
+    ]
+    below = (quantities(kept) < quantities(truth)).sum(axis=0)
+    return [*below, np.sum(np.less(fits, log_likelihood(truth, studies)))]
 
 
 def log_likelihood(values, studies):
