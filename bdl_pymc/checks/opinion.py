@@ -5,7 +5,8 @@ and the difference between the two has the variance of the second less that of t
 
     z = (first - second) / sqrt(var(second) - var(first) + their Monte Carlo variances)
 
-A ratio is compared on the log scale.
+A ratio is compared on the log scale. The sum of z^2 over Q questions is taken as a scaled chi-squared
+with the mean Q and the variance 2 trace(R^2), where R is the correlation of the second answers.
 
 References
 ----------
@@ -19,7 +20,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import ndtri
+from scipy.special import chdtrc
 
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
@@ -37,7 +38,8 @@ from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Question
 from bdl_pymc.study.question_first.graph import choose_variables, complete_graph
 
-LEVEL = 0.05  # for all the questions together
+LEVEL = 0.05
+_MUCH_WIDER = 2  # an interval that many times as wide cannot vouch for the narrower one
 _CHAINS, _DRAWS = 2, 600
 # The two priors differ too, so the answers are allowed to differ even where their variances do not.
 _LEAST_SHARE_OF_VARIANCE = 0.25
@@ -53,25 +55,33 @@ class SecondOpinion:
         By question and net ("fitted" or "question first"): `mean`, `lower`, `upper`, `mcse_mean`.
     z
         By question, the difference over what chance allows.
-    limit
-        The largest size of z that counts as agreement.
+    p_value
+        For all the questions together. They agree unless it is below 0.05.
     net
         The net that gave the second answer.
     """
 
     table: pd.DataFrame
     z: pd.Series
-    limit: float
+    p_value: float
     net: BeliefNet
 
     @property
     def agrees(self) -> bool:
-        return bool((self.z.abs() <= self.limit).all())
+        return self.p_value >= LEVEL
 
     @property
     def verdict(self) -> str:
         if self.agrees:
-            return "A net that assumes nothing about the answer agrees, within what chance allows."
+            widths = (self.table["upper"] - self.table["lower"]).unstack("net")
+            vague = widths.index[widths["question first"] > _MUCH_WIDER * widths["fitted"]]
+            verdict = "A net that assumes nothing about the answer agrees, as far as chance allows."
+            if len(vague):
+                verdict += (
+                    f" But it is far less sure of {listing(vague, 3)}, so the fitted net's "
+                    "precision comes from its graph, and not from the cases."
+                )
+            return verdict
         worst = self.z.abs().idxmax()
         first, second = self.table.loc[worst].itertuples()
         return (
@@ -137,8 +147,10 @@ def opinion_on(
     variance = np.maximum(abs(other["sd"] ** 2 - one["sd"] ** 2), _LEAST_SHARE_OF_VARIANCE * larger)
     variance += one["mcse_mean"].fillna(0) ** 2 + other["mcse_mean"].fillna(0) ** 2
     z = ((one["mean"] - other["mean"]) / np.sqrt(variance)).fillna(0).rename("z")
-    limit = float(ndtri(1 - LEVEL / 2 / len(questions)))
-    return SecondOpinion(table[["mean", "lower", "upper", "mcse_mean"]], z, limit, second.net)
+    draws = pd.DataFrame([question.draws(second) for question in scaled]).T
+    spread = max(np.sum(draws.corr().fillna(0).to_numpy() ** 2) / len(z), 1)
+    p_value = float(chdtrc(len(z) / spread, np.sum(z**2) / spread))
+    return SecondOpinion(table[["mean", "lower", "upper", "mcse_mean"]], z, p_value, second.net)
 
 
 def _fit_question_first(

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import expit
 
 import bdl_pymc as bdl
+from bdl_pymc.errors import gathered_warnings
 from tests.benchmarks import real_data
 from tests.benchmarks.common import header, row, run_parts
 
@@ -79,7 +80,10 @@ def study(folder, repeats=20, pilot_size=200, cells=400):
             idata = planned_study(net, pilot, whole, cells, seed)
             results.setdefault(name, []).append(answers := bdl.query_summary(idata, QUESTIONS))
         holds = ((answers["lower"] < truth) & (truth < answers["upper"])).all()
-        flags.append((holds, not bdl.checks.second_opinion(idata, QUESTIONS).agrees))
+        if not holds:
+            with gathered_warnings() as said:
+                bdl.query_summary(idata, QUESTIONS)
+            flags.append((not bdl.checks.second_opinion(idata, QUESTIONS).agrees, bool(said)))
 
     header("Analysis", "95% intervals that cover", "Mean width", "Mean squared error")
     for name, runs in results.items():
@@ -88,8 +92,9 @@ def study(folder, repeats=20, pilot_size=200, cells=400):
         )
         cover, error = np.mean((low < truth) & (truth < high)), np.mean((mean - truth) ** 2)
         row(name, f"{cover:.1%}", f"{np.mean(high - low):.3f}", f"{error:.4f}")
-    missed = [flagged for holds, flagged in flags if not holds]
-    print(f"\nThe second opinion flags {sum(missed)} of {len(missed)} learned graphs that miss.")
+    flagged, forced = np.sum(flags, axis=0)
+    print(f"\nOf {len(flags)} learned graphs that miss, the second opinion flags {flagged},")
+    print(f"and {forced} get the warning that the graph forces an answer.")
 
 
 def right_graphs(folder, repeats=100):

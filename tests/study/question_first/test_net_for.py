@@ -141,3 +141,10 @@ def test_the_second_opinion_tells_a_wrong_graph_from_a_right_one():
         assert opinion.agrees is agrees
         second = opinion.table.loc[question, "question first"]
         assert second["lower"] < 0.4 < second["upper"]
+
+
+def test_agreement_with_a_graph_that_forces_the_answer_says_how_little_it_means():
+    frame = pd.DataFrame(list(itertools.product([0, 1], repeat=2)) * 10, columns=["x", "y"])
+    idata = bdl.fit(bdl.BeliefNet.from_arcs([], frame), frame, "exact", **QUICK)
+    opinion = bdl.checks.second_opinion(idata, "P(y=1 | x=1) - P(y=1 | x=0)")
+    assert opinion.agrees and "precision comes from its graph" in repr(opinion)
