@@ -7,24 +7,30 @@ scored once however many cases the stratum has.
 """
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
+from bdl_pymc.acquisition.money import affordable
 from bdl_pymc.acquisition.planning.information import (
     Bundle,
     FisherInformation,
     Information,
+    Sampling,
     cached_by_size,
 )
 from bdl_pymc.acquisition.problem import Problem
 from bdl_pymc.propagation.layout import MISSING
-from bdl_pymc.propagation.program import compile_cases, wanting
+from bdl_pymc.propagation.program import WANTED, compile_cases, compile_what_fits, wanting
 
 NEW_CASE = -1  # in place of a group: all the cells of a case that does not exist yet
-_SAMPLES = 256  # of the outcomes of a bundle that has too many to enumerate
-_SAMPLES_FOR_ENROLMENT = 2_048  # more, since such a bundle may be taken many times
+_SAMPLING_WORK = 8_000  # samples of the bought cells' outcomes, shared among the groups
+_FEWEST_SAMPLES, _MOST_SAMPLES = 8, 32
+_SAMPLES_FOR_ENROLMENT = 256  # more, since such a bundle may be taken many times
+_COMMON = 10  # cases with the same group
+_SURER = 2  # times as many samples for each case that is bought, as for a score
+_SMALL_NET = 20_000  # entries in a junction tree in which all of a new case's cells are scored at once
 _MOST_PRICE_TIERS = 6  # they are large bundles, and slow to score
 
 
@@ -41,12 +47,6 @@ class Stratum:
         return self.group == NEW_CASE and not self.bought
 
 
-class _Bundles(NamedTuple):
-    bundles: list[Bundle]
-    costs: np.ndarray
-    exact: bool  # their outcomes are enumerated, and not sampled
-
-
 @dataclass(eq=False)
 class CandidateSet:
     """Alternative bundles in one stratum that are scored together."""
@@ -54,30 +54,35 @@ class CandidateSet:
     stratum: Stratum
     bundles: list[Bundle]
     costs: np.ndarray
-    exact: bool
 
 
 class Candidates:
-    """Lists a problem's strata and their candidates, with the information of each under `theta`."""
+    """Lists a problem's strata and their candidates, with the information of each under `theta`.
 
-    def __init__(self, problem: Problem, theta: np.ndarray) -> None:
+    Without `bundles`, paid cells are offered only one at a time.
+    """
+
+    def __init__(self, problem: Problem, theta: np.ndarray, bundles: bool = True) -> None:
         layout, cases = problem.net.layout, problem.cases
-        self.problem = problem
+        self.problem, self._offers_bundles = problem, bundles
         self.program = compile_cases(layout, wanting(cases.codes, problem.for_sale), cases.ids)
         self.fisher = FisherInformation(layout, theta)
-        self.information = cached_by_size(self.fresh_information)
+        self.strata: dict[tuple[int, Bundle, Bundle], Stratum] = {}
+        self.information = cached_by_size(self._information)
         self._cases_by_group = self.program.case_groups.tocsc()
+        share = _SAMPLING_WORK // max(self._cases_by_group.shape[1], 1)
+        self._samples = min(max(share, _FEWEST_SAMPLES), _MOST_SAMPLES)
         self._prices: list[float] = problem.costs.tolist()
         self._families_with: list[list[frozenset[int]]] = [[] for _ in layout.cards]
         for variable in range(len(layout.cards)):
             family = frozenset(layout.family(variable).tolist())
             for member in family:
                 self._families_with[member].append(family)
-        self._known_bundles: dict[tuple[bool, Bundle, Bundle], list[_Bundles]] = {}
-        self._strata: dict[tuple[int, Bundle, Bundle], Stratum] = {}
+        whole = compile_what_fits(layout, np.full((1, len(layout.cards)), WANTED), _SMALL_NET)
+        self._whole_net = whole if len(whole.steps.weight) == 1 and not whole.too_wide[0] else None
 
-    def first_strata(self, rng: np.random.Generator) -> list[Stratum]:
-        """The strata before any purchase, each with its cases in random order.
+    def form_strata(self, rng: np.random.Generator) -> None:
+        """Make the strata before any purchase, each with its cases in random order.
 
         A table's own order may follow a value that the net does not see, so taking cases from the
         top would make the gaps depend on what is in them.
@@ -94,75 +99,96 @@ class Candidates:
                 cases, for_sale = cases[~alike], for_sale[~alike]
         if self.problem.new_cases:
             self._stratum(NEW_CASE, tuple(self.problem.variables.tolist()), ())
-        return list(self._strata.values())
 
     def after(self, stratum: Stratum, bundle: Bundle) -> Stratum:
         """The stratum that a case joins once the bundle is in the plan."""
         left = tuple(v for v in stratum.open if v not in bundle)
         return self._stratum(stratum.group, left, tuple(sorted(stratum.bought + bundle)))
 
-    def sets_in(self, stratum: Stratum) -> list[CandidateSet]:
-        key = (stratum.group == NEW_CASE, stratum.open, stratum.bought)
-        if key not in self._known_bundles:
-            self._known_bundles[key] = self._in_sets(stratum, self._bundles(stratum))
-        return [CandidateSet(stratum, *bundles) for bundles in self._known_bundles[key]]
+    def sets_in(self, stratum: Stratum, money: float) -> list[CandidateSet]:
+        """What some money could buy in one case of a stratum."""
+        prices = {own: self.problem.price(own, stratum.enrols) for own in self._bundles(stratum)}
+        bundles = [own for own, price in prices.items() if affordable(price, 0, money)]
+        singles = [own for own in bundles if len(own) == 1]
+        listed = [own for own in bundles if len(own) > 1 and self._is_listed(stratum, own)]
+        if stratum.group != NEW_CASE:
+            together = [singles, listed]
+        else:  # a large net is quicker for being cut down to one bundle's ancestors
+            together = [singles] if self._whole_net else []
+        alone = [[own] for own in bundles if not any(own in some for some in together)]
+        return [
+            CandidateSet(stratum, own, np.array([prices[bundle] for bundle in own]))
+            for own in (*together, *alone)
+            if own
+        ]
 
-    def fresh_information(self, candidates: CandidateSet, repeat: int = 0) -> Information:
-        stratum = candidates.stratum
-        return self.information_of(stratum.group, stratum.bought, candidates.bundles, repeat)
+    def bought_information(self, stratum: Stratum, bundle: Bundle, cases: int, repeat: int) -> Information:
+        """For the forecast: a sampled score that led may have been lucky, so the sample is new."""
+        size = min(_SURER * cases * self._sample_size(stratum), _SAMPLES_FOR_ENROLMENT)
+        sampling = Sampling(size, 1 + repeat)
+        return self.information_of(stratum.group, stratum.bought, [bundle], sampling).only(0)
 
     def information_of(
-        self, group: int, bought: Bundle, bundles: list[Bundle], repeat: int = 0
+        self, group: int, bought: Bundle, bundles: list[Bundle], sampling: Sampling | None = None
     ) -> Information:
-        """Several bundles must all be enumerable, and lie in an old case."""
-        codes = self.problem.cases.codes
-        if group == NEW_CASE:
-            empty = np.full(codes.shape[1], MISSING, dtype=np.int16)
-            samples = _SAMPLES if bought else _SAMPLES_FOR_ENROLMENT
-            return self.fisher.of_case(empty, bought, bundles[0], samples, repeat)
-        if self.fisher.enumerable(bought + bundles[0]):
-            return self.fisher.of_group(self.program, group, bought, bundles)
-        example = codes[self._cases_in(group)[0]]
-        return self.fisher.of_case(example, bought, bundles[0], _SAMPLES, repeat)
+        if group != NEW_CASE:
+            sampling = sampling or Sampling(_MOST_SAMPLES)
+            return self.fisher.of_group(self.program, group, bought, bundles, sampling)
+        sampling = sampling or Sampling(_SAMPLES_FOR_ENROLMENT)
+        if self._whole_net and len(bundles[0]) == 1:
+            return self.fisher.of_group(self._whole_net, 0, bought, bundles, sampling)
+        empty = np.full(len(self._prices), MISSING, dtype=np.int16)
+        return self.fisher.of_case(empty, bought, bundles[0], sampling)
+
+    def _information(self, candidates: CandidateSet) -> Information:
+        stratum = candidates.stratum
+        sampling = Sampling(self._sample_size(stratum), dtype=np.float32)
+        return self.information_of(stratum.group, stratum.bought, candidates.bundles, sampling)
+
+    def _sample_size(self, stratum: Stratum) -> int:
+        if stratum.group != NEW_CASE:
+            return self._samples
+        return _SAMPLES_FOR_ENROLMENT if stratum.enrols else _MOST_SAMPLES
+
+    def _is_listed(self, stratum: Stratum, bundle: Bundle) -> bool:
+        size = min(self._sample_size(stratum), _MOST_SAMPLES)
+        return self.fisher.lists_bundle(stratum.bought, bundle, size)
 
     def _bundles(self, stratum: Stratum) -> list[Bundle]:
         """Single cells, each family's open cells, and all the open cells up to each price."""
         free = tuple(v for v in stratum.open if self._prices[v] == 0)
         if free and not stratum.enrols:
             return [free]
-        cells = set(stratum.open)
-        singles = [{v} for v in stratum.open]
-        families = [cells & family for v in stratum.open for family in self._families_with[v]]
-        ceilings = sorted({self._prices[v] for v in cells}, reverse=True)
-        ceilings = ceilings[:: 1 + len(ceilings) // _MOST_PRICE_TIERS]
-        kept = [{v for v in cells if self._prices[v] <= ceiling} for ceiling in ceilings]
-
-        # Other bundles are kept only if they can be enumerated. But a single cell must stay within
-        # reach, unless the same cell can be had on another new case for the same price.
-        replaceable = stratum.group == NEW_CASE and stratum.bought and self.problem.enrols_freely
-        if not replaceable:
-            kept += singles
-        kept += [b for b in singles + families if self.fisher.enumerable((*stratum.bought, *b))]
-        bundles = dict.fromkeys(tuple(sorted({*bundle, *free})) for bundle in kept)
-        allowed = [b for b in bundles if not stratum.enrols or self.problem.may_enrol_with(b)]
+        is_new, is_early = stratum.group == NEW_CASE, self._is_early(stratum)
+        bundles: list[Iterable[int]] = []
+        # Scored one by one, a new case's further cells are slow; and another new case has them too.
+        if is_early or not is_new or self._whole_net or not self.problem.enrols_freely:
+            bundles += [(v,) for v in stratum.open]
+        if self._offers_bundles and is_early:
+            families = {family for v in stratum.open for family in self._families_with[v]}
+            parts = sorted(tuple(v for v in stratum.open if v in family) for family in families)
+            bundles += [part for part in parts if self._is_listed(stratum, part)]
+        if self._offers_bundles and (is_early or is_new):
+            bundles += self.problem.price_tiers(stratum.open, _MOST_PRICE_TIERS)
+        with_free = dict.fromkeys(tuple(sorted({*bundle, *free})) for bundle in bundles)
+        allowed = [b for b in with_free if not stratum.enrols or self.problem.may_enrol_with(b)]
         return sorted(allowed, key=len)
 
-    def _in_sets(self, stratum: Stratum, bundles: list[Bundle]) -> list[_Bundles]:
-        exact = [b for b in bundles if self.fisher.enumerable(stratum.bought + b)]
-        sampled = [b for b in bundles if b not in exact]
-        if stratum.group == NEW_CASE:  # its group is the whole net, too large to score at once
-            sets = [[bundle] for bundle in exact]
-        else:
-            sets = [[b for b in exact if len(b) == 1], [b for b in exact if len(b) > 1]]
-        found = []
-        for own in filter(None, sets + [[bundle] for bundle in sampled]):
-            costs = np.array([self.problem.price(bundle, stratum.enrols) for bundle in own])
-            found.append(_Bundles(own, costs, exact=own[0] in exact))
-        return found
+    def _is_early(self, stratum: Stratum) -> bool:
+        """Whether to weigh many bundles: little is bought yet, and the effort serves many cases.
+
+        Among hundreds of cases that are all unlike, single cells leave choice enough.
+        """
+        if stratum.group == NEW_CASE:
+            few_outcomes = self.fisher.lists_bundle((), stratum.bought + stratum.open, _MOST_SAMPLES)
+            return few_outcomes or self.problem.price(stratum.bought) == 0
+        is_common = self.program.steps.weight[stratum.group] >= _COMMON
+        is_worth_it = is_common or self._samples == _MOST_SAMPLES
+        return is_worth_it and self.fisher.lists_bought(stratum.bought, self._samples)
 
     def _cases_in(self, group: int) -> np.ndarray:
         start, stop = self._cases_by_group.indptr[group : group + 2]
         return self._cases_by_group.indices[start:stop]
 
     def _stratum(self, group: int, cells: Bundle, bought: Bundle) -> Stratum:
-        return self._strata.setdefault((group, cells, bought), Stratum(group, cells, bought))
+        return self.strata.setdefault((group, cells, bought), Stratum(group, cells, bought))

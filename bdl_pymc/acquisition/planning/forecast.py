@@ -6,11 +6,15 @@ that it is about trace(W C). A purchase with Fisher information I has, whatever 
     the update            C <- (C^-1 + I)^-1
     the first-order gain  trace(C W C I)
 
-With I = R'R for a few rows R, the update is Kalman's: C loses D'D, where D = (1 + R C R')^-1/2 R C.
+An update takes time in the cube of the entries that I touches, so purchases are taken in by the
+batch. A gain is the sum of squares of R C W^1/2, for the rows R of I = R'R. Where W has a high rank,
+its root is replaced by a random projection, which leaves each gain right to a few percent.
 
 References
 ----------
 Chaloner and Verdinelli (1995), "Bayesian experimental design: a review", Statistical Science 10.
+Hutchinson (1989), "A stochastic estimator of the trace of the influence matrix for Laplacian
+smoothing splines", Communications in Statistics 18.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,76 +30,58 @@ from bdl_pymc.questions.question import Question
 
 FEW_COUNTS = 10  # a CPT row that rests on fewer cases is far from Gaussian
 _TRUSTED_FALL = 0.1  # the share of the loss that such rows may be forecast to take away
-_MOST_PENDING = 48  # rows of D; applying many at once is far quicker than one by one
-_NEGLIGIBLE = 1e-4  # as a share of one purchase's information
+_PROJECTED_RANK = 128
+_MOSTLY = 0.8
+
+Purchases = Iterable[tuple[Information, float]]  # each with its repeats
 
 
 class Outlook(NamedTuple):
     loss: float
-    is_rough: bool  # too much of the fall so far comes from rows with few counts
+    roughness: float  # the fall so far in rows with few counts, over the most that is trusted
     shrinkage: np.ndarray  # (Q,) each watched query's standard deviation over its first one
+
+    @property
+    def is_rough(self) -> bool:
+        return self.roughness > 1
 
 
 class _Block:
-    """C and C W C for one block of entries. `places` are positions within the block.
-
-    The latest updates are kept pending: C is `_covariance` less D'D, and C W C is `_leverage` less
-    D'M + M'D, with D in `_drops` and M in `_mixed`.
-    """
+    """One block of entries, with its C, and its W = diag(weights) + slopes' slopes."""
 
     def __init__(self, covariance: np.ndarray, weights: np.ndarray, slopes: np.ndarray) -> None:
-        self._covariance, self.weights, self.slopes = covariance, weights, slopes
-        self._leverage = self.times_curvature(covariance) @ covariance
-        self._drops = self._mixed = np.empty((0, len(weights)))
+        self.weights, self.slopes = weights, slopes
+        self._rng = np.random.default_rng(0)  # so that one trace always gives one plan
+        self.set_covariance(covariance)
 
-    @property
-    def covariance(self) -> np.ndarray:
-        self._apply_pending()
-        return self._covariance
-
-    def times_curvature(self, rows: np.ndarray) -> np.ndarray:
-        weighted = rows * self.weights
-        return weighted + rows @ self.slopes.T @ self.slopes if len(self.slopes) else weighted
+    def set_covariance(self, covariance: np.ndarray) -> None:
+        self.covariance = covariance
+        weighed = np.flatnonzero(self.weights)
+        diagonal_part = (covariance[weighed].T * np.sqrt(self.weights[weighed])).astype(np.float32)
+        if len(weighed) > 2 * _PROJECTED_RANK:
+            signs = self._rng.choice(np.float32([-1, 1]), (len(weighed), _PROJECTED_RANK))
+            diagonal_part = diagonal_part @ signs / _PROJECTED_RANK**0.5
+        self._leverage = np.hstack([diagonal_part, covariance @ self.slopes.T], dtype=np.float32)
 
     def gains(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """r' C W C r for each row r of some information."""
-        drops, mixed = self._drops.take(places, 1), self._mixed.take(places, 1)
+        leverage = self._leverage[places]
         if rows.ndim == 1:
-            diagonal = self._leverage[places, places] - 2 * (drops * mixed).sum(axis=0)
-            return np.array([diagonal @ rows**2])
-        leverage = self._leverage.take(places[:, None] * len(self.weights) + places)
-        return np.vecdot(rows @ leverage, rows) - 2 * np.vecdot(rows @ drops.T, rows @ mixed.T)
+            return np.array([np.vecdot(leverage, leverage) @ rows**2])
+        projected = rows @ leverage
+        return np.vecdot(projected, projected)
 
-    def observe(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Take in some information, and return its D."""
-        rows = self._fewest_rows(places, np.diag(rows) if rows.ndim == 1 else rows)
-        pending, pending_mixed = rows @ self._drops[:, places].T, rows @ self._mixed[:, places].T
-        cross = rows @ self._covariance[places] - pending @ self._drops  # R C
-        levered = rows @ self._leverage[places]  # R C W C
-        levered = levered - pending @ self._mixed - pending_mixed @ self._drops
-
-        innovation = np.eye(len(rows)) + cross[:, places] @ rows.T
-        whiten = np.linalg.inv(np.linalg.cholesky(innovation))
-        drop = whiten @ cross
-        mixed = whiten @ levered - (self.times_curvature(drop) @ drop.T) @ drop / 2
-        self._drops, self._mixed = np.vstack([self._drops, drop]), np.vstack([self._mixed, mixed])
-        if len(self._drops) > _MOST_PENDING:
-            self._apply_pending()
-        return drop
-
-    def _fewest_rows(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        if len(rows) > _MOST_PENDING // 4:  # most outcomes of a large bundle are all but impossible
-            sizes = rows**2 @ self._covariance[places, places]
-            order = np.argsort(sizes)
-            rows = rows[order[sizes[order].cumsum() >= _NEGLIGIBLE * sizes.sum()]]
-        return np.linalg.qr(rows, mode="r") if len(rows) > len(places) else rows
-
-    def _apply_pending(self) -> None:
-        if len(self._drops):
-            both = np.vstack([self._drops, self._mixed])
-            self._leverage -= both.T @ np.vstack([self._mixed, self._drops])
-            self._covariance -= self._drops.T @ self._drops
-            self._drops = self._mixed = both[:0]
+    def drop(self, information: np.ndarray) -> np.ndarray:
+        """C - (C^-1 + I)^-1. If I touches few entries, Woodbury's identity is quicker."""
+        touched = np.flatnonzero(information.diagonal())
+        if len(touched) > len(information) * _MOSTLY:
+            growth = np.eye(len(information)) + self.covariance @ information
+            drop = self.covariance - np.linalg.solve(growth, self.covariance)
+        else:
+            rows = self.covariance[touched]
+            product = information[np.ix_(touched, touched)] @ rows
+            drop = rows.T @ np.linalg.solve(np.eye(len(touched)) + product[:, touched], product)
+        return (drop + drop.T) / 2
 
 
 class Forecast:
@@ -126,6 +112,7 @@ class Forecast:
             for members, block in zip(self._members, covariance.blocks, strict=True)
         ]
         self._falls = np.zeros(2 + len(watched))  # as `_measure` gives them
+        self.update_work = sum(len(members) ** 3 for members in self._members)
 
     @property
     def outlook(self) -> Outlook:
@@ -141,42 +128,43 @@ class Forecast:
             self._blocks[number].gains(places, rows)
             for number, places, rows in self.by_block(information)
         )
-        return np.add.reduceat(by_row, information.starts)
+        return np.add.reduceat(by_row, information.starts, dtype=float)
 
-    def observe(self, information: Information, repeats: int) -> None:
-        for number, places, rows in self.by_block(information):
-            drop = self._blocks[number].observe(places, rows * np.sqrt(repeats))
-            self._falls += self._measure(number, drop, drop)
+    def observe(self, purchases: Purchases) -> None:
+        for number, drop in self._drops(purchases):
+            self._falls += self._measure(number, drop)
+            self._blocks[number].set_covariance(self._blocks[number].covariance - drop)
 
-    def outlook_after(self, purchases: Iterable[tuple[Information, float]]) -> Outlook:
-        """What `observe` would lead to, for many purchases at once, each with its repeats."""
-        totals = [np.zeros((len(members), len(members))) for members in self._members]
+    def outlook_after(self, purchases: Purchases) -> Outlook:
+        """What `observe` would lead to."""
+        falls = (self._measure(number, drop) for number, drop in self._drops(purchases))
+        return self._outlook(sum(falls, self._falls))
+
+    def _drops(self, purchases: Purchases) -> Iterator[tuple[int, np.ndarray]]:
+        """Each block that the purchases touch, with what its C loses."""
+        totals: dict[int, np.ndarray] = {}
         for information, repeats in purchases:
             for number, places, rows in self.by_block(information):
+                if number not in totals:
+                    totals[number] = np.zeros_like(self._blocks[number].covariance, order="C")
                 matrix = np.diag(rows**2) if rows.ndim == 1 else rows.T @ rows
-                totals[number][places[:, None], places] += repeats * matrix
-        falls = self._falls.copy()
-        for number, total in enumerate(totals):
-            before, identity = self._blocks[number].covariance, np.eye(len(total))
-            after = np.linalg.solve(identity + before @ total, before)
-            falls += self._measure(number, before - after, identity)
-        return self._outlook(falls)
+                flat_places = places[:, None] * len(totals[number]) + places
+                np.add.at(totals[number].ravel(), flat_places.ravel(), repeats * matrix.ravel())
+        for number, total in totals.items():
+            yield number, self._blocks[number].drop(total)
 
-    def _measure(self, number: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """What falls when one block of C loses left' right.
-
-        That is the loss, its part in rows with few counts, and each watched query's variance.
-        """
-        members = self._members[number]
-        by_entry = (self._blocks[number].times_curvature(left) * right).sum(axis=0)
+    def _measure(self, number: int, drop: np.ndarray) -> np.ndarray:
+        """What falls: the loss, its part in rows with few counts, and each query's variance."""
+        block, members = self._blocks[number], self._members[number]
+        by_entry = block.weights * drop.diagonal() + (block.slopes @ drop * block.slopes).sum(axis=0)
         watched = self._watched[:, members]
-        variances = np.vecdot(watched @ left.T, watched @ right.T)
+        variances = np.vecdot(watched @ drop, watched)
         return np.array([by_entry.sum(), by_entry @ self._few_counts[members], *variances])
 
     def _outlook(self, falls: np.ndarray) -> Outlook:
         return Outlook(
             loss=self.start - float(falls[0]),
-            is_rough=bool(falls[1] > _TRUSTED_FALL * abs(self.start)),
+            roughness=float(falls[1] / (_TRUSTED_FALL * abs(self.start))) if self.start else 0.0,
             shrinkage=np.sqrt(np.maximum(1 - falls[2:], 0)),
         )
 

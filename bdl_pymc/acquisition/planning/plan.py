@@ -10,10 +10,13 @@ from threadpoolctl import threadpool_limits
 
 from bdl_pymc.acquisition.losses.targets import Target
 from bdl_pymc.acquisition.money import Costs
+from bdl_pymc.acquisition.planning.course import Course
+from bdl_pymc.acquisition.planning.selection import Selection
+from bdl_pymc.progress import PATIENCE, progress
 from bdl_pymc.acquisition.planning.forecast import FEW_COUNTS, Forecast
 from bdl_pymc.acquisition.planning.planner import Planner
 from bdl_pymc.acquisition.problem import Cells, Problem
-from bdl_pymc.errors import warn
+from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.purchases import purchase_list
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.posterior.trace import Posterior, from_trace
@@ -31,7 +34,9 @@ def plan_probes(
     enrolment_cost: float = 0.0,
     unavailable: Cells = None,
     bundles: bool = True,
+    explore: float = 0.0,
     random_seed: Any = None,
+    progressbar: bool = True,
 ) -> pd.DataFrame:
     """The cells to buy with a budget, in order.
 
@@ -49,16 +54,22 @@ def plan_probes(
         Cells that can no longer be bought, as (case, variable) pairs or a table of them.
     bundles
         Also weigh several cells of one case together, since some pay only with another.
+    explore
+        The share of the budget to spread at random over the cells that the plan leaves, so that
+        every cell has a chance. They come last in the list.
     random_seed
         Decides which of several like cases are taken. Without it, the trace's own draws serve as
         the seed, so the same trace gives the same plan.
+    progressbar
+        Show a bar on stderr if the work takes over two seconds.
 
     Returns
     -------
     pandas.DataFrame
         `case`, `variable`, `cost`, and `predicted_kl` after that purchase, with its `mcse`. A
-        bundle's fall is spread evenly over its cells. `attrs["refit_after"]` is the number of
-        purchases after which the prediction is unsafe, or None; a warning says the same.
+        bundle's fall is spread evenly over its cells. `probability` is the chance, over seeds, that
+        the whole plan holds that cell. `attrs["refit_after"]` is the number of purchases after
+        which the prediction is unsafe, or None; a warning says the same.
         If nothing for sale can inform the target, the plan stops, and `attrs["stopped"]` says why.
 
         Each question in the target adds columns such as "predicted_width P(B=high)" and
@@ -80,7 +91,10 @@ def plan_probes(
         posterior.net, posterior.cases, costs, new_cases, enrolment_cost, unavailable, target
     )
     budget = checked_price("The budget", budget)
-    return plan_for(posterior, problem, budget, posterior.generator(random_seed), bundles)
+    if checked_price("explore", explore) > 1:
+        raise BDLError(f"explore is a share of the budget from 0 to 1, such as 0.1, not {explore!r}.")
+    rng = posterior.generator(random_seed)
+    return plan_for(posterior, problem, budget, rng, bundles, explore, progressbar)
 
 
 def plan_for(
@@ -89,39 +103,43 @@ def plan_for(
     budget: float,
     rng: np.random.Generator,
     bundles: bool = True,
+    explore: float = 0.0,
+    progressbar: bool = False,
 ) -> pd.DataFrame:
-    questions = problem.loss.queries
-    widths = Widths(posterior, questions)
-    forecast = Forecast(posterior, problem.loss, widths.watched)
-    planner = Planner(problem, forecast, budget, rng, bundles)
-    cells: list[tuple[int, int]] = []
-    ends, outlooks = [0], [forecast.outlook]  # after each pick
-    with threadpool_limits(1):  # the products are many and small
-        for pick in planner.picks():
-            cells += itertools.product(pick.cases, pick.bundle)
-            ends.append(len(cells))
-            outlooks.append(forecast.outlook)
-        stopped = planner.ran_out_of_gains()
+    questions, batches = problem.loss.queries, []
+    total = budget if budget < np.inf else None
+    # One thread, since the products are many and small.
+    with progress("Planning", total, progressbar, PATIENCE) as advance, threadpool_limits(1):
+        widths = Widths(posterior, questions)
+        forecast = Forecast(posterior, problem.loss, widths.watched)
+        start, planner = forecast.outlook, Planner(problem, forecast, budget, rng, bundles)
+        selection = Selection(planner, explore, rng)
+        for batch in selection.batches():
+            batches.append(batch)
+            advance(sum(pick.cost * len(pick.cases) for pick in batch.picks))
 
+    picks = [pick for batch in batches for pick in batch.picks]
+    cells = [cell for pick in picks for cell in itertools.product(pick.cases, pick.bundle)]
     rows, variables = np.array(cells, dtype=int).reshape(-1, 2).T
     enrols = (rows >= len(problem.for_sale)) & ~pd.Index(rows).duplicated()
-    bought = np.arange(len(cells)) + 1
-    losses = np.interp(bought, ends, [outlook.loss for outlook in outlooks])
+    course, bought = Course.of(start, batches), np.arange(len(cells)) + 1
+    losses = np.interp(bought, course.cells, course.losses)
     plan = purchase_list(problem.net, problem.cases, rows, variables)
     plan["cost"] = problem.cell_prices(variables, enrols)
     plan["predicted_kl"] = losses
     plan["mcse"] = losses * (forecast.mcse / forecast.start if forecast.start else 0)
-    by_pick = widths.after(np.array([outlook.shrinkage for outlook in outlooks]))
+    plan["probability"] = selection.probabilities(rows, variables)
+    by_step = widths.after(course.shrinkage)
     columns = {}
-    for question, own, error in zip(questions, by_pick.T, widths.relative_errors, strict=True):
-        width = np.interp(bought, ends, own)
+    for question, own, error in zip(questions, by_step.T, widths.relative_errors, strict=True):
+        width = np.interp(bought, course.cells, own)
         columns[f"predicted_width {question}"] = width
         columns[f"predicted_width_mcse {question}"] = width * error
     plan = with_caveats(plan.assign(**columns), caveats(questions))
     plan.attrs["loss"] = problem.loss.kind
     plan.attrs["widths"] = dict(zip(map(str, questions), widths.now.tolist(), strict=True))
 
-    rough = [end for end, outlook in zip(ends, outlooks, strict=True) if outlook.is_rough]
+    rough, stopped = course.cells[course.is_rough].tolist(), selection.ran_out_of_gains
     plan.attrs["refit_after"] = rough[0] if rough and rough[0] < len(plan) else None
     plan.attrs["stopped"] = problem.nothing_informs if stopped else None
     if plan.attrs["refit_after"] is not None:

@@ -1,54 +1,54 @@
-"""How a plan is made: take the purchase with the best gain for its cost, update, and repeat.
+"""How a plan is made: take the purchases with the best gain for their cost, update, and repeat.
 
 1. `Candidates` sorts the cases into strata of interchangeable ones, and lists for each stratum the
    bundles of cells that could be bought in one of its cases.
 2. A bundle has a Fisher information I. The `Forecast` holds the posterior covariance C and the
    loss's curvature W, and so gives the bundle's gain, trace(C W C I).
-3. The affordable bundle with the best gain per cost is bought in a random case of its stratum.
-   The forecast takes it in, C <- (C^-1 + I)^-1, which needs no outcome.
-4. That case moves to the stratum of cases with those cells bought, which has candidates of its own.
+3. `Leaders` finds the affordable bundle with the best gain per cost. It is bought in some cases of
+   its stratum, which move to the stratum of cases with those cells bought.
+4. Once a small batch is bought, the forecast takes it in: C <- (C^-1 + I)^-1 needs no outcome.
 
-The plan ends when nothing affordable gains anything. Gains mostly fall as it grows, so candidates
-wait in a heap under their last score, and only the leader is scored again.
+The plan ends when nothing affordable gains anything. Chance decides only which cases of a stratum
+are taken, and never how many, so each cell's chance of being chosen is known.
 
 References
 ----------
-Minoux (1978), "Accelerated greedy algorithms for maximizing submodular set functions".
 Chaloner and Verdinelli (1995), "Bayesian experimental design: a review", Statistical Science 10.
 """
 
-import heapq
-import itertools
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from bdl_pymc.acquisition.money import affordable
+from bdl_pymc.acquisition.money import affordable, spendable
 from bdl_pymc.acquisition.planning.candidates import Candidates, CandidateSet, Stratum
-from bdl_pymc.acquisition.planning.forecast import Forecast
-from bdl_pymc.acquisition.planning.information import Bundle
+from bdl_pymc.acquisition.planning.forecast import Forecast, Outlook
+from bdl_pymc.acquisition.planning.information import Bundle, Information
+from bdl_pymc.acquisition.planning.leaders import Leaders
 from bdl_pymc.acquisition.problem import Problem
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.propagation.program import TooWideError
 
 MAX_PURCHASES = 1_000_000
 _NO_GAIN = 1e-12  # of the starting loss; a smaller gain is rounding error
-_CLOSE_ENOUGH = 0.995  # a rescored leader this near the next stale score is taken, to save time
-_STRIDE = 100  # once a bundle has been taken this often, it is taken 1% more at a time
+_UPDATE_WORK = 7e9  # for all the updates of one plan, in the units of `Forecast.update_work`
+_FEWEST_BATCHES, _MOST_BATCHES = 16, 256
+_EARLY = 0.1  # until this share of the budget is spent, batches are smaller in proportion
 
 
 class Pick(NamedTuple):
-    """One step of a plan: the same bundle in each of some cases."""
+    """The same bundle in each of some cases."""
 
     cases: list[int]  # rows of the table; new cases follow its last
     bundle: Bundle
+    cost: float  # in one case
+    gain: float  # in one case, to first order
 
 
-class _Best(NamedTuple):
-    rate: float  # gain per cost; zero if there is nothing to buy
-    bundle: int  # its place in the candidate set
+class Batch(NamedTuple):
+    picks: list[Pick]
+    outlook: Outlook  # after them
 
 
 class Planner:
@@ -69,110 +69,115 @@ class Planner:
         if problem.typical_purchases(budget) > MAX_PURCHASES:
             raise _too_many(budget)
         self.problem, self.forecast, self.budget = problem, forecast, budget
-        self.rng, self.bundles = rng, bundles
-        self.candidates = Candidates(problem, forecast.theta)
+        self.candidates = Candidates(problem, forecast.theta, bundles)
         self.spent, self.enrolled, self.cells = 0.0, 0, 0
+        self._limit = budget  # on `spent`, for the present call of `batches`
         self._sets: dict[Stratum, list[CandidateSet]] = {}
-        self._heap: list[tuple[float, int, CandidateSet]] = []
-        self._queued: set[CandidateSet] = set()
-        self._gainless: dict[CandidateSet, None] = {}  # a set that keeps its order
-        self._times_taken: Counter[tuple[CandidateSet, int]] = Counter()
-        self._arrival = itertools.count()  # settles equal scores in the heap
+        self._known_gains: dict[CandidateSet, np.ndarray] = {}  # under the present forecast
+        self._unobserved: list[tuple[Information, float]] = []  # the present batch
+        self._leaders = Leaders(self._best_rate)
+        self.candidates.form_strata(rng)
 
-    def picks(self) -> Iterator[Pick]:
-        """Each purchase in order. The forecast has taken it in by the time it is yielded."""
-        for stratum in self.candidates.first_strata(self.rng):
-            self._open(stratum)
-        next_review = 1
-        while self._heap:
-            _, _, leader = heapq.heappop(self._heap)
-            self._queued.remove(leader)
-            best = self._best(leader)
-            runner_up = -self._heap[0][0] if self._heap else 0
-            if best.rate > 0 and best.rate >= runner_up * _CLOSE_ENOUGH:
-                yield self._take(leader, best.bundle)
-            self._queue(leader, best.rate)
-            if self.cells >= next_review or not self._heap:
-                next_review = 2 * self.cells + 1
-                self._review_gainless()
+    def batches(self, reserve: float = 0.0) -> Iterator[Batch]:
+        """Spend all but a `reserve`. A later call with a smaller one goes on from there."""
+        self._limit, next_review = self.budget - reserve, 0
+        for stratum in list(self.candidates.strata.values()):
+            self._offer(stratum)
+        while picks := self._next_picks():
+            yield self._observed(picks)
+            if self.cells >= next_review:
+                next_review = 2 * self.cells
+                self._leaders.review_worthless()
+
+    def batch_of(self, orders: Iterable[tuple[Stratum, Bundle, list[int]]]) -> Batch:
+        """Buy bundles that were chosen elsewhere, each in some cases that have left its stratum."""
+        picks = []
+        for stratum, bundle, cases in orders:
+            cost = self.problem.price(bundle)
+            picks.append(Pick(cases, bundle, cost, gain=cost))  # their gains are taken as even
+            self._buy(stratum, picks[-1])
+        return self._observed(picks)
 
     def ran_out_of_gains(self) -> bool:
-        """After `picks`: whether money was left because no cell for sale would gain anything."""
+        """After `batches`: whether money was left because no cell for sale would gain anything."""
         in_stock = [own for sets in self._sets.values() for own in sets if self._room(own.stratum)]
         within_budget = any(self._affordable(own).any() for own in in_stock)
         return within_budget and not any(self._gains(own).any() for own in in_stock)
 
-    def _take(self, candidates: CandidateSet, choice: int) -> Pick:
-        stratum, bundle = candidates.stratum, candidates.bundles[choice]
-        cost, taken = float(candidates.costs[choice]), self._times_taken[candidates, choice]
-        repeats = int(min(1 + taken // _STRIDE, self._room(stratum)))
-        if not affordable(repeats * cost, self.spent, self.budget):
-            repeats = 1
-        if candidates.exact:
-            information = self.candidates.information(candidates)
-        else:  # a sampled score that led may have been lucky, so the forecast gets a new sample
-            information = self.candidates.fresh_information(candidates, repeat=1 + taken)
-        self.forecast.observe(information.only(choice), repeats)
+    def _next_picks(self) -> list[Pick]:
+        """One batch, which holds at least one purchase if any is worth making."""
+        count = np.clip(_UPDATE_WORK / self.forecast.update_work, _FEWEST_BATCHES, _MOST_BATCHES)
+        end, picks = self.spent + min(self.budget, self.spent / _EARLY) / count, []
+        while not (picks and self.spent > end) and (leader := self._leaders.leader()):
+            picks.append(self._take(leader, end))
+        return picks
 
-        if stratum.enrols:
-            first = len(self.problem.for_sale) + self.enrolled
-            cases = list(range(first, first + repeats))
-            self.enrolled += repeats
-        else:
-            cases = [stratum.cases.popleft() for _ in range(repeats)]
-        self.spent += repeats * cost
-        self.cells += repeats * len(bundle)
-        self._times_taken[candidates, choice] += repeats
-        if self.cells > MAX_PURCHASES:  # cheap cells can outrun the estimate made at the start
+    def _take(self, candidates: CandidateSet, end: float) -> Pick:
+        """The set's best bundle, in as many cases as bring the spending up to `end`."""
+        stratum, choice = candidates.stratum, int(self._rates(candidates).argmax())
+        bundle, cost = candidates.bundles[choice], float(candidates.costs[choice])
+        repeats, gain = self._room(stratum), 0.0
+        if cost > 0:
+            money = min(end, spendable(self._limit)) - self.spent
+            repeats, gain = min(repeats, max(money // cost, 1)), self._gains(candidates)[choice]
+        if self.cells + repeats * len(bundle) > MAX_PURCHASES:  # cheap cells outran the estimate
             raise _too_many(self.budget)
-        following = self.candidates.after(stratum, bundle)
-        following.cases.extend(cases)
-        self._open(following)
-        return Pick(cases, bundle)
+        pick = Pick(self._cases_from(stratum, int(repeats)), bundle, cost, gain)
+        self._offer(self._buy(stratum, pick))
+        return pick
 
-    def _open(self, stratum: Stratum) -> None:
-        """Put a stratum's candidates in the heap, now that it has cases."""
+    def _cases_from(self, stratum: Stratum, count: int) -> list[int]:
+        if not stratum.enrols:
+            return [stratum.cases.popleft() for _ in range(count)]
+        first = len(self.problem.for_sale) + self.enrolled
+        self.enrolled += count
+        return list(range(first, first + count))
+
+    def _buy(self, stratum: Stratum, pick: Pick) -> Stratum:
+        """Pay, and return the stratum that the cases join."""
+        count = len(pick.cases)
+        information = self.candidates.bought_information(stratum, pick.bundle, count, self.cells)
+        self._unobserved.append((information, count))
+        self.spent += count * pick.cost
+        self.cells += count * len(pick.bundle)
+        following = self.candidates.after(stratum, pick.bundle)
+        following.cases.extend(pick.cases)
+        return following
+
+    def _observed(self, picks: list[Pick]) -> Batch:
+        self.forecast.observe(self._unobserved)
+        self._unobserved, self._known_gains = [], {}
+        return Batch(picks, self.forecast.outlook)
+
+    def _offer(self, stratum: Stratum) -> None:
         if stratum not in self._sets:
-            self._sets[stratum] = list(filter(self._is_weighed, self.candidates.sets_in(stratum)))
+            self._sets[stratum] = self.candidates.sets_in(stratum, spendable(self.budget) - self.spent)
         for candidates in self._sets[stratum]:
-            if candidates not in self._queued and candidates not in self._gainless:
-                self._queue(candidates, self._best(candidates).rate)
+            self._leaders.add(candidates)
 
-    def _is_weighed(self, candidates: CandidateSet) -> bool:
-        paid_cells = np.count_nonzero(self.problem.costs[list(candidates.bundles[0])])
-        return self.bundles or int(paid_cells) <= 1
+    def _best_rate(self, candidates: CandidateSet) -> float | None:
+        if not self._room(candidates.stratum) or not self._affordable(candidates).any():
+            return None
+        return float(self._rates(candidates).max())
 
-    def _review_gainless(self) -> None:
-        """Purchases with gaps tie CPT rows together, so what gained nothing may do so now."""
-        waiting, self._gainless = self._gainless, {}
-        for candidates in waiting:
-            self._queue(candidates, self._best(candidates).rate)
-
-    def _queue(self, candidates: CandidateSet, rate: float) -> None:
-        if rate > 0:
-            self._queued.add(candidates)
-            heapq.heappush(self._heap, (-rate, next(self._arrival), candidates))
-        elif self._room(candidates.stratum) and self._affordable(candidates).any():
-            self._gainless[candidates] = None
-
-    def _best(self, candidates: CandidateSet) -> _Best:
-        fits = self._affordable(candidates)
-        if not self._room(candidates.stratum) or not fits.any():
-            return _Best(0.0, 0)
-        if candidates.costs[0] == 0:  # free cells are always taken
-            return _Best(np.inf, 0)
-        rates = np.where(fits, self._gains(candidates) / candidates.costs, 0)
-        return _Best(float(rates.max()), int(rates.argmax()))
+    def _rates(self, candidates: CandidateSet) -> np.ndarray:
+        """The gain per cost of each bundle. Free cells are always taken."""
+        if candidates.costs[0] == 0:
+            return np.array([np.inf])
+        return np.where(self._affordable(candidates), self._gains(candidates) / candidates.costs, 0)
 
     def _gains(self, candidates: CandidateSet) -> np.ndarray:
-        try:
-            gains = self.forecast.gains(self.candidates.information(candidates))
-        except TooWideError:  # smaller bundles remain on offer
-            return np.zeros(len(candidates.bundles))
-        return np.where(gains > _NO_GAIN * abs(self.forecast.start), gains, 0)
+        if candidates not in self._known_gains:
+            try:
+                gains = self.forecast.gains(self.candidates.information(candidates))
+            except TooWideError:  # smaller bundles remain on offer
+                gains = np.zeros(len(candidates.bundles))
+            gains[gains <= _NO_GAIN * abs(self.forecast.start)] = 0
+            self._known_gains[candidates] = gains
+        return self._known_gains[candidates]
 
     def _affordable(self, candidates: CandidateSet) -> np.ndarray:
-        return affordable(candidates.costs, self.spent, self.budget)
+        return affordable(candidates.costs, self.spent, self._limit)
 
     def _room(self, stratum: Stratum) -> float:
         """How many more cases a stratum can supply."""

@@ -48,9 +48,11 @@ class Planned:
         problem = study.present_problem()
         forecast = Forecast(study.draws().resampled(problem.cases), problem.loss)
         planner = Planner(problem, forecast, study.budget - study.spent, study.rng)
-        for pick in planner.picks():
+        for pick in (pick for batch in planner.batches() for pick in batch.picks):
             names = [study.net.variables[variable] for variable in pick.bundle]
             names.sort(key=lambda name: study.costs[name] == 0)  # a free cell cannot enrol a case
-            self._orders.extend((case, name) for case in pick.cases for name in names)
-            if planner.spent >= allowance:
-                break
+            for case in pick.cases:
+                self._orders.extend((case, name) for name in names)
+                allowance -= pick.cost
+                if allowance <= 0:
+                    return

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from bdl_pymc.acquisition.money import affordable, spendable
 from bdl_pymc.acquisition.planning.candidates import NEW_CASE, Candidates
+from bdl_pymc.acquisition.planning.course import Course
 from bdl_pymc.acquisition.planning.forecast import Forecast, Outlook
 from bdl_pymc.acquisition.planning.information import Bundle, Information, cached_by_size
 from bdl_pymc.acquisition.planning.planner import Planner
@@ -48,10 +49,12 @@ class GaussianCurves:
     def planned(self, budgets: np.ndarray, rng: np.random.Generator) -> Curve:
         forecast = Forecast(self.posterior, self.problem.loss, self._widths.watched)
         planner = Planner(self.problem, forecast, budgets.max(), rng)
-        values = np.tile(self._measure(forecast.outlook), (len(budgets), 1))
         with threadpool_limits(1):
-            for _ in planner.picks():
-                values[affordable(0, planner.spent, budgets)] = self._measure(forecast.outlook)
+            course = Course.of(forecast.outlook, list(planner.batches()))
+        paid_for = np.searchsorted(course.spent, spendable(budgets), side="right") - 1
+        self.is_rough |= bool(course.is_rough.any())
+        widths = self._widths.after(course.shrinkage[paid_for])
+        values = np.column_stack([course.losses[paid_for], widths])
         return Curve(values, values * self._relative_errors)
 
     def unplanned(self, budgets: np.ndarray, rng: np.random.Generator, whole_cases: bool) -> Curve:
