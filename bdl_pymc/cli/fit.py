@@ -152,7 +152,8 @@ def _what_money_buys(posterior: Posterior) -> list[str]:
         problem = Problem.of(posterior.net, posterior.cases, **posterior.net.study.buying)
         budget = telling_budget(problem)
         try:
-            plan = plan_for(posterior, problem, budget, posterior.generator(None))
+            rng, explore = posterior.generator(None), posterior.net.study.explore
+            plan = plan_for(posterior, problem, budget, rng, explore=explore)
         except BDLError as error:
             return [f"What more money would buy cannot be said. {error}"]
     if plan.empty:

@@ -25,9 +25,11 @@ def next(
     *,
     budget: float | None = None,
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    explore: float | None = None,
     top: int = 10,
     random_seed: int | None = None,
     json: bool = False,
+    progressbar: Annotated[bool, Parameter(negative="--no-progressbar")] = True,
     buying: BuyingOptions | None = None,
 ) -> None:
     """List the cells to buy with a budget.
@@ -40,12 +42,17 @@ def next(
         The money to spend. Without it, the best single cells are ranked instead.
     output
         Also write a worklist (.csv or .xlsx) with an empty result column, for `bdl record`.
+    explore
+        The share of the budget to spread at random, so that every cell has a chance. The default
+        is the study file's, or none.
     top
         How many cells to rank when there is no budget.
     random_seed
         Decides among cases that look alike. Without it, the same trace gives the same list.
     json
         Print every purchase as JSON.
+    progressbar
+        Show progress on stderr, if a plan takes over two seconds.
     """
     from bdl_pymc.acquisition.losses.targets import loss_of
     from bdl_pymc.io.files import has_content
@@ -54,6 +61,8 @@ def next(
     from bdl_pymc.questions.question import caveats
 
     buying = buying or BuyingOptions()
+    if explore is not None and budget is None:
+        raise BDLError("--explore needs a --budget.")
     if output is not None:
         if budget is None:
             raise BDLError("A worklist needs a --budget.")
@@ -78,10 +87,12 @@ def next(
         say("Each gain is for that cell alone, and gains do not add up. For a plan, give --budget.")
         return
 
-    plan, kl = (
-        bdl.plan_probes(idata, budget, random_seed=random_seed, **arguments),
-        bdl.expected_kl(idata, target=arguments["target"]),
-    )
+    explore = net_of(idata).study.explore if explore is None else explore
+    arguments |= {"explore": explore, "random_seed": random_seed, "progressbar": progressbar}
+    plan = bdl.plan_probes(idata, budget, **arguments)
+    kl = bdl.expected_kl(idata, target=arguments["target"])
+    if explore:
+        say(f"A share of {explore:g} of the budget is held back for cells drawn at random.")
     if output is not None:
         study_file = idata["study"].attrs.get("study_file")
         write_worklist(plan.assign(**{STUDY_COLUMN: study_file}) if study_file else plan, output)
@@ -90,6 +101,7 @@ def next(
         print_json(
             {
                 "budget": budget,
+                "explore": explore,
                 "spent": plan["cost"].sum(),
                 "expected_kl": kl.mean,
                 "mcse": kl.mcse,

@@ -30,7 +30,9 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 32
 _SAMPLES_FOR_ENROLMENT = 256  # more, since such a bundle may be taken many times
 _COMMON = 10  # cases with the same group
 _SURER = 2  # times as many samples for each case that is bought, as for a score
-_SMALL_NET = 20_000  # entries in a junction tree in which all of a new case's cells are scored at once
+_SMALL_NET = (
+    20_000  # entries in a junction tree in which all of a new case's cells are scored at once
+)
 _MOST_PRICE_TIERS = 6  # they are large bundles, and slow to score
 
 
@@ -106,23 +108,29 @@ class Candidates:
         return self._stratum(stratum.group, left, tuple(sorted(stratum.bought + bundle)))
 
     def sets_in(self, stratum: Stratum, money: float) -> list[CandidateSet]:
-        """What some money could buy in one case of a stratum."""
+        """The single cells of a stratum, and the bundles that some money could buy."""
         prices = {own: self.problem.price(own, stratum.enrols) for own in self._bundles(stratum)}
-        bundles = [own for own, price in prices.items() if affordable(price, 0, money)]
-        singles = [own for own in bundles if len(own) == 1]
+        bundles = [
+            own for own, price in prices.items() if len(own) == 1 or affordable(price, 0, money)
+        ]
+        singles: list[Bundle] = [own for own in bundles if len(own) == 1]
         listed = [own for own in bundles if len(own) > 1 and self._is_listed(stratum, own)]
+        together: list[list[Bundle]]
         if stratum.group != NEW_CASE:
             together = [singles, listed]
         else:  # a large net is quicker for being cut down to one bundle's ancestors
             together = [singles] if self._whole_net else []
-        alone = [[own] for own in bundles if not any(own in some for some in together)]
+        placed = {own for some in together for own in some}
+        together += [[own] for own in bundles if own not in placed]
         return [
             CandidateSet(stratum, own, np.array([prices[bundle] for bundle in own]))
-            for own in (*together, *alone)
+            for own in together
             if own
         ]
 
-    def bought_information(self, stratum: Stratum, bundle: Bundle, cases: int, repeat: int) -> Information:
+    def bought_information(
+        self, stratum: Stratum, bundle: Bundle, cases: int, repeat: int
+    ) -> Information:
         """For the forecast: a sampled score that led may have been lucky, so the sample is new."""
         size = min(_SURER * cases * self._sample_size(stratum), _SAMPLES_FOR_ENROLMENT)
         sampling = Sampling(size, 1 + repeat)
@@ -180,7 +188,9 @@ class Candidates:
         Among hundreds of cases that are all unlike, single cells leave choice enough.
         """
         if stratum.group == NEW_CASE:
-            few_outcomes = self.fisher.lists_bundle((), stratum.bought + stratum.open, _MOST_SAMPLES)
+            few_outcomes = self.fisher.lists_bundle(
+                (), stratum.bought + stratum.open, _MOST_SAMPLES
+            )
             return few_outcomes or self.problem.price(stratum.bought) == 0
         is_common = self.program.steps.weight[stratum.group] >= _COMMON
         is_worth_it = is_common or self._samples == _MOST_SAMPLES

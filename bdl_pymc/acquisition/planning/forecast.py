@@ -7,8 +7,8 @@ that it is about trace(W C). A purchase with Fisher information I has, whatever 
     the first-order gain  trace(C W C I)
 
 An update takes time in the cube of the entries that I touches, so purchases are taken in by the
-batch. A gain is the sum of squares of R C W^1/2, for the rows R of I = R'R. Where W has a high rank,
-its root is replaced by a random projection, which leaves each gain right to a few percent.
+batch. A gain is the sum of squares of R C W^1/2, for the rows R of I = R'R. Where W has a high
+rank, its root is replaced by a random projection, which leaves each gain right to a few percent.
 
 References
 ----------
@@ -59,7 +59,7 @@ class _Block:
         weighed = np.flatnonzero(self.weights)
         diagonal_part = (covariance[weighed].T * np.sqrt(self.weights[weighed])).astype(np.float32)
         if len(weighed) > 2 * _PROJECTED_RANK:
-            signs = self._rng.choice(np.float32([-1, 1]), (len(weighed), _PROJECTED_RANK))
+            signs = self._rng.choice(np.array([-1, 1], np.float32), (len(weighed), _PROJECTED_RANK))
             diagonal_part = diagonal_part @ signs / _PROJECTED_RANK**0.5
         self._leverage = np.hstack([diagonal_part, covariance @ self.slopes.T], dtype=np.float32)
 
@@ -156,7 +156,9 @@ class Forecast:
     def _measure(self, number: int, drop: np.ndarray) -> np.ndarray:
         """What falls: the loss, its part in rows with few counts, and each query's variance."""
         block, members = self._blocks[number], self._members[number]
-        by_entry = block.weights * drop.diagonal() + (block.slopes @ drop * block.slopes).sum(axis=0)
+        by_entry = block.weights * drop.diagonal() + (block.slopes @ drop * block.slopes).sum(
+            axis=0
+        )
         watched = self._watched[:, members]
         variances = np.vecdot(watched @ drop, watched)
         return np.array([by_entry.sum(), by_entry @ self._few_counts[members], *variances])

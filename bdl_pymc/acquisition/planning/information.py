@@ -32,7 +32,9 @@ from bdl_pymc.propagation.program import WANTED, Program, compile_cases
 Bundle = tuple[int, ...]  # variables, in ascending order
 CACHE_BYTES = 256 * 2**20
 _LISTED_PER_SAMPLE = 2  # a list of the bought cells' outcomes may be longer than their sample
-_BUNDLE_OUTCOMES = 8  # of a bundle, for each sample of the bought cells, where those are sampled too
+_BUNDLE_OUTCOMES = (
+    8  # of a bundle, for each sample of the bought cells, where those are sampled too
+)
 _IMPOSSIBLE = 1e-30  # the inverse of a smaller entry would overflow single precision
 _NEGLIGIBLE = 1e-18  # of the largest diagonal element; a smaller one is rounding error
 _ONE_BUNDLE = np.zeros(1, dtype=int)
@@ -122,7 +124,7 @@ class FisherInformation:
         else:
             chances = np.exp(log_likelihood - log_likelihood[0]) / width
         counts = counts.reshape(len(entries), -1, width)
-        changes = np.empty((len(entries), len(chances) - 1, width), sampling.dtype)
+        changes: np.ndarray = np.empty((len(entries), len(chances) - 1, width), sampling.dtype)
         np.subtract(counts[:, 1:], counts[:, :1], out=changes, casting="same_kind")
         rows = self._rows(entries, changes.reshape(len(entries), -1), chances[1:].ravel())
         return Information(entries, rows, (starts[1:] - 1) * width)

@@ -14,7 +14,9 @@ import itertools
 from collections.abc import Callable
 
 _NEARLY = 0.995  # of the next score
-_NEARLY_IN_A_CROWD = 0.85  # where each purchase is a small part of the plan, its turn matters little
+_NEARLY_IN_A_CROWD = (
+    0.85  # where each purchase is a small part of the plan, its turn matters little
+)
 _CROWD = 300  # candidates
 
 

@@ -11,15 +11,15 @@ from threadpoolctl import threadpool_limits
 from bdl_pymc.acquisition.losses.targets import Target
 from bdl_pymc.acquisition.money import Costs
 from bdl_pymc.acquisition.planning.course import Course
-from bdl_pymc.acquisition.planning.selection import Selection
-from bdl_pymc.progress import PATIENCE, progress
 from bdl_pymc.acquisition.planning.forecast import FEW_COUNTS, Forecast
 from bdl_pymc.acquisition.planning.planner import Planner
+from bdl_pymc.acquisition.planning.selection import Selection
 from bdl_pymc.acquisition.problem import Cells, Problem
 from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.purchases import purchase_list
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.progress import PATIENCE, progress
 from bdl_pymc.questions.question import caveats, with_caveats
 from bdl_pymc.questions.widths import Widths
 
@@ -92,7 +92,9 @@ def plan_probes(
     )
     budget = checked_price("The budget", budget)
     if checked_price("explore", explore) > 1:
-        raise BDLError(f"explore is a share of the budget from 0 to 1, such as 0.1, not {explore!r}.")
+        raise BDLError(
+            f"explore is a share of the budget from 0 to 1, such as 0.1, not {explore!r}."
+        )
     rng = posterior.generator(random_seed)
     return plan_for(posterior, problem, budget, rng, bundles, explore, progressbar)
 

@@ -107,7 +107,8 @@ class Planner:
     def _next_picks(self) -> list[Pick]:
         """One batch, which holds at least one purchase if any is worth making."""
         count = np.clip(_UPDATE_WORK / self.forecast.update_work, _FEWEST_BATCHES, _MOST_BATCHES)
-        end, picks = self.spent + min(self.budget, self.spent / _EARLY) / count, []
+        end = self.spent + min(self.budget, self.spent / _EARLY) / count
+        picks: list[Pick] = []
         while not (picks and self.spent > end) and (leader := self._leaders.leader()):
             picks.append(self._take(leader, end))
         return picks
@@ -151,7 +152,9 @@ class Planner:
 
     def _offer(self, stratum: Stratum) -> None:
         if stratum not in self._sets:
-            self._sets[stratum] = self.candidates.sets_in(stratum, spendable(self.budget) - self.spent)
+            self._sets[stratum] = self.candidates.sets_in(
+                stratum, spendable(self.budget) - self.spent
+            )
         for candidates in self._sets[stratum]:
             self._leaders.add(candidates)
 

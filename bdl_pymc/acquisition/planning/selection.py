@@ -107,7 +107,9 @@ class Selection:
         self._explored_chance = chance
 
         bundles: dict[tuple[int, int], list[int]] = defaultdict(list)
-        for number, case, variable in listed[_systematic(len(listed), chance, self._rng.random())].tolist():
+        for number, case, variable in listed[
+            _systematic(len(listed), chance, self._rng.random())
+        ].tolist():
             bundles[number, case].append(variable)
         orders: dict[tuple[int, Bundle], list[int]] = defaultdict(list)
         for (number, case), variables in bundles.items():

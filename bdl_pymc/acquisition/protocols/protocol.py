@@ -23,7 +23,8 @@ from bdl_pymc.acquisition.protocols.rules import (
 from bdl_pymc.acquisition.protocols.scores import Scorer
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.labels import find_state, is_missing
+from bdl_pymc.network.labels import is_missing
+from bdl_pymc.network.measurements import state_of_cell
 
 _LINE = 100  # characters
 _LONGEST_CELL = 36
@@ -192,8 +193,10 @@ class Protocol:
         known = {}
         for name, value in case.items():
             variable = self.net.index(name)
-            if find_state(value, self.net.states[name]) is not None or not is_missing(value):
-                known[variable] = self.net.state_index(name, value)
+            if (state := state_of_cell(value, self.net.states[name])) is not None:
+                known[variable] = state
+            elif not is_missing(value):
+                known[variable] = self.net.state_index(name, value)  # which says what is wrong
         return known
 
 

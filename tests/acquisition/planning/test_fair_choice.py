@@ -131,7 +131,7 @@ def test_a_cell_that_informs_only_through_earlier_gaps_is_still_bought():
 def test_a_plan_with_sampled_outcomes_does_not_depend_on_its_cache(monkeypatch):
     net = oracles.lopsided_net(4, size=7)
     idata = bdl.fit(net, oracles.masked_sample(net, 30, 0.6, 4), draws=200, **QUIET)
-    monkeypatch.setattr(information, "MOST_OUTCOMES", 8)
+    monkeypatch.setattr(information, "_LISTED_PER_SAMPLE", 0.03)
     roomy = bdl.plan_probes(idata, 60)
     monkeypatch.setattr(information, "CACHE_BYTES", 1)
     assert bdl.plan_probes(idata, 60).equals(roomy)

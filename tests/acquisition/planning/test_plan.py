@@ -97,17 +97,20 @@ def fisher_information(net, case, cells):
 @pytest.mark.parametrize(
     ("bought", "bundle"), [((), (1,)), ((), (0, 3)), ((2,), (1, 3)), ((0, 1), (2,))]
 )
-@pytest.mark.parametrize("sampled", [False, True])
+@pytest.mark.parametrize("sampled", [None, "bought", "both"])
 def test_information_matches_enumeration(bought, bundle, sampled):
     net, case = oracles.lopsided_net(6, size=5), np.array([-1, -1, -1, -1, 1], dtype=np.int16)
     theta = net.flatten(net.tables)
     fisher = FisherInformation(net.layout, theta)
-    fisher.enumerable = lambda cells: not sampled
+    fisher.lists_bought = lambda *_: sampled != "bought"
+    fisher.lists_bundle = lambda *_: sampled != "both"
     direction = net.layout.normalize(net.flat_prior) - theta  # keeps every row's sum
     added = fisher_information(net, case, bought + bundle) - fisher_information(net, case, bought)
-    found = fisher.of_case(case, bought, bundle, 4000)
+    found = fisher.of_case(case, bought, bundle, information.Sampling(500))
     squares = (found.rows @ direction[found.entries]) ** 2
-    error = 4 * np.sqrt(len(squares)) * squares.std() if sampled else 1e-9
+    if sampled == "bought":  # each sample has a row for each outcome of the bundle
+        squares = squares.reshape(-1, 500).sum(axis=0)
+    error = 1e-9 + (4 * np.sqrt(len(squares)) * squares.std() if sampled else 0)
     assert abs(squares.sum() - direction @ added @ direction) < error
 
 

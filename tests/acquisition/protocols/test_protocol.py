@@ -7,7 +7,7 @@ import pytest
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.app import main
-from bdl_pymc.study.policies import ByProtocol, compare_policies
+from bdl_pymc.study.policies import ByProtocol, Planned, compare_policies
 from tests.acquisition.protocols.designs import Judge
 
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -107,10 +107,17 @@ def test_the_plot_shows_every_step(protocol):
 
 def test_the_policy_beats_rounds_of_plans_for_a_question(pilot):
     net, start, truth = pilot
-    policies = {"protocol": ByProtocol(refit_at=()), "planned": "planned"}
-    options = {"cases": start, "truth": truth, "costs": COSTS, "enrolment_cost": 5, "draws": 1000}
+    policies = {"protocol": ByProtocol(refit_at=()), "planned": Planned(refit_at=(0.5,))}
+    options = {
+        "cases": start,
+        "truth": truth,
+        "costs": COSTS,
+        "enrolment_cost": 5,
+        "draws": 1000,
+        "match_up_to": 1,
+    }
     race = bdl.simulate(
-        net, policies, 15_000, 4, cores=1, target=RELAPSE, checkpoints=[], **options, **QUIET
+        net, policies, 15_000, 10, cores=1, target=RELAPSE, checkpoints=[], **options, **QUIET
     )
     result = compare_policies(race, "planned").loc["protocol"]
     assert result["difference"] < -2 * result["difference_se"] and (race["paid"] > 14_950).all()
