@@ -5,8 +5,8 @@ and the difference between the two has the variance of the second less that of t
 
     z = (first - second) / sqrt(var(second) - var(first) + their Monte Carlo variances)
 
-A ratio is compared on the log scale. The sum of z^2 over Q questions is taken as a scaled chi-squared
-with the mean Q and the variance 2 trace(R^2), where R is the correlation of the second answers.
+A ratio is compared on the log scale. The sum of z^2 over Q questions is taken as a scaled
+chi-squared with the mean Q and the variance 2 trace(R^2), for the second answers' correlation R.
 
 References
 ----------

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_SIGNATURE = "Drawn by bdl-pymc"  # in the metadata, so that a picture is known as ours to replace
-
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
@@ -82,7 +80,7 @@ def check_network_output(output: Path, *inputs: Path | None) -> None:
 
     check_output(output, *inputs)
     check_network_name(output)
-    refuse_to_replace(output, "a network file", holds_network)
+    refuse_to_replace(output, "a network file without a study", holds_network)
 
 
 def netcdf_holds(path: Path, name: str) -> bool:
@@ -98,11 +96,11 @@ def check_plot(output: Path | None, *inputs: Path | None) -> None:
         check_output(output, *inputs)
         if output.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise BDLError(f"Cannot write {output}: a picture's name ends in .png, .svg or .pdf.")
-        refuse_to_replace(output, "a picture that bdl drew", _is_our_picture)
+        refuse_to_replace(output, "a plot", _is_a_plot)
 
 
-def _is_our_picture(path: Path) -> bool:
-    return _SIGNATURE.encode() in path.read_bytes()
+def _is_a_plot(path: Path) -> bool:
+    return b"Matplotlib" in path.read_bytes()  # in the metadata, as in every release's pictures
 
 
 def save_plot(figure: Figure, output: Path) -> None:
@@ -110,7 +108,7 @@ def save_plot(figure: Figure, output: Path) -> None:
 
     with replacing(output) as temporary:
         kind = output.suffix[1:].lower()
-        figure.savefig(temporary, format=kind, dpi=150, metadata={"Creator": _SIGNATURE})
+        figure.savefig(temporary, format=kind, dpi=150)
     say(f"Wrote {output}.")
 
 

@@ -73,6 +73,7 @@ def test_the_study_file_reads_back_as_the_net_for_the_question(whole, capsys):
     assert bdl.read_network("copy.toml") == net == pickle.loads(pickle.dumps(net))
 
     before = Path("study.toml").read_text()
+    assert main(["convert", "copy.toml", "study.toml"]) == 1
     assert main(INIT) == 1 and Path("study.toml").read_text() == before
     Path("study.toml").write_text(before.replace("explore =", "explor ="))
     assert main(FIT) == 1

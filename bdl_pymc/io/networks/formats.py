@@ -157,9 +157,12 @@ def read_graph(path: Path, encoding: str) -> Graph:
 
 
 def holds_network(path: Path) -> bool:
+    """Whether a file is a net or a graph, and no study file, which may have been edited by hand."""
     with warnings.catch_warnings(action="ignore", category=BDLWarning):
         try:
-            read_graph(path, DEFAULT_ENCODING) if is_graph(path) else read_network(path)
+            if not is_graph(path):
+                return not read_network(path).study
+            read_graph(path, DEFAULT_ENCODING)
         except BDLError:
             return False
     return True
