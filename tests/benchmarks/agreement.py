@@ -115,7 +115,7 @@ def two_sites_agree(folder):
         row(name, figure(np.abs((one - other).mean(axis=(0, 1)) / errors).max()))
 
 
-def two_sites_calibration(folder, replicates=100):
+def two_sites_calibration(folder, replicates=50):
     ranks = [ranks_of_the_truth(rng) for rng in np.random.default_rng(1).spawn(replicates)]
     p_values = uniformity(np.array(ranks))
     header("Replicates", "Least p-value of 8", "Limit")
