@@ -37,6 +37,7 @@ def budget(
         list[float] | None, Parameter(name=["--budgets", "--budget"], consume_multiple=True)
     ] = None,
     query: list[str] | None = None,
+    baselines: bool = False,
     goal_kl: float | None = None,
     goal_width: float | None = None,
     method: Literal["auto", "gaussian", "simulation"] = "auto",
@@ -59,6 +60,8 @@ def budget(
     query
         Also predict the width of this query's 95% interval, such as "P(B=high | A)". May be
         repeated.
+    baselines
+        Add curves for the classical two-phase designs: balanced, and Neyman allocation.
     goal_kl
         Find the budget that brings J, or the target's loss, down to this.
     goal_width
@@ -101,7 +104,9 @@ def budget(
     result: dict[str, Any] = {}
     if budgets:
         sums = budgets if len(budgets) > 1 else sorted({budgets[0] * step for step in _STEPS})
-        curve = bdl.budget_curve(study, sums, random_seed=random_seed, **arguments)
+        curve = bdl.budget_curve(
+            study, sums, baselines=baselines, random_seed=random_seed, **arguments
+        )
         result |= {key: curve.attrs[key] for key in ("method", "loss", "caveats")}
         result["curve"] = curve
         if plot is not None:
@@ -120,19 +125,20 @@ def budget(
 
 
 def _print_curve(curve: pd.DataFrame) -> None:
-    from bdl_pymc.study.budgets.predictor import POLICIES
+    from bdl_pymc.study.budgets.predictor import BASELINES, POLICIES
 
+    names = [name for name in (*POLICIES, *BASELINES) if name in curve]
     loss = (_LOSSES[curve.attrs["loss"]], "", "_mcse")
     widths = [
         (f"Width of the 95% interval of {query}", f"_width {query}", f"_width_mcse {query}")
         for query in curve.attrs["queries"]
     ]
     for title, value, error in [*widths, loss] if curve.attrs["aims"] else [loss, *widths]:
-        table = curve[[policy + value for policy in POLICIES]].set_axis(list(POLICIES), axis=1)
-        table["largest mcse"] = curve[[policy + error for policy in POLICIES]].max(axis=1)
+        table = curve[[policy + value for policy in names]].set_axis(names, axis=1)
+        table["largest mcse"] = curve[[policy + error for policy in names]].max(axis=1)
         show(title)
         print_table(
-            table, {"budget": ",.10g", "largest mcse": ".2g"} | dict.fromkeys(POLICIES, "#.4g")
+            table, {"budget": ",.10g", "largest mcse": ".2g"} | dict.fromkeys(names, "#.4g")
         )
         show()
     show("\n".join([_HOW[curve.attrs["method"]], *curve.attrs["caveats"]]))

@@ -72,8 +72,8 @@ def simulate(
     budget
         The money for each study.
     policy
-        Any of greedy, round_robin, random (the default three), paper_greedy, planned, protocol and
-        random_cell; for a net with no arcs also iga, aga and optimal.
+        Any of greedy, round_robin, random (the default three), paper_greedy, planned, protocol,
+        random_cell, balanced and neyman; for a net with no arcs also iga, aga and optimal.
     replicates
         The number of studies for each policy.
     truth

@@ -9,9 +9,15 @@ from matplotlib.figure import Figure
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.plots.style import COLORS, axes, literal
-from bdl_pymc.study.budgets.predictor import POLICIES
 
-_NAMES = {"planned": "planned", "random": "random cells", "round_robin": "whole cases"}
+_NAMES = {
+    "planned": "planned",
+    "random": "random cells",
+    "round_robin": "whole cases",
+    "balanced": "balanced strata",
+    "neyman": "Neyman allocation",
+}
+_DASHES = ("-", "--", ":", "-.", "--")
 _LOSSES = {
     "J": "Expected KL, J (nats)",
     "variance": "Posterior variance (of a ratio's log)",
@@ -46,7 +52,9 @@ def plot_budget(curve: pd.DataFrame) -> Figure:
     figure = plt.figure(figsize=(2 + 4 * columns, 3.8 * rows), layout="constrained")
     for position, (value, error, title, label) in enumerate(panels, 1):
         ax = axes(figure.add_subplot(rows, columns, position), 0, 0)
-        for policy, color, dashes in zip(POLICIES, COLORS, ("-", "--", ":"), strict=False):
+        for policy, color, dashes in zip(
+            filter(curve.__contains__, _NAMES), COLORS, _DASHES, strict=False
+        ):
             middle, reach = curve[value.format(policy)], 2 * curve[error.format(policy)]
             ax.plot(curve.index, middle, dashes, color=color, linewidth=2, label=_NAMES[policy])
             ax.fill_between(

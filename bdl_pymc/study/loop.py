@@ -151,9 +151,9 @@ def run_study(
         `probe(case, variable)` buys one cell and returns its state. `case` is an id from `cases`,
         or "new-1", "new-2", ... It is never asked for the same cell twice.
     policy
-        "greedy", "round_robin", "random", "paper_greedy", "planned", "protocol" or "random_cell";
-        for a net with no arcs also "iga", "aga" or "optimal"; or a function of your own (see
-        `bdl_pymc.study.policies.Policy`).
+        "greedy", "round_robin", "random", "paper_greedy", "planned", "protocol", "random_cell",
+        "balanced" or "neyman"; for a net with no arcs also "iga", "aga" or "optimal"; or a function
+        of your own (see `bdl_pymc.study.policies.Policy`).
     cases, costs, new_cases, enrolment_cost, target, unavailable
         The cases at the start, and the arguments of `plan_probes`.
     draws

@@ -8,7 +8,7 @@ import xarray as xr
 from scipy import stats
 
 import bdl_pymc as bdl
-from bdl_pymc.acquisition.policies.batches import Planned, random_cell
+from bdl_pymc.acquisition.policies.batches import Planned
 from bdl_pymc.study.simulation.compare import compare_policies
 from tests.benchmarks.common import figure, header, row, run_parts, study
 
@@ -19,7 +19,7 @@ PRICES = [1, 2, 5, 10, 20]  # illustrative, like pbc's below
 def wilms(folder):
     net, cases = bdl.load_example("wilms")
     truth = bdl.load_example("wilms_complete")[1]
-    return net, 200, 10, 20, {"cases": cases, "truth": truth, "new_cases": False, "draws": 8000}
+    return net, 200, 7, 10, {"cases": cases, "truth": truth, "new_cases": False, "draws": 4000}
 
 
 def pbc(folder):
@@ -29,7 +29,7 @@ def pbc(folder):
     costs = {"stage": 20, "copper": 5, "bili": 2}
     cases = truth.assign(**dict.fromkeys(costs))
     options = {"cases": cases, "truth": truth, "new_cases": False, "costs": costs}
-    return net, 2000, 3, 20, options
+    return net, 2000, 2, 20, options
 
 
 def public(name, cohort):
@@ -40,7 +40,7 @@ def public(name, cohort):
         prices = np.random.default_rng(0).choice(PRICES, len(net.variables))
         costs = dict(zip(net.variables, prices.tolist(), strict=True))
         options = {"cases": cases if cohort else None, "truth": "tables", "costs": costs}
-        return net, 60 * int(prices.sum()), 5 if cohort else 2.5, 8, options | {"draws": 1000}
+        return net, 60 * int(prices.sum()), 5 if cohort else 2.5, 6, options | {"draws": 1000}
 
     return setting
 
@@ -52,27 +52,37 @@ SETTINGS = {"Wilms": wilms, "pbc": pbc} | {
 }
 
 
+BASELINES = ["random_cell", "round_robin", "balanced", "neyman"]
+
+
+def replay(name, folder):
+    """The money that each baseline needs to match the plan, over the plan's, with (SE); and p."""
+    net, budget, reach, runs, options = SETTINGS[name](folder)
+    options |= QUIET | {"replicates": runs, "match_up_to": 1, "cores": 1}
+    # One seed gives both races the same truths and cases.
+    planned = {"planned": Planned((0.25, 0.5, 0.75))}
+    plan = bdl.simulate(net, planned, budget, checkpoints=[0], **options)
+    sums = [0, *(budget * np.geomspace(1, reach, 4)[:-1]).round()]
+    # With no cohort to stratify, the two-phase designs buy whole cases.
+    baselines = BASELINES[:2] if options["cases"] is None else BASELINES
+    others = bdl.simulate(net, baselines, reach * budget, checkpoints=sums, **options)
+    race = xr.concat([plan, others], "policy", join="outer")
+    cells = []
+    for baseline in baselines:
+        found = compare_policies(race, baseline, spent=budget).loc["planned"]
+        ratio, error = found.money_to_match / budget, found.money_to_match_se / budget
+        lead = f"{ratio:.2f} ({error:.2f})" if np.isfinite(ratio) else f"over {reach}"
+        if np.isnan(ratio):
+            lead = "under 1"
+        cells.append(f"{lead}; {found.wilcoxon_p:.2g}")
+    losses = plan["expected_kl"].mean("replicate").to_numpy()[0]
+    row(name, f"{budget:,}", runs, ", ".join(map(figure, losses)), *cells)
+
+
 def replays(folder):
-    lead = "money to match, over the plan's (SE); p"
-    header("Study", "Budget", "Runs", "J: start, planned", f"Random cells: {lead}", "Whole cases")
-    for name, setting in SETTINGS.items():
-        net, budget, reach, runs, options = setting(folder)
-        options |= QUIET | {"replicates": runs, "match_up_to": 1}
-        # One seed gives both races the same truths and cases.
-        planned = {"planned": Planned((0.25, 0.5, 0.75))}
-        plan = bdl.simulate(net, planned, budget, checkpoints=[0], **options)
-        sums = [0, *(budget * np.geomspace(1, reach, 6)[:-1]).round()]
-        blind = {"random": random_cell, "round_robin": "round_robin"}
-        others = bdl.simulate(net, blind, reach * budget, checkpoints=sums, **options)
-        race = xr.concat([plan, others], "policy", join="outer")
-        cells = []
-        for baseline in blind:
-            found = compare_policies(race, baseline, spent=budget).loc["planned"]
-            ratio, error = found.money_to_match / budget, found.money_to_match_se / budget
-            lead = f"{ratio:.2f} ({error:.2f})" if np.isfinite(ratio) else f"over {reach}"
-            cells.append(f"{lead}; {found.wilcoxon_p:.2g}")
-        losses = plan["expected_kl"].mean("replicate").to_numpy()[0]
-        row(name, f"{budget:,}", runs, ", ".join(map(figure, losses)), *cells)
+    header("Study", "Budget", "Runs", "J: start, planned", *BASELINES)
+    for name in SETTINGS:
+        replay(name, folder)
 
 
 def forecasts(folder):

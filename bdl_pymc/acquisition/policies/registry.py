@@ -9,6 +9,7 @@ from bdl_pymc.acquisition.policies.greedy import greedy
 from bdl_pymc.acquisition.policies.paper_greedy import PaperGreedy
 from bdl_pymc.acquisition.policies.protocol import ByProtocol
 from bdl_pymc.acquisition.policies.state import Policy
+from bdl_pymc.acquisition.policies.stratified import Balanced, Neyman
 from bdl_pymc.errors import BDLError, suggest
 
 Policies = str | Policy | Iterable[str | Policy] | Mapping[str, str | Policy]
@@ -20,6 +21,8 @@ POLICIES: dict[str, Policy] = {
     "planned": Planned(),
     "protocol": ByProtocol(),
     "random_cell": random_cell,
+    "balanced": Balanced(),
+    "neyman": Neyman(),
     "paper_greedy": PaperGreedy(),
     "iga": independent.iga,
     "aga": independent.aga,

@@ -14,7 +14,13 @@ from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import checked_price, generator
 from bdl_pymc.questions.question import caveats, with_caveats
-from bdl_pymc.study.budgets.predictor import POLICIES, Predictor, posterior_of, watched_queries
+from bdl_pymc.study.budgets.predictor import (
+    BASELINES,
+    POLICIES,
+    Predictor,
+    posterior_of,
+    watched_queries,
+)
 
 
 def budget_curve(
@@ -27,6 +33,7 @@ def budget_curve(
     target: Target = None,
     enrolment_cost: float = 0.0,
     unavailable: Cells = None,
+    baselines: bool = False,
     method: str = "auto",
     replicates: int | None = None,
     cores: int | None = None,
@@ -44,6 +51,8 @@ def budget_curve(
         whether that is "J", a "variance" or a mixed "loss".
     queries
         Also predict the width of the 95% interval of these, and of any queries in the target.
+    baselines
+        Add the classical two-phase designs, in the columns `balanced` and `neyman`.
     method
         "gaussian" forecasts from the draws. "simulation" plays the study out `replicates` times,
         on `cores`, with a plan in four rounds.
@@ -68,6 +77,7 @@ def budget_curve(
     if isinstance(budgets, str) or not np.iterable(budgets) or not len(budgets := list(budgets)):
         raise BDLError(f"`budgets` must be a list of sums of money, not {budgets!r}.")
     sums = np.unique([checked_price("A budget", budget, finite=True) for budget in budgets])
+    names = [*POLICIES, *(BASELINES if baselines else ())]
     rng = generator(random_seed)
     posterior = posterior_of(idata, rng)
     problem = Problem.of(
@@ -76,15 +86,13 @@ def budget_curve(
     problem.refuse_if_endless()
     asked = watched_queries(problem, queries)
     predictor = Predictor(posterior, problem, asked, rng, method, replicates, cores, progressbar)
-    curves, used = predictor.predict(sums)
+    curves, used = predictor.predict(sums, names)
 
-    columns = {name: curves[name].values[:, 0] for name in POLICIES}
-    columns |= {f"{name}_mcse": curves[name].errors[:, 0] for name in POLICIES}
+    columns = {name: curves[name].values[:, 0] for name in names}
+    columns |= {f"{name}_mcse": curves[name].errors[:, 0] for name in names}
     for place, query in enumerate(asked, 1):
-        columns |= {f"{name}_width {query}": curves[name].values[:, place] for name in POLICIES}
-        columns |= {
-            f"{name}_width_mcse {query}": curves[name].errors[:, place] for name in POLICIES
-        }
+        columns |= {f"{name}_width {query}": curves[name].values[:, place] for name in names}
+        columns |= {f"{name}_width_mcse {query}": curves[name].errors[:, place] for name in names}
     frame = pd.DataFrame(columns).iloc[np.searchsorted(sums, budgets)]
     frame.index = pd.Index(budgets, name="budget")
     frame.attrs = {"method": used, "queries": list(map(str, asked)), "loss": problem.loss.kind}

@@ -11,9 +11,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from bdl_pymc.acquisition.money import affordable, spendable
+from bdl_pymc.acquisition.planning import two_phase
 from bdl_pymc.acquisition.planning.candidates import NEW_CASE, Candidates
 from bdl_pymc.acquisition.planning.course import Course
 from bdl_pymc.acquisition.planning.forecast import Forecast, Outlook
@@ -57,19 +59,28 @@ class GaussianCurves:
         values = np.column_stack([course.losses[paid_for], widths])
         return Curve(values, values * self._relative_errors)
 
-    def unplanned(self, budgets: np.ndarray, rng: np.random.Generator, whole_cases: bool) -> Curve:
+    def unplanned(self, budgets: np.ndarray, rng: np.random.Generator, design: str) -> Curve:
         """Random cells or whole cases, the cohort's first, averaged over a few random orders."""
+        order = self._order_of_cases(design)
         work = self.problem.net.layout.size * (1 + len(self.problem.for_sale) / 100)
         shuffles = int(np.clip(_SHUFFLE_WORK / work, _FEWEST_SHUFFLES, _MOST_SHUFFLES))
-        runs = np.array([self._one_order(budgets, own, whole_cases) for own in rng.spawn(shuffles)])
+        runs = np.array([self._one_order(budgets, own, order) for own in rng.spawn(shuffles)])
         values, spread = runs.mean(axis=0), runs.std(axis=0, ddof=1) / np.sqrt(shuffles)
         return Curve(values, np.hypot(spread, values * self._relative_errors))
 
+    def _order_of_cases(self, design: str) -> two_phase.Order | None:
+        if design == "balanced":
+            return two_phase.balanced(self.problem)
+        if design == "neyman":
+            return two_phase.neyman(self.posterior, self.problem)
+        cases = len(self.problem.for_sale)
+        return None if design == "random" else lambda rng: rng.permutation(cases)
+
     def _one_order(
-        self, budgets: np.ndarray, rng: np.random.Generator, whole_cases: bool
+        self, budgets: np.ndarray, rng: np.random.Generator, order: two_phase.Order | None
     ) -> list[np.ndarray]:
-        problem, points = self.problem, []
-        cohort = _Order(problem, problem.for_sale, self._groups, whole_cases, rng)
+        problem, points, whole_cases = self.problem, [], order is not None
+        cohort = _Order(problem, problem.for_sale, self._groups, order(rng) if order else None, rng)
         for budget in budgets:
             kinds = cohort.kinds(budget)
             can_enrol = len(problem.variables) and problem.new_cases
@@ -87,7 +98,8 @@ class GaussianCurves:
         finished = int(paid_for) // at_a_time * at_a_time
         unfinished = int(min(at_a_time, problem.new_cases - finished))
         cells = np.tile(np.isfinite(problem.costs), (unfinished, 1))
-        last = _Order(problem, cells, np.full(cells.shape, NEW_CASE), whole_cases, rng)
+        cases = np.arange(unfinished) if whole_cases else None
+        last = _Order(problem, cells, np.full(cells.shape, NEW_CASE), cases, rng)
         whole = Counter({(NEW_CASE, tuple(problem.variables.tolist())): finished})
         return last.kinds(money - finished * price) + whole
 
@@ -109,18 +121,21 @@ class GaussianCurves:
 
 
 class _Order:
-    """The open cells (N, V) of some cases, in a random order or case by case. Free ones lead."""
+    """The open cells (N, V) of some cases, at random or in the order of `cases`. Free ones lead."""
 
     def __init__(
         self,
         problem: Problem,
         cells: np.ndarray,
         groups: np.ndarray,
-        whole_cases: bool,
+        cases: np.ndarray | None,
         rng: np.random.Generator,
     ) -> None:
         rows, columns = np.nonzero(cells)
-        turn = rng.permutation(len(cells))[rows] if whole_cases else rng.permutation(len(rows))
+        if cases is None:
+            turn = rng.permutation(len(rows))
+        else:
+            turn = pd.Index(cases).get_indexer(pd.Index(rows))
         is_paid = problem.cell_prices(columns, enrols=groups[rows, columns] == NEW_CASE) > 0
         order = np.lexsort((turn, is_paid))
         rows, columns = rows[order], columns[order]

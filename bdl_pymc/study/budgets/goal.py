@@ -138,7 +138,7 @@ def _with_everything(predictor: Predictor, goal: _Goal, limit: float) -> float:
     if predictor.problem.most_purchases(limit) <= MAX_PURCHASES:
         curve = predictor.predict(budgets, ["round_robin"]).curves["round_robin"]
     else:  # too many to simulate, and so many that the start's few counts hardly matter
-        curve = predictor.gaussian.unplanned(budgets, predictor.rng, whole_cases=True)
+        curve = predictor.gaussian.unplanned(budgets, predictor.rng, "round_robin")
     return float(goal.measure(curve).values[0])
 
 

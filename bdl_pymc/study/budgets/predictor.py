@@ -16,6 +16,7 @@ from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.network.validation import checked_cores
 from bdl_pymc.posterior.samplers.tables import draw_prior
 from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.progress import PATIENCE, progress
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.question import Question
 from bdl_pymc.study.budgets.gaussian import Curve, GaussianCurves
@@ -26,6 +27,7 @@ from bdl_pymc.study.simulation.workers import run_race
 
 # Each curve, with the policy that plays it in a simulation.
 POLICIES = {"planned": "planned", "random": "random_cell", "round_robin": "round_robin"}
+BASELINES = ("balanced", "neyman")  # further curves, on request; their policies have the same names
 _METHODS = ("auto", "gaussian", "simulation")
 _PRIOR_DRAWS = 4_000  # as many as a default fit has
 _SIMULATED_DRAWS = 1_000
@@ -67,7 +69,8 @@ class Predictor:
         curves = {}
         for name in sorted(names, key=lambda name: name != "round_robin"):  # the quickest first
             if self.method != "simulation":
-                curves[name] = self._forecast(name, budgets)
+                with progress(f"Forecasting {name}", None, self.progressbar, PATIENCE):
+                    curves[name] = self._forecast(name, budgets)
             if self.method == "simulation" or (may_simulate and self.gaussian.is_rough):
                 return Prediction(self._simulated(budgets, names), "simulation")
         if self.gaussian.is_rough:
@@ -77,7 +80,7 @@ class Predictor:
     def _forecast(self, name: str, budgets: np.ndarray) -> Curve:
         if name == "planned":
             return self.gaussian.planned(budgets, self.rng)
-        return self.gaussian.unplanned(budgets, self.rng, whole_cases=name == "round_robin")
+        return self.gaussian.unplanned(budgets, self.rng, name)
 
     def _simulated(self, budgets: np.ndarray, names: Sequence[str]) -> dict[str, Curve]:
         problem, budget = self.problem, float(budgets[-1])
@@ -93,7 +96,7 @@ class Predictor:
             _PURCHASE_WORK / (problem.most_purchases(budget) + 1),
         )
         count = self.replicates or int(np.clip(within_work, _FEWEST_REPLICATES, _MOST_REPLICATES))
-        policies = named_policies({name: POLICIES[name] for name in names})
+        policies = named_policies({name: POLICIES.get(name, name) for name in names})
         truth, entropy = Truth(problem.net, problem.cases), int(self.rng.integers(2**63))
         race = Race(setup, truth, policies, budgets, self.queries, entropy)
         results = run_race(race, count, checked_cores(self.cores), self.progressbar)
