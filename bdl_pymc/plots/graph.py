@@ -1,16 +1,15 @@
 """A DAG drawn in layers, left to right, without Graphviz."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from fast_sugiyama import from_edges
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from matplotlib.path import Path
 
+from bdl_pymc.plots.layers import lay_out
 from bdl_pymc.plots.style import axes, literal
 
 Arc = tuple[str, str]
@@ -32,7 +31,27 @@ def draw_graph(
     labels: Mapping[str, str] | None = None,
     arc_options: Mapping[Arc, Mapping[str, Any]] | None = None,
 ) -> Axes:
-    """Draw boxes and arrows. `arc_options` holds matplotlib's arrow properties, by arc.
+    """Draw any directed graph as boxes and arrows, in layers from left to right.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes or None
+        The axes to draw on. With None, a figure is made to fit the graph.
+    nodes : sequence of str
+        The names of the nodes.
+    arcs : sequence of (str, str)
+        The arrows, each as a pair of names (tail, head).
+    fills : mapping, optional
+        A matplotlib colour for each node that should not have the default.
+    labels : mapping, optional
+        The text for each node that should not show its name.
+    arc_options : mapping, optional
+        Properties of matplotlib's `FancyArrowPatch`, for each arc that needs its own.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
 
     Examples
     --------
@@ -43,7 +62,7 @@ def draw_graph(
     """
     texts = [(labels or {}).get(node, node) for node in nodes]
     number = {node: position for position, node in enumerate(nodes)}
-    places, routes = _layers(len(nodes), [(number[tail], number[head]) for tail, head in arcs])
+    places, routes = lay_out(len(nodes), [(number[tail], number[head]) for tail, head in arcs])
     widths = [max(map(len, text.split("\n"))) * _LETTER + _BOX_PADDING_X for text in texts]
     tall = max(text.count("\n") + 1 for text in texts) * _LINE + _BOX_PADDING_Y
     columns = np.zeros(max(layer for layer, _ in places.values()) + 1)
@@ -78,34 +97,3 @@ def draw_graph(
         ink = "black" if np.mean(to_rgb(fill)) > 0.5 else "white"
         ax.text(x, y, literal(text), ha="center", va="center", fontsize=_FONT * scale, color=ink)
     return ax
-
-
-def _layers(
-    count: int, arcs: list[tuple[int, int]]
-) -> tuple[dict[int, tuple[int, float]], list[list[int]]]:
-    """Each node's layer and place across it, and each arc's route through added waypoints."""
-    places: dict[int, tuple[int, float]] = {}
-    routes: dict[frozenset[int], list[int]] = {}
-    free, waypoints = 0.0, itertools.count(count)
-    parts = from_edges(arcs, vertex_spacing=1, dummy_vertices=True, dummy_size=0.4) if arcs else []
-    for positions, _, _, links in parts:
-        real = {end for arc in arcs for end in arc}
-        renamed = {node: node if node in real else next(waypoints) for node, _ in positions}
-        levels = sorted({y for _, (_, y) in positions}, reverse=True)
-        lowest = min(x for _, (x, _) in positions)
-        places |= {renamed[n]: (levels.index(y), free + x - lowest) for n, (x, y) in positions}
-        free = max(across for _, across in places.values()) + 1
-        pieces = [(renamed[tail], renamed[head]) for tail, head in links or []]
-        onward = {tail: head for tail, head in pieces if tail >= count}
-        for route in (list(piece) for piece in pieces if piece[0] < count):
-            while route[-1] >= count:
-                route.append(onward[route[-1]])
-            routes[frozenset((route[0], route[-1]))] = route
-    per_row = max([4, *(layer + 1 for layer, _ in places.values())])
-    for position, node in enumerate(node for node in range(count) if node not in places):
-        places[node] = (position % per_row, free + position // per_row)
-    directed = []
-    for tail, head in arcs:
-        route = routes.get(frozenset((tail, head)), [tail, head])
-        directed.append(route if route[0] == tail else route[::-1])
-    return places, directed

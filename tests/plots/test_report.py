@@ -6,8 +6,6 @@ import pandas as pd
 import pytest
 
 import bdl_pymc as bdl
-from bdl_pymc.plots.graph import _layers
-from tests import oracles
 
 
 def tags_and_text(page):
@@ -51,14 +49,3 @@ def test_the_gain_plot_counts_cells_that_are_alike(wilms_trace):
     ax = bdl.plots.plot_gains(bdl.rank_probes(wilms_trace, new_cases=False), top=100)
     alike = [re.search(r"and ([\d,]+) like", label.get_text()) for label in ax.get_yticklabels()]
     assert sum(1 + int(match[1].replace(",", "")) if match else 1 for match in alike) == 2874
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_the_layout_keeps_nodes_apart_and_arcs_forward(seed):
-    net = oracles.lopsided_net(seed, size=14)
-    arcs = [(net.index(tail), net.index(head)) for tail, head in net.arcs[:: 1 + seed % 3]]
-    places, routes = _layers(14, arcs)
-    assert len({places[node] for node in range(14)}) == 14
-    for arc, route in zip(arcs, routes, strict=True):
-        assert (route[0], route[-1]) == arc
-        assert np.all(np.diff([places[node][0] for node in route]) > 0)
