@@ -5,37 +5,48 @@ Two things remove that. Rows that the graph makes independent get a covariance o
 Every other pair of rows keeps only what stands clear of the noise, whose size shows in the
 difference between the two halves of the draws.
 
-C is held as square blocks, which a large net takes as independent of each other.
+C is held as square blocks, which a large net takes as independent of each other. A pooled or tied
+table would lose much by being cut, so a large one is a block of its own, which is formed only on
+request.
 """
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from bdl_pymc.errors import warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.dependence import components
 from bdl_pymc.posterior.trace import Posterior
 
 LARGEST_BLOCK = 1_024  # CPT entries; an update of a block takes time in its size squared
-LARGEST_JOINT_BLOCK = 4_096  # for pooled or tied tables, which lose much by being cut
 _NOISE_MARGIN = 3  # a pair of rows whose squared correlations are under 3 times the noise's is cut
 _CONSTANT = 1e-24  # a variance this small is rounding error
 
 
 class Covariance:
-    """`blocks[b]` covers the entries `members[b]`, and `variances` (F,) is the diagonal."""
+    """Block b covers the entries `members[b]`, and `variances` (F,) is the diagonal."""
 
     def __init__(self, posterior: Posterior) -> None:
-        layout, labels = posterior.net.layout, components(posterior)
+        self._posterior, self._labels = posterior, components(posterior)
+        self._blocks: dict[int, np.ndarray] = {}
         self.members = _partition(posterior.net)
-        self.blocks = []
-        self.variances = np.empty(layout.size)
-        for entries in self.members:
-            block = _denoised(posterior.draws[:, entries], layout.entry_row[entries])
-            block[labels[entries, None] != labels[entries]] = 0
-            self.blocks.append(block)
-            self.variances[entries] = block.diagonal()
+        self.variances = posterior.draws.var(axis=0)
+        for number, entries in enumerate(self.members):
+            if len(entries) <= LARGEST_BLOCK:
+                self.variances[entries] = self.block(number).diagonal()
+
+    def block(self, number: int) -> np.ndarray:
+        if number not in self._blocks:
+            entries, rows = self.members[number], self._posterior.net.layout.entry_row
+            block = _denoised(self._posterior.draws[:, entries], rows[entries])
+            block[self._labels[entries, None] != self._labels[entries]] = 0
+            self._blocks[number] = block
+        return self._blocks[number]
+
+    def root(self, number: int) -> np.ndarray:
+        """X (S, E) with X'X the block as sampled, noise and all."""
+        draws = self._posterior.draws[:, self.members[number]]
+        return (draws - draws.mean(axis=0)) / np.sqrt(len(draws))
 
     def standardised(self, gradient: np.ndarray, values: np.ndarray) -> np.ndarray:
         """A function's gradient (F,) in units of its standard deviation, given its draws (S,)."""
@@ -43,8 +54,12 @@ class Covariance:
         if seen < _CONSTANT:
             return np.zeros_like(gradient)
         linear = 0.0
-        for entries, block in zip(self.members, self.blocks, strict=True):
-            linear += gradient[entries] @ block @ gradient[entries]
+        for number, entries in enumerate(self.members):
+            own = gradient[entries]
+            if len(entries) <= LARGEST_BLOCK:
+                linear += own @ self.block(number) @ own
+            else:
+                linear += np.var(self._posterior.draws[:, entries] @ own)
         # Where the gradient misses most of the spread, the rest is taken to stay.
         return gradient / np.sqrt(linear if linear > seen / 2 else seen)
 
@@ -63,17 +78,12 @@ def _partition(net: BeliefNet) -> list[np.ndarray]:
     sizes = np.bincount(owner, minlength=len(net.variables))
     is_joint = sizes > np.diff(layout.table_start)  # other tables are tied to it
     is_joint[[net.index(variable) for variable in net.hyperparameter_places]] = True
-    for variable in np.flatnonzero(is_joint & (sizes > LARGEST_JOINT_BLOCK)):
-        is_joint[variable] = False
-        warn(
-            f"The table of {net.variables[variable]} has over {LARGEST_JOINT_BLOCK:,} entries, so "
-            "the forecast misses some of what its rows tell of each other, and promises too little."
-        )
     # A block can end only where a row does, or a joint table.
     unit = np.where(is_joint[owner], -1 - owner, layout.entry_row)[entries]
     starts = np.flatnonzero(np.diff(unit, prepend=unit[0] - 1))
     block_of_unit = starts // (LARGEST_BLOCK // 2)
-    return np.split(entries, starts[1:][np.diff(block_of_unit) > 0])
+    is_large = np.diff(starts, append=len(entries)) > LARGEST_BLOCK // 2
+    return np.split(entries, starts[1:][(np.diff(block_of_unit) > 0) | is_large[1:]])
 
 
 def _denoised(draws: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -7,14 +7,11 @@ that it is about trace(W C). A purchase with Fisher information I has, whatever 
     the first-order gain  trace(C W C I)
 
 An update takes time in the cube of the entries that I touches, so purchases are taken in by the
-batch. A gain is the sum of squares of R C W^1/2, for the rows R of I = R'R. Where W has a high
-rank, its root is replaced by a random projection, which leaves each gain right to a few percent.
+batch. `blocks.py` has the linear algebra.
 
 References
 ----------
 Chaloner and Verdinelli (1995), "Bayesian experimental design: a review", Statistical Science 10.
-Hutchinson (1989), "A stochastic estimator of the trace of the influence matrix for Laplacian
-smoothing splines", Communications in Statistics 18.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,15 +20,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bdl_pymc.acquisition.losses.loss import Loss
+from bdl_pymc.acquisition.planning.blocks import Block, ReducedBlock, informed_subspace
 from bdl_pymc.acquisition.planning.information import Information
-from bdl_pymc.posterior.covariance import Covariance
+from bdl_pymc.errors import warn
+from bdl_pymc.posterior.covariance import LARGEST_BLOCK, Covariance
 from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.questions.question import Question
 
 FEW_COUNTS = 10  # a CPT row that rests on fewer cases is far from Gaussian
 _TRUSTED_FALL = 0.1  # the share of the loss that such rows may be forecast to take away
-_PROJECTED_RANK = 128
-_MOSTLY = 0.8
+_LARGEST_WHOLE_BLOCK = 4_096  # entries; even for J, a larger one takes too long to update
 
 Purchases = Iterable[tuple[Information, float]]  # each with its repeats
 
@@ -44,44 +43,6 @@ class Outlook(NamedTuple):
     @property
     def is_rough(self) -> bool:
         return self.roughness > 1
-
-
-class _Block:
-    """One block of entries, with its C, and its W = diag(weights) + slopes' slopes."""
-
-    def __init__(self, covariance: np.ndarray, weights: np.ndarray, slopes: np.ndarray) -> None:
-        self.weights, self.slopes = weights, slopes
-        self._rng = np.random.default_rng(0)  # so that one trace always gives one plan
-        self.set_covariance(covariance)
-
-    def set_covariance(self, covariance: np.ndarray) -> None:
-        self.covariance = covariance
-        weighed = np.flatnonzero(self.weights)
-        diagonal_part = (covariance[weighed].T * np.sqrt(self.weights[weighed])).astype(np.float32)
-        if len(weighed) > 2 * _PROJECTED_RANK:
-            signs = self._rng.choice(np.array([-1, 1], np.float32), (len(weighed), _PROJECTED_RANK))
-            diagonal_part = diagonal_part @ signs / _PROJECTED_RANK**0.5
-        self._leverage = np.hstack([diagonal_part, covariance @ self.slopes.T], dtype=np.float32)
-
-    def gains(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """r' C W C r for each row r of some information."""
-        leverage = self._leverage[places]
-        if rows.ndim == 1:
-            return np.array([np.vecdot(leverage, leverage) @ rows**2])
-        projected = rows @ leverage
-        return np.vecdot(projected, projected)
-
-    def drop(self, information: np.ndarray) -> np.ndarray:
-        """C - (C^-1 + I)^-1. If I touches few entries, Woodbury's identity is quicker."""
-        touched = np.flatnonzero(information.diagonal())
-        if len(touched) > len(information) * _MOSTLY:
-            growth = np.eye(len(information)) + self.covariance @ information
-            drop = self.covariance - np.linalg.solve(growth, self.covariance)
-        else:
-            rows = self.covariance[touched]
-            product = information[np.ix_(touched, touched)] @ rows
-            drop = rows.T @ np.linalg.solve(np.eye(len(touched)) + product[:, touched], product)
-        return (drop + drop.T) / 2
 
 
 class Forecast:
@@ -107,20 +68,44 @@ class Forecast:
 
         weights, slopes = loss.curvature(posterior, covariance)
         correction = self.start / plug_in if min(self.start, plug_in) > 0 else 0.0
+        weights, slopes = correction * weights, np.sqrt(correction) * slopes
         self._blocks = [
-            _Block(block, correction * weights[members], np.sqrt(correction) * slopes[:, members])
-            for members, block in zip(self._members, covariance.blocks, strict=True)
+            self._block(posterior, covariance, number, weights[members], slopes[:, members])
+            for number, members in enumerate(self._members)
         ]
         self._falls = np.zeros(2 + len(watched))  # as `_measure` gives them
         self.update_work = sum(len(members) ** 3 for members in self._members)
+
+    def _block(
+        self,
+        posterior: Posterior,
+        covariance: Covariance,
+        number: int,
+        weights: np.ndarray,
+        slopes: np.ndarray,
+    ) -> Block:
+        net, members = posterior.net, self._members[number]
+        if len(members) <= (_LARGEST_WHOLE_BLOCK if weights.any() else LARGEST_BLOCK):
+            return Block(covariance.block(number), weights, slopes)
+        if weights.any():
+            variable = net.variables[net.layout.entry_variable[members[0]]]
+            warn(
+                f"The table of {variable} has over {_LARGEST_WHOLE_BLOCK:,} entries, so the "
+                "forecast follows only what its rows share, and promises too little."
+            )
+        mass = family_probabilities(net.layout, self.theta[None])[0]
+        whole_case = np.divide(mass, self.theta**2, out=np.zeros_like(mass), where=net.free)
+        aims = np.vstack([slopes, self._watched[:, members]])
+        basis = informed_subspace(covariance.root(number), whole_case[members], aims)
+        return ReducedBlock(basis, weights, slopes)
 
     @property
     def outlook(self) -> Outlook:
         return self._outlook(self._falls)
 
     def quadratic_forms(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each block: C, and the `weights` and `slopes` of W."""
-        return [(block.covariance, block.weights, block.slopes) for block in self._blocks]
+        """For each block: an A with A A' = C, and the `weights` and `slopes` of W."""
+        return [(block.whitener(), block.weights, block.slopes) for block in self._blocks]
 
     def gains(self, information: Information) -> np.ndarray:
         """The first-order gain of each of its alternative bundles."""
@@ -133,7 +118,7 @@ class Forecast:
     def observe(self, purchases: Purchases) -> None:
         for number, drop in self._drops(purchases):
             self._falls += self._measure(number, drop)
-            self._blocks[number].set_covariance(self._blocks[number].covariance - drop)
+            self._blocks[number].shrink(drop)
 
     def outlook_after(self, purchases: Purchases) -> Outlook:
         """What `observe` would lead to."""
@@ -147,20 +132,17 @@ class Forecast:
             for number, places, rows in self.by_block(information):
                 if number not in totals:
                     totals[number] = np.zeros_like(self._blocks[number].covariance, order="C")
-                matrix = np.diag(rows**2) if rows.ndim == 1 else rows.T @ rows
-                flat_places = places[:, None] * len(totals[number]) + places
-                np.add.at(totals[number].ravel(), flat_places.ravel(), repeats * matrix.ravel())
+                self._blocks[number].add(totals[number], places, rows, repeats)
         for number, total in totals.items():
             yield number, self._blocks[number].drop(total)
 
     def _measure(self, number: int, drop: np.ndarray) -> np.ndarray:
         """What falls: the loss, its part in rows with few counts, and each query's variance."""
         block, members = self._blocks[number], self._members[number]
-        by_entry = block.weights * drop.diagonal() + (block.slopes @ drop * block.slopes).sum(
-            axis=0
-        )
+        by_entry = block.weights * block.diagonal(drop)
+        by_entry += (block.times(block.slopes, drop) * block.slopes).sum(axis=0)
         watched = self._watched[:, members]
-        variances = np.vecdot(watched @ drop, watched)
+        variances = np.vecdot(block.times(watched, drop), watched)
         return np.array([by_entry.sum(), by_entry @ self._few_counts[members], *variances])
 
     def _outlook(self, falls: np.ndarray) -> Outlook:

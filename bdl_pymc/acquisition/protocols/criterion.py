@@ -25,7 +25,6 @@ from bdl_pymc.acquisition.planning.forecast import Forecast
 from bdl_pymc.acquisition.planning.information import Information
 
 Blocks = list[np.ndarray]
-_ROUNDING = 1e-13  # of the largest eigenvalue; a smaller one is zero
 
 
 class Criterion:
@@ -33,14 +32,11 @@ class Criterion:
         self._forecast = forecast
         self._whiteners: Blocks = []  # A
         self._roots: Blocks = []  # R
-        for covariance, weights, slopes in forecast.quadratic_forms():
-            values, vectors = linalg.eigh(covariance, driver="evd")
-            kept = values > _ROUNDING * values.max()
-            whitener = vectors[:, kept] * np.sqrt(values[kept])
+        for whitener, weights, slopes in forecast.quadratic_forms():
             weighted = np.sqrt(weights)[:, None] * whitener
             root = np.vstack([weighted[weights > 0], slopes @ whitener])
             self._whiteners.append(whitener)
-            self._roots.append(np.linalg.qr(root, mode="r") if len(root) > kept.sum() else root)
+            self._roots.append(np.linalg.qr(root, mode="r") if len(root) > root.shape[1] else root)
         quadratic = sum(float((root**2).sum()) for root in self._roots)
         self._irreducible = forecast.start - quadratic  # what the quadratic form does not see
         self.start = forecast.start
