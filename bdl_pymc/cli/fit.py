@@ -26,7 +26,9 @@ from bdl_pymc.errors import BDLError, gathered_warnings
 if TYPE_CHECKING:
     import pandas as pd
 
+    from bdl_pymc.checks.answer import Answer
     from bdl_pymc.posterior.trace import Posterior
+    from bdl_pymc.questions.question import Question
 
 MOST_ROWS_SHOWN = 60
 
@@ -82,7 +84,6 @@ def fit(
     json
         Print the answer, J and every CPT entry as JSON.
     """
-    from bdl_pymc.checks.answer import answer
     from bdl_pymc.posterior.trace import from_trace
     from bdl_pymc.questions.binding import all_queries
 
@@ -101,7 +102,7 @@ def fit(
                 net, frame, method, draws, tune, chains, cores, random_seed, progressbar, thin=thin
             )
         posterior = from_trace(idata, uses_weights=True)
-        found = answer(posterior, questions) if questions else None
+        found = _answer(posterior, questions) if questions else None
     if cases is not None and net.study and network.suffix.lower() == ".toml":
         # Worklists pass this on, so that `bdl record` reads the table as it was read here.
         way = Path(os.path.relpath(network, cases.parent))
@@ -141,6 +142,12 @@ def fit(
     shares = (kl.by_variable / (kl.mean or 1)).nlargest(5)
     show(f"\nExpected KL: {kl}")
     show("Largest shares: " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items()))
+
+
+def _answer(posterior: Posterior, questions: list[Question]) -> Answer:
+    from bdl_pymc.checks.answer import answer  # slow to import, and a fit with no question skips it
+
+    return answer(posterior, questions)
 
 
 def _what_money_buys(posterior: Posterior) -> list[str]:

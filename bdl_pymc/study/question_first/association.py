@@ -13,7 +13,7 @@ International Statistical Review 46.
 """
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import chdtrc
 
 _NO_VARIANCE = 1e-9  # an eigenvalue below this share of the largest is rounding
 
@@ -48,8 +48,8 @@ def log_p_value(first: np.ndarray, second: np.ndarray, given: np.ndarray) -> flo
         return 0.0
     statistic = np.sum((excess @ directions[:, kept]) ** 2 / variances[kept])
     # Where the p-value rounds to zero, the statistic still ranks the candidates.
-    log_p = chi2.logsf(statistic, kept.sum())
-    return float(log_p if np.isfinite(log_p) else -statistic)
+    p_value = chdtrc(kept.sum(), statistic)
+    return float(np.log(p_value) if p_value > 0 else -statistic)
 
 
 def _multinomial_covariance(shares: np.ndarray) -> np.ndarray:
