@@ -7,6 +7,7 @@ from html import escape
 from os import PathLike
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib import pyplot as plt
@@ -26,10 +27,15 @@ from bdl_pymc.io.files import replacing
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.plots.study import plot_cpts, plot_gains, plot_missing, plot_net
 from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
-from bdl_pymc.posterior.summary import convergence_problem, summary, warn_about_label_switching
+from bdl_pymc.posterior.summary import (
+    convergence_problem,
+    describe,
+    warn_about_label_switching,
+)
 from bdl_pymc.posterior.trace import Posterior, from_trace
 
 DEFAULT_CELLS = 100
+_MOST_ENTRIES = 1_000  # diagnostics take some milliseconds for each
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin-top: 2.2rem; border-bottom: 1px solid #ccc }
@@ -114,7 +120,7 @@ def _overview(idata: xr.DataTree, posterior: Posterior) -> Iterator[str]:
     if posterior.method == "prior_imputation":
         yield _text("This method is a baseline, and does not target the posterior.", warning=True)
     yield _image(plot_net(idata), "The net, shaded by each variable's share of J")
-    if len(codes):
+    if (codes < 0).any():
         yield _image(plot_missing(idata), "The pattern of empty cells")
 
 
@@ -122,16 +128,17 @@ def _buying(
     posterior: Posterior, problem: Problem, budget: float | None, random_seed: Any
 ) -> Iterator[str]:
     yield "<h2>What to buy next</h2>"
-    ranking = ranking_for(posterior, problem, posterior.generator(random_seed))
-    if budget is None and problem.loss.queries:
+    ranking = None
+    if not problem.loss.queries:  # on a question, one cell's gain is mostly lost in the noise
+        ranking = ranking_for(posterior, problem, posterior.generator(random_seed))
+    if budget is None and ranking is None:
         budget = telling_budget(problem)
         yield _text(f"No budget was given, so this shows what {budget:,.10g} would buy.")
-    elif budget is None:
+    elif budget is None and ranking is not None:
         budget = float(f"{DEFAULT_CELLS * ranking['cost'].mean():.2g}") if len(ranking) else 0
         yield _text(f"No budget was given, so this is the price of about {DEFAULT_CELLS} cells.")
-    plan = plan_for(
-        posterior, problem, checked_price("The budget", budget), posterior.generator(random_seed)
-    )
+    budget, rng = checked_price("The budget", budget), posterior.generator(random_seed)
+    plan = plan_for(posterior, problem, budget, rng, explore=posterior.net.study.explore)
     if plan.empty:
         yield _text(f"No cell that would teach anything is for sale within {budget:g}.")
     else:
@@ -140,17 +147,24 @@ def _buying(
         spent = f"{len(plan):,} cells cost {plan['cost'].sum():,.10g} of {budget:,.10g}."
         yield _text(" ".join([spent, *promises(plan, before, name)]))
         yield from _table(shopping_list(plan, posterior), 15, "{:,.10g}", index=False)
-    if (ranking["cost"] > 0).any():
+    if ranking is not None and (ranking["cost"] > 0).any():
         yield _image(plot_gains(ranking), "The best single cells")
 
 
 def _estimates(idata: xr.DataTree) -> Iterator[str]:
     yield "<h2>Estimates</h2>"
     yield _image(plot_cpts(idata), "CPT intervals against their priors")
-    estimates = summary(idata).round({"ess_bulk": 0})
+    posterior = from_trace(idata)
+    free = np.flatnonzero(posterior.net.free)
+    mass = posterior.family_probabilities.mean(axis=0)[free]
+    shown = np.sort(free[np.argsort(-mass, kind="stable")[:_MOST_ENTRIES]])
+    if len(shown) < len(free):
+        yield _text(f"These are the {len(shown):,} likeliest of {len(free):,} entries.")
+    labels = np.array(posterior.net.entry_labels())[shown]
+    estimates = describe(posterior.theta[..., shown], list(labels)).round({"ess_bulk": 0})
     yield from _table(estimates, 0, "{:.4g}")
     yield "<h2>Can the draws be trusted?</h2>"
-    if problem := convergence_problem(from_trace(idata)):
+    if problem := convergence_problem(posterior):
         yield _text(problem, warning=True)
     yield _text(
         f"The largest R-hat is {estimates['r_hat'].max():.3f}, and the smallest bulk ESS is "

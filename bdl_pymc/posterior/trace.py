@@ -1,7 +1,7 @@
 """Draws to and from a DataTree, which also carries the study that they belong to."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, Self
@@ -74,6 +74,11 @@ class Posterior:
     @cached_property
     def family_probabilities(self) -> np.ndarray:
         return family_probabilities(self.net.layout, self.draws)
+
+    @cached_property
+    def answered(self) -> dict[Hashable, np.ndarray]:
+        """The draws (S,) of each question so far, since a plan asks for them several times."""
+        return {}
 
     def margin(self, variable: int) -> np.ndarray:
         """The probability (S, K) of each of a variable's states under each draw."""

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.family import frozen
 from bdl_pymc.posterior.trace import Posterior
 
 ROUNDING = 1e-12  # a result this small beside the numbers that made it is zero
@@ -59,7 +60,9 @@ class Question(ABC):
 
     def draws(self, posterior: Posterior) -> np.ndarray:
         """Its value (S,) under each draw."""
-        return self.values(posterior.net, posterior.draws)
+        if self not in posterior.answered:
+            posterior.answered[self] = frozen(self.values(posterior.net, posterior.draws))
+        return posterior.answered[self]
 
     def value(self, net: BeliefNet, theta: np.ndarray) -> float:
         return float(self.values(net, theta[None])[0])
