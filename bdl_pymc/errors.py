@@ -10,7 +10,17 @@ from pathlib import Path
 
 
 class BDLError(Exception):
-    """Input that cannot be used. The message names the cause."""
+    """Raised for input that cannot be used. The message names the cause.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> try:
+    ...     bdl.load_example("wilm")
+    ... except bdl.BDLError as error:
+    ...     print(error)
+    There is no example 'wilm'. ...
+    """
 
 
 class TooLargeError(BDLError):
@@ -18,7 +28,18 @@ class TooLargeError(BDLError):
 
 
 class BDLWarning(UserWarning):
-    """A result that needs a second look."""
+    """Issued with a result that needs a second look.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> import warnings
+    >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, costs={"A": 5})
+    >>> with warnings.catch_warnings(record=True, action="always", category=bdl.BDLWarning) as seen:
+    ...     changed = net.replace(costs={"B": 2})
+    >>> print(seen[0].message)
+    `replace` has reset the costs of ...
+    """
 
 
 def warn(message: str) -> None:

@@ -36,12 +36,22 @@ def models_folder() -> Path:
 
 
 def load_example(name: str) -> tuple[BeliefNet, pd.DataFrame]:
-    """An example net and its cases, of which there may be none.
+    """Load an example net and its cases.
 
     The studies are "wilms", "crime", "nhefs", "strongyloides", "anaesthetists" and "alphafold".
     "wilms_complete" and "alphafold_complete" have the same cases with nothing hidden.
     The nets without cases are "sprinkler", "cancer", "family_out", "figure3", "proposition6",
     "figure5a", "figure5b" and "independent_pair".
+
+    Parameters
+    ----------
+    name
+        One of the names above.
+
+    Returns
+    -------
+    tuple of (BeliefNet, pandas.DataFrame)
+        The net and its cases. The table has no rows if the example has no cases.
 
     Examples
     --------

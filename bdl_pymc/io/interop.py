@@ -20,7 +20,17 @@ __all__ = ["from_networkx", "from_pgmpy", "from_pyagrum", "to_networkx", "to_pgm
 
 
 def to_pgmpy(net: BeliefNet) -> Any:
-    """A `DiscreteBayesianNetwork` with the net's tables, such as those of `posterior_mean`.
+    """Convert a net to a pgmpy model.
+
+    Parameters
+    ----------
+    net
+        A net with known tables, such as the result of `posterior_mean`.
+
+    Returns
+    -------
+    pgmpy.models.DiscreteBayesianNetwork
+        A model with the net's arcs, states and tables.
 
     Examples
     --------
@@ -47,7 +57,17 @@ def to_pgmpy(net: BeliefNet) -> Any:
 
 
 def from_pgmpy(model: Any) -> BeliefNet:
-    """The net of a `DiscreteBayesianNetwork`, with its CPDs as `tables`.
+    """Convert a pgmpy model to a net.
+
+    Parameters
+    ----------
+    model
+        A `DiscreteBayesianNetwork` with a tabular CPD for every node.
+
+    Returns
+    -------
+    BeliefNet
+        A net with the model's CPDs as its `tables`.
 
     Examples
     --------
@@ -78,7 +98,17 @@ def from_pgmpy(model: Any) -> BeliefNet:
 
 
 def to_pyagrum(net: BeliefNet) -> Any:
-    """A `pyagrum.BayesNet` with the net's tables, such as those of `posterior_mean`.
+    """Convert a net to a pyAgrum model.
+
+    Parameters
+    ----------
+    net
+        A net with known tables, such as the result of `posterior_mean`.
+
+    Returns
+    -------
+    pyagrum.BayesNet
+        A model with the net's arcs, states and tables.
 
     Examples
     --------
@@ -100,7 +130,17 @@ def to_pyagrum(net: BeliefNet) -> Any:
 
 
 def from_pyagrum(model: Any) -> BeliefNet:
-    """The net of a `pyagrum.BayesNet`, with its CPTs as `tables`.
+    """Convert a pyAgrum model to a net.
+
+    Parameters
+    ----------
+    model
+        A `pyagrum.BayesNet`.
+
+    Returns
+    -------
+    BeliefNet
+        A net with the model's CPTs as its `tables`.
 
     Examples
     --------
@@ -119,7 +159,17 @@ def from_pyagrum(model: Any) -> BeliefNet:
 
 
 def to_networkx(net: BeliefNet) -> nx.DiGraph:
-    """A graph whose nodes carry `states`, `parents`, `prior`, `cost` and any known `table`.
+    """Convert a net to a networkx graph.
+
+    Parameters
+    ----------
+    net
+        The belief net, with its prior.
+
+    Returns
+    -------
+    networkx.DiGraph
+        A graph whose nodes carry `states`, `parents`, `prior`, `cost` and any known `table`.
 
     Examples
     --------
@@ -137,9 +187,19 @@ def to_networkx(net: BeliefNet) -> nx.DiGraph:
 
 
 def from_networkx(graph: nx.DiGraph, cases: pd.DataFrame | None = None) -> BeliefNet:
-    """The net of a directed graph, with the node attributes that `to_networkx` sets.
+    """Convert a networkx graph to a net.
 
-    A node without `states` takes them from its column in `cases`.
+    Parameters
+    ----------
+    graph
+        A directed graph, whose nodes may have the attributes that `to_networkx` sets.
+    cases
+        A table from whose columns any node without `states` takes them.
+
+    Returns
+    -------
+    BeliefNet
+        A net with the graph's arcs.
 
     Examples
     --------

@@ -13,6 +13,16 @@ from bdl_pymc.posterior.trace import from_trace, net_of
 def read_trace(path: str | PathLike[str]) -> xr.DataTree:
     """Load a saved trace into memory, so that its file may then be replaced.
 
+    Parameters
+    ----------
+    path
+        A netCDF file that `write_trace` or `bdl fit` saved.
+
+    Returns
+    -------
+    xarray.DataTree
+        The trace, with its net and its cases.
+
     Examples
     --------
     >>> import bdl_pymc as bdl
@@ -37,6 +47,13 @@ def read_trace(path: str | PathLike[str]) -> xr.DataTree:
 
 def write_trace(idata: xr.DataTree, path: str | PathLike[str]) -> None:
     """Save a trace as netCDF. A failed write leaves any earlier file as it was.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    path
+        The file to write.
 
     Examples
     --------

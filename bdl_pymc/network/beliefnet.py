@@ -29,6 +29,10 @@ from bdl_pymc.propagation.layout import Layout
 class BeliefNet:
     """An immutable discrete belief net, with a prior for the table of each variable.
 
+    The net says which variables there are and which depend on which. Each variable has a
+    conditional probability table (CPT), with one row for each combination of its parents' states.
+    Every argument can be read back as an attribute of the same name.
+
     Parameters
     ----------
     states
@@ -46,6 +50,15 @@ class BeliefNet:
         Known CPTs for all variables, with the same axes: to sample from, or to centre a prior.
     study
         The settings of a study file, such as {"question": "P(B=high)", "id_column": "id"}.
+
+    Attributes
+    ----------
+    variables
+        The names of the variables.
+    arcs
+        The arcs, as (parent, child) pairs.
+    prior_description
+        The prior in words.
 
     Examples
     --------
@@ -109,7 +122,7 @@ class BeliefNet:
         *,
         missing: Missing = None,
     ) -> BeliefNet:
-        """A net over the variables that the arcs name, with states taken from the data.
+        """Build a net over the variables that the arcs name, with states taken from the data.
 
         An arc is (parent, child). A one-item arc, (variable,), adds a variable on its own.
         With no arcs at all, every column is a variable.
@@ -125,6 +138,11 @@ class BeliefNet:
             As for `BeliefNet`.
         missing
             Codes that are no values, as in `read_cases`. Read the cases with the same ones.
+
+        Returns
+        -------
+        BeliefNet
+            The new net.
 
         Examples
         --------
@@ -151,11 +169,21 @@ class BeliefNet:
         return cls({v: found[v] for v in variables}, parents, prior, costs)
 
     def replace(self, **changes: Any) -> BeliefNet:
-        """A copy with some of the constructor's arguments replaced, each as a whole.
+        """Copy the net with some of the constructor's arguments replaced, each as a whole.
 
         A variable that new `costs` or a new `prior` leaves out goes back to the default, with a
         warning if it had anything else. `prior=Pooled()` pools every table that is learned on its
         own, and keeps structural zeros, known tables and ties.
+
+        Parameters
+        ----------
+        **changes
+            Any of `states`, `parents`, `prior`, `costs`, `tables` and `study`.
+
+        Returns
+        -------
+        BeliefNet
+            The copy.
 
         Examples
         --------
@@ -195,10 +223,22 @@ class BeliefNet:
             )
 
     def with_prior(self, strength: float, center: str = "uniform") -> BeliefNet:
-        """A copy whose prior is worth `strength` cases.
+        """Copy the net with a prior that is worth a given number of cases.
 
-        `center="uniform"` gives BDeu, and `"tables"` gives BDe on the known tables. Both keep
-        structural zeros, known tables and ties.
+        The copy keeps structural zeros, known tables and ties.
+
+        Parameters
+        ----------
+        strength
+            The number of cases that the prior is worth.
+        center
+            "uniform" spreads those cases evenly (the BDeu prior), and "tables" spreads them
+            according to the net's known tables (the BDe prior).
+
+        Returns
+        -------
+        BeliefNet
+            The copy.
 
         Examples
         --------
@@ -210,6 +250,18 @@ class BeliefNet:
 
     def sample(self, size: int, random_seed: Any = None) -> pd.DataFrame:
         """Draw complete cases from the known tables.
+
+        Parameters
+        ----------
+        size
+            The number of cases.
+        random_seed
+            A number or a NumPy generator, which makes the result repeatable.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each case, and one column for each variable.
 
         Examples
         --------

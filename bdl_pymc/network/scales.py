@@ -14,7 +14,14 @@ from bdl_pymc.errors import BDLError, whole_number
 
 
 class Ordered(tuple[str, ...]):
-    """States from lowest to highest. Pooled tables and questions such as "stage >= II" use that.
+    """States that have an order.
+
+    Pooled tables use the order, and so do questions such as "P(stage >= II)".
+
+    Parameters
+    ----------
+    states
+        The states, from lowest to highest.
 
     Examples
     --------

@@ -78,6 +78,11 @@ def read_network(
     states
         For a graph, the states of some variables, as in `BeliefNet.from_arcs`.
 
+    Returns
+    -------
+    BeliefNet
+        The net that the file describes.
+
     Examples
     --------
     >>> import pathlib
