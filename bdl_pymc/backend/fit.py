@@ -47,10 +47,12 @@ def fit(
     S: int | None = None,
     weight_column: str | None = None,
 ) -> xr.DataTree:
-    """Draw from the posterior of the net's CPTs, using every row however incomplete.
+    """Draw from the posterior of the net's tables, using every case however incomplete.
 
     Parameters
     ----------
+    net
+        The belief net, with its prior.
     cases
         One row a case, with empty cells where nothing is known. None gives the prior.
     method

@@ -40,7 +40,7 @@ def build_model(
     cpts: Mapping[str, Any] | None = None,
     name: str = "",
 ) -> pm.Model:
-    """An ordinary PyMC model of the net and its cases.
+    """Build an ordinary PyMC model of the net and its cases.
 
     Each variable X has a Dirichlet `theta_X` with dimensions (*parents, X). Called inside
     `with pm.Model():`, this adds to that model, so your own variables can serve as priors. A pooled
@@ -49,6 +49,8 @@ def build_model(
 
     Parameters
     ----------
+    net
+        The belief net, with its prior.
     cases
         One row a case, with empty cells where nothing is known. None gives the prior.
     marginalize

@@ -84,6 +84,8 @@ def calibrate(
 
     Parameters
     ----------
+    net
+        The belief net, with its prior.
     cases
         The number of cases, or a table whose empty cells give the pattern to copy.
     missing
@@ -91,8 +93,21 @@ def calibrate(
         `hide(table, rng)` that returns the table with some cells emptied.
     method
         A method of `fit`, or a function `sampler(net, cases, random_seed)` that returns a trace.
+    replicates
+        The number of studies to simulate.
     thin
         Steps between ranked draws. Raise it if slow mixing piles the ranks up at both ends.
+    random_seed
+        A number or a NumPy generator, which makes the result repeatable.
+    progressbar
+        Whether to show progress.
+
+    Returns
+    -------
+    Calibration
+        Its `ranks` count the draws below the truth, by replicate and quantity, and are uniform if
+        all is well. `p_values` tests that for each quantity, and `passed` for all together at the
+        1% level.
 
     Examples
     --------

@@ -74,9 +74,28 @@ def crosscheck(
 ) -> pd.DataFrame:
     """Fit one study by several methods, and say whether they agree.
 
-    `methods` are those of `fit`, or functions `sampler(net, cases, random_seed)` that return a
-    trace. By default they are all that suit the study's size. The reference is the first of
-    "exact", "gibbs", "nuts" and "pymc" that is among them; the exact one has no error of its own.
+    The reference is the first of "exact", "gibbs", "nuts" and "pymc" that is among the methods. The
+    exact one has no error of its own.
+
+    Parameters
+    ----------
+    net
+        The belief net, with its prior.
+    cases
+        One row for each case, with empty cells where nothing is known.
+    methods
+        Methods of `fit`, or functions `sampler(net, cases, random_seed)` that return a trace. The
+        default is all the methods that suit the study's size.
+    random_seed
+        A number or a NumPy generator, which makes the result repeatable.
+    draws
+        The number of draws in each chain.
+    chains
+        The number of chains for each method.
+    cores
+        The number of chains to run at once.
+    progressbar
+        Whether to show progress.
 
     Returns
     -------

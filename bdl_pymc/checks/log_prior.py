@@ -27,6 +27,11 @@ def add_log_prior(idata: xr.DataTree) -> xr.DataTree:
     Each learned table `theta_X` gets the log density of each of its rows. A pooled table's rows
     are taken given its hyperparameters, and those get densities of their own.
 
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+
     Returns
     -------
     xarray.DataTree

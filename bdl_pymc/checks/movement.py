@@ -15,10 +15,21 @@ _PRIOR_DRAWS = 4_000  # where the prior has no closed form; its variances are th
 
 
 def prior_movement(idata: xr.DataTree) -> pd.DataFrame:
-    """One row for each CPT row that is free to move, such as "P(B | A=no)".
+    """Measure how far the data have moved each row of each table from its prior.
 
     `contraction` is the share of the prior's variance that is gone, and `shift` is the move of
     the mean in prior standard deviations. An `unmoved` row's estimate is in effect its prior.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row for each table row that is free to move, such as "P(B | A=no)". The columns are
+        `contraction` and `shift`, their Monte Carlo standard errors, and `unmoved`.
 
     Examples
     --------

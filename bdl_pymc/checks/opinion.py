@@ -107,12 +107,21 @@ def second_opinion(
 
     Parameters
     ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
     question
         One question, or several. If the graph is right, about 5% of such checks still disagree.
     adjust
         The variables that do() adjusts for. The default is the parents of what it sets.
     random_seed
         Without it, the same trace gives the same result.
+
+    Returns
+    -------
+    SecondOpinion
+        Its `table` holds both answers to each question, and `net` is the net that gave the second.
+        `agrees` is true unless the `p_value` for all the questions is below 0.05, and `verdict`
+        says so in words.
 
     Examples
     --------

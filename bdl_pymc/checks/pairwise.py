@@ -26,13 +26,28 @@ MAX_STATES = 5_000
 
 
 def pairwise_fit(idata: xr.DataTree, draws: int = 200, random_seed: Any = None) -> pd.DataFrame:
-    """The pairs of variables whose association the DAG fails to explain, worst first.
+    """Find the pairs of variables whose association the graph fails to explain.
 
     For each draw, the table is completed by imputation and set beside a replicate of the same
     size. That stays fair when the design chose which cells to measure. `discrepancy` is a
     chi-square distance between the pair's association and the model's; `expected` is its mean
     over the replicates. `p_value` comes from a gamma tail fitted to those, and `unexplained` marks
     the pairs that fail at the 1% level, allowing for the number of pairs.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    draws
+        The number of posterior draws to use, which must be at least 20.
+    random_seed
+        A number or a NumPy generator, which makes the result repeatable.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row for each pair, with the worst first. The columns are `first`, `second`,
+        `discrepancy`, `expected`, `p_value`, its `mcse`, and `unexplained`.
 
     Examples
     --------

@@ -23,9 +23,19 @@ MAX_GROUP_VALUES = 500_000_000
 
 
 def add_log_likelihood(idata: xr.DataTree) -> xr.DataTree:
-    """Add log p(a case's observed cells | theta) for `az.loo` and `az.compare`; returns `idata`.
+    """Add the log-likelihood of each case's observed cells, for `az.loo` and `az.compare`.
 
     A case with no observed cell has nothing to predict, and gets no column.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+
+    Returns
+    -------
+    xarray.DataTree
+        `idata`, which is changed in place to have the group `log_likelihood`.
 
     Examples
     --------
@@ -50,7 +60,7 @@ def add_log_likelihood(idata: xr.DataTree) -> xr.DataTree:
 
 
 def add_predictive(idata: xr.DataTree, draws: int = 400, random_seed: Any = None) -> xr.DataTree:
-    """Add `prior`, `prior_predictive`, `posterior_predictive` and `observed_data`; returns `idata`.
+    """Add replicates of the study, for ArviZ's prior and posterior predictive checks.
 
     Each variable X gets `cells_X`: state positions, for the cases in which X was observed. The
     replicates are ordinary cases, so they should resemble the data only where the choice of what
@@ -59,8 +69,18 @@ def add_predictive(idata: xr.DataTree, draws: int = 400, random_seed: Any = None
 
     Parameters
     ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
     draws
         The number of replicates of the study, from the prior and again from the posterior.
+    random_seed
+        A number or a NumPy generator, which makes the result repeatable.
+
+    Returns
+    -------
+    xarray.DataTree
+        `idata`, which is changed in place to have the groups `prior`, `prior_predictive`,
+        `posterior_predictive` and `observed_data`.
 
     Examples
     --------

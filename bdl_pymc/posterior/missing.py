@@ -15,7 +15,18 @@ from bdl_pymc.propagation.program import compile_cases, ranges, wanting
 
 
 def missing_cells(idata: xr.DataTree) -> pd.DataFrame:
-    """The posterior probability, with its `mcse`, of each state of each empty cell.
+    """Estimate what each empty cell holds.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row for each state of each empty cell, with its `case`, `variable` and `state`, its
+        posterior `probability`, and the Monte Carlo standard error `mcse`.
 
     Examples
     --------
@@ -54,7 +65,21 @@ def missing_cells(idata: xr.DataTree) -> pd.DataFrame:
 
 
 def impute(idata: xr.DataTree, tables: int = 5, random_seed: Any = None) -> list[pd.DataFrame]:
-    """Multiple imputation: copies of the cases, each filled in under its own posterior draw.
+    """Fill in the empty cells several times over, for multiple imputation.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    tables
+        The number of completed tables to make.
+    random_seed
+        A number or a NumPy generator, which makes the result repeatable.
+
+    Returns
+    -------
+    list of pandas.DataFrame
+        Copies of the cases, each filled in under its own posterior draw.
 
     Examples
     --------

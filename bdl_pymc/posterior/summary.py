@@ -20,10 +20,24 @@ _LEAST_DRAWS = 8  # for ArviZ to split a chain and rank its halves
 
 
 def summary(idata: xr.DataTree, ci_prob: float = 0.95) -> pd.DataFrame:
-    """One row for each CPT entry, such as "P(B=high | A=no)".
+    """Summarise the posterior of every entry in the net's tables.
 
     `lower` and `upper` bound the equal-tailed credible interval, and `median` lies midway between
     them in probability. Entries that are known, or that structural zeros fix, are left out.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    ci_prob
+        The probability that the equal-tailed credible interval holds.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row for each entry, such as "P(B=high | A=no)". The columns `mean`, `sd`, `lower`,
+        `upper` and `median` describe its posterior, and `mcse_mean`, `ess_bulk` and `r_hat` say how
+        well it was sampled.
 
     Examples
     --------

@@ -192,9 +192,21 @@ def flat_draws(idata: xr.DataTree, net: BeliefNet, prefix: str = "") -> np.ndarr
 
 
 def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
-    """The draws of one CPT, with dimensions (chain, draw, *parents, variable).
+    """Get the posterior draws of one variable's conditional probability table (CPT).
 
     A variable that is itself called `chain` or `draw` becomes `chain_2` or `draw_2`.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    variable
+        The variable's name.
+
+    Returns
+    -------
+    xarray.DataArray
+        The draws, with dimensions (chain, draw, *parents, variable).
 
     Examples
     --------
@@ -215,7 +227,17 @@ def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
 
 
 def posterior_mean(idata: xr.DataTree) -> BeliefNet:
-    """The trace's net, with the posterior means as its known tables.
+    """Make a net whose known tables are the posterior means.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+
+    Returns
+    -------
+    BeliefNet
+        The trace's net with those `tables`, ready to sample from or to write to a file.
 
     Examples
     --------
@@ -231,15 +253,23 @@ def posterior_mean(idata: xr.DataTree) -> BeliefNet:
 def attach(
     idata: xr.DataTree, net: BeliefNet, cases: pd.DataFrame | None = None, *, name: str = ""
 ) -> xr.DataTree:
-    """Make your own trace of `build_model` ready for scoring. It is changed in place, and returned.
+    """Make your own trace of `build_model` ready for questions and plans.
 
     Parameters
     ----------
+    idata
+        The result of `pm.sample`.
     net, cases
         Those that `build_model` was given.
     name
         The `name` that it was given, if any. You then get a new trace, in which that part's tables
         and hyperparameters have their plain names beside your other variables. The original stays.
+
+    Returns
+    -------
+    xarray.DataTree
+        The trace, which now carries the net and the cases. It is changed in place unless you give a
+        `name`.
 
     Examples
     --------

@@ -19,18 +19,25 @@ from bdl_pymc.questions.question import Question, caveats, with_caveats
 def query(
     idata: xr.DataTree, event: Mapping[str, Any] | str, given: Mapping[str, Any] | None = None
 ) -> xr.DataArray:
-    """The draws (chain, draw) of P(event | given), or of any other question.
+    """Get the posterior draws of P(event | given), or of any other question.
 
     A warning says if the graph itself forces the answer. If the cases have survey weights, the
     answer is for their population.
 
     Parameters
     ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
     event
         {variable: state}, or a question as text. That may hold P() and odds(), sets such as
         "stage in {II, III}", ranges such as "age >= 55", do(), + - * /, numbers and log().
     given
         {variable: state}, to add to the conditions.
+
+    Returns
+    -------
+    xarray.DataArray
+        The answer under each draw, with dimensions (chain, draw).
 
     Examples
     --------
@@ -57,10 +64,24 @@ def query(
 def query_summary(
     idata: xr.DataTree, queries: str | Sequence[str], ci_prob: float = 0.95
 ) -> pd.DataFrame:
-    """The columns of `summary` for questions written as text, as in `query`.
+    """Answer questions, each with an estimate and a credible interval.
 
     A variable without a state stands for each of its states, as in "P(relapse=yes | central)".
     `attrs["caveats"]` lists what the answers assume.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    queries
+        One question or several, written as text in the way that `query` describes.
+    ci_prob
+        The probability that the equal-tailed credible interval holds.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One row for each answer, with the columns of `summary`.
 
     Examples
     --------
