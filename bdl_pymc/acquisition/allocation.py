@@ -1,4 +1,4 @@
-"""Spending a budget on independent variables, in closed form. This module is public."""
+"""Spending a budget on independent variables, in closed form."""
 
 from dataclasses import dataclass
 
@@ -27,13 +27,15 @@ __all__ = [
 def allocate(
     net: Variables, budget: float, method: str = "optimal", *, costs: Costs = None
 ) -> pd.Series:
-    """How often to probe each independent variable, decided before any outcome is seen.
+    """Decide how often to measure each independent variable, before any outcome is seen.
 
     Parameters
     ----------
     net
         A net with no arcs. Or a risk curve for each name: a `DirichletRisk`, a `GaussianRisk`, or
         any function from a number of probes to the loss that is then expected.
+    budget
+        The most that may be spent, in the units of the costs.
     method
         "optimal" is exact. "iga" is the paper's greedy allocation, the same where costs are equal.
     costs
@@ -59,7 +61,23 @@ def allocate(
 
 @dataclass(frozen=True)
 class PolicyValue:
-    """The exact J that a sequential policy brings on average, and its first probe, if any."""
+    """The result of `policy_value`.
+
+    Attributes
+    ----------
+    expected_kl
+        The exact loss, as in `expected_kl`, that the policy brings on average.
+    first_probe
+        The variable that it measures first, or None if it measures nothing.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> from bdl_pymc.acquisition.allocation import policy_value
+    >>> value = policy_value(bdl.BeliefNet({"A": ["no", "yes"]}), budget=0)
+    >>> round(value.expected_kl, 4), value.first_probe  # log 2 - 1/2
+    (0.1931, None)
+    """
 
     expected_kl: float
     first_probe: str | None
@@ -77,6 +95,11 @@ def policy_value(
     method
         "optimal" (backward induction) or "aga" (the paper's adaptive greedy algorithm).
         `run_study` follows either policy by that name.
+
+    Returns
+    -------
+    PolicyValue
+        The loss that the policy brings on average, and the variable that it measures first.
 
     Examples
     --------

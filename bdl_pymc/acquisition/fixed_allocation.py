@@ -27,13 +27,20 @@ type Allocation = Mapping[str | tuple[str, ...], int] | pd.Series
 
 
 def allocation_kl(net: BeliefNet, allocation: Allocation) -> float:
-    """J after an allocation, averaged exactly over everything that its probes could show.
+    """Compute the loss after an allocation, averaged exactly over all its possible results.
 
     Parameters
     ----------
+    net
+        The belief net, with its prior.
     allocation
         How many new cases have each set of variables probed: {("A", "B"): 2, "A": 1} is two whole
         cases, and A alone in a third. The result of `allocate` will do as well.
+
+    Returns
+    -------
+    float
+        The expected loss in nats, as in `expected_kl`.
 
     Examples
     --------

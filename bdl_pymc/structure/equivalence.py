@@ -22,7 +22,23 @@ type Names = str | Iterable[str]
 
 
 def d_separated(net: BeliefNet, first: Names, second: Names, given: Names = ()) -> bool:
-    """Whether `given` blocks every path between two variables, or two sets of them.
+    """Say whether the graph makes variables independent, given some others.
+
+    Parameters
+    ----------
+    net
+        The belief net, with its prior.
+    first
+        A variable's name, or a list of names.
+    second
+        Another name or list.
+    given
+        The variables that are observed.
+
+    Returns
+    -------
+    bool
+        True if `given` blocks every path between `first` and `second`.
 
     Examples
     --------
@@ -39,10 +55,22 @@ def d_separated(net: BeliefNet, first: Names, second: Names, given: Names = ()) 
 
 
 def shd(first: BeliefNet, second: BeliefNet) -> int:
-    """The structural Hamming distance between two nets' equivalence classes.
+    """Compute the structural Hamming distance between two nets' equivalence classes.
 
     It counts the pairs of variables that are joined in one and not the other, or whose edge is
     directed differently. Nets that no data can tell apart are at distance 0.
+
+    Parameters
+    ----------
+    first
+        One net.
+    second
+        Another net with the same variables.
+
+    Returns
+    -------
+    int
+        The number of pairs that differ.
 
     Examples
     --------

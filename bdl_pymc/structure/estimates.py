@@ -28,13 +28,17 @@ def estimate_tables(
     max_steps: int = 10_000,
     random_seed: Any = None,
 ) -> BeliefNet:
-    """A copy of the net whose `tables` are maximum-likelihood estimates from incomplete cases.
+    """Estimate the net's tables by maximum likelihood, from cases that may be incomplete.
 
     Structural zeros are kept, and a row that no case can reach gets its prior mean. With many
     empty cells the likelihood can have several maxima: compare a few seeds, or use `fit`.
 
     Parameters
     ----------
+    net
+        The belief net, with its prior.
+    cases
+        One row for each case, with empty cells where nothing is known.
     method
         "em" for expectation maximisation, or "gradient" for gradient ascent.
     smooth
@@ -45,6 +49,11 @@ def estimate_tables(
         Stop with a warning after this many steps.
     random_seed
         Fixes the starting point.
+
+    Returns
+    -------
+    BeliefNet
+        A copy of the net, with the estimates as its `tables`.
 
     Examples
     --------

@@ -17,10 +17,26 @@ from bdl_pymc.structure.equivalence import Names, disjoint
 def mutual_information(
     cases: pd.DataFrame, first: Names, second: Names, given: Names = ()
 ) -> float:
-    """I(first; second | given) in nats, under the cases' own frequencies.
+    """Compute the mutual information between columns, from the cases' own frequencies.
 
-    Each side is a column's name or a list of them. Only cases that show all of those columns can
-    be counted, and a warning says if that leaves any out.
+    Only cases that show all the columns named can be counted, and a warning says if that leaves any
+    out.
+
+    Parameters
+    ----------
+    cases
+        One row for each case, with empty cells where nothing is known.
+    first
+        A column's name, or a list of names.
+    second
+        Another name or list.
+    given
+        The columns to condition on.
+
+    Returns
+    -------
+    float
+        I(first; second | given), in nats.
 
     Examples
     --------

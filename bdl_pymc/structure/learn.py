@@ -158,9 +158,27 @@ def score_structure(
     *,
     prior_network: BeliefNet | None = None,
 ) -> float:
-    """The score in nats that `learn_structure` gives to a net's arcs; its own prior is not used.
+    """Score a net's arcs as `learn_structure` would.
 
     With empty cells, a Bayesian score is the Cheeseman-Stutz approximation.
+
+    Parameters
+    ----------
+    net
+        The net whose arcs are scored. Its own prior is not used.
+    cases
+        One row for each case, with empty cells where nothing is known.
+    score
+        "bdeu", "bic" (also called "mdl"), or "bde" with a `prior_network`.
+    strength
+        The number of cases that the score's prior is worth.
+    prior_network
+        For "bde", a net whose known tables centre the prior.
+
+    Returns
+    -------
+    float
+        The score in nats. Higher is better.
 
     Examples
     --------

@@ -10,7 +10,7 @@ from bdl_pymc.network.beliefnet import BeliefNet
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LearnedStructure:
-    """A learned net, and how it was found.
+    """A learned net and how it was found, as `learn_structure` returns it.
 
     Attributes
     ----------
@@ -28,6 +28,14 @@ class LearnedStructure:
         None without a bootstrap. One row for each pair that was ever joined: parent, child,
         learned (whether the network has the arc), support (the share of replicates that join the
         pair), its mcse, and the shares that decide the direction forward and backward.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> import pandas as pd
+    >>> cases = pd.DataFrame({"A": ["no", "yes"] * 20, "B": ["no", "yes"] * 20})
+    >>> bdl.learn_structure(cases, "chow_liu").arcs["direction"].tolist()
+    ['undecided']
     """
 
     network: BeliefNet

@@ -67,7 +67,9 @@ def _checked_choice(study: StudyState, choice: Any) -> Cell:
 
 
 class StudyResult:
-    """What a study bought.
+    """What a study bought, as `run_study` returns it.
+
+    Its `trace` holds the posterior given all the cases.
 
     Attributes
     ----------
@@ -79,6 +81,14 @@ class StudyResult:
         The money gone.
     finished
         False if the study was interrupted or failed.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"coin": ["heads", "tails"]}, costs=2)
+    >>> result = bdl.run_study(net, lambda case, variable: "heads", budget=5, progressbar=False)
+    >>> result.purchases["state"].tolist(), result.spent
+    (['heads', 'heads'], 4.0)
     """
 
     def __init__(
@@ -147,9 +157,13 @@ def run_study(
 
     Parameters
     ----------
+    net
+        The belief net, with its prior.
     probe
         `probe(case, variable)` buys one cell and returns its state. `case` is an id from `cases`,
         or "new-1", "new-2", ... It is never asked for the same cell twice.
+    budget
+        The most that may be spent, in the units of the costs.
     policy
         "greedy", "round_robin", "random", "paper_greedy", "planned", "protocol", "random_cell",
         "balanced" or "neyman"; for a net with no arcs also "iga", "aga" or "optimal"; or a function
@@ -158,6 +172,10 @@ def run_study(
         The cases at the start, and the arguments of `plan_probes`.
     draws
         The number of posterior draws that are carried along.
+    random_seed
+        A number or a NumPy generator, which makes the result repeatable.
+    progressbar
+        Whether to show progress.
 
     Returns
     -------

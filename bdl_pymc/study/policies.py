@@ -1,4 +1,4 @@
-"""Writing a policy of your own, and comparing policies. This module is public."""
+"""Writing a policy of your own, and comparing policies."""
 
 from bdl_pymc.acquisition.policies.batches import Planned
 from bdl_pymc.acquisition.policies.paper_greedy import PaperGreedy

@@ -23,6 +23,13 @@ _CHANCE_TOLERANCE = 1e-6
 def write_protocol(protocol: Protocol, path: PathLike) -> None:
     """Save a protocol as JSON. A failed write leaves any earlier file as it was.
 
+    Parameters
+    ----------
+    protocol
+        The result of `design_protocol`.
+    path
+        The file to write.
+
     Examples
     --------
     >>> import bdl_pymc as bdl
@@ -49,6 +56,16 @@ def write_protocol(protocol: Protocol, path: PathLike) -> None:
 
 def read_protocol(path: PathLike) -> Protocol:
     """Load a protocol that `write_protocol` or `bdl protocol` saved.
+
+    Parameters
+    ----------
+    path
+        The JSON file to read.
+
+    Returns
+    -------
+    Protocol
+        The protocol, as `design_protocol` returned it.
 
     Examples
     --------

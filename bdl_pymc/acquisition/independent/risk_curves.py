@@ -35,7 +35,20 @@ _NEGLIGIBLE = 1e-30  # of the weight so far
 
 
 class RiskCurve(ABC):
-    """One variable's expected loss, as a function of the number of probes."""
+    """One variable's expected loss, as a function of the number of probes.
+
+    Subclass it and define `__call__` to give `allocate` a loss of your own. Set `convex` to True if
+    no probe can take more off the loss than the one before it.
+
+    Examples
+    --------
+    >>> from bdl_pymc.acquisition.allocation import RiskCurve
+    >>> class Variance(RiskCurve):
+    ...     def __call__(self, probes):
+    ...         return 1 / (probes + 1)
+    >>> Variance().decrement(1)  # 1/2 - 1/3
+    0.166...
+    """
 
     convex: ClassVar[bool] = False  # whether the decrements are known never to grow
 
@@ -53,7 +66,14 @@ class RiskCurve(ABC):
 
 @dataclass(frozen=True, init=False)
 class DirichletRisk(RiskCurve):
-    """A discrete variable with Dirichlet counts. A zero is a structural zero.
+    """The risk curve of a discrete variable with a Dirichlet prior.
+
+    Call it with a number of probes to get the loss that is then expected, in nats.
+
+    Parameters
+    ----------
+    counts
+        The prior count of each state. A zero marks a state that cannot occur.
 
     Examples
     --------
@@ -87,7 +107,16 @@ class DirichletRisk(RiskCurve):
 
 @dataclass(frozen=True)
 class GaussianRisk(RiskCurve):
-    """A Gaussian variable of known `variance`, whose mean has a Gaussian prior.
+    """The risk curve of a Gaussian variable whose mean has a Gaussian prior.
+
+    Call it with a number of probes to get the loss that is then expected, in nats.
+
+    Parameters
+    ----------
+    variance
+        The known variance of one measurement.
+    prior_variance
+        The variance of the prior for the mean.
 
     Examples
     --------

@@ -35,10 +35,16 @@ class ExpectedKL:
 
 
 def expected_kl(idata: xr.DataTree, *, target: Target = None) -> ExpectedKL:
-    """How much the study leaves unknown, in nats.
+    """Measure how much the study leaves unknown.
+
+    This is the loss that plans reduce, which the manual calls J. It is the Kullback-Leibler
+    divergence from the true distribution to the posterior mean, averaged over the posterior. It is
+    in nats, and smaller is better.
 
     Parameters
     ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
     target
         Narrows the loss to some variables' tables, or to queries such as
         "P(relapse=yes | central)". The loss of a question that is more than one probability is its

@@ -30,7 +30,22 @@ def end_of_round(study: StudyState, refit_at: Sequence[float]) -> float:
 
 
 class Planned:
-    """Follow `plan_probes`, and plan again each time another share of the budget is spent."""
+    """A policy that follows `plan_probes`, and plans again as the budget is spent.
+
+    Parameters
+    ----------
+    refit_at
+        The shares of the budget at which to refit and plan again.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"coin": ["heads", "tails"]}, costs=2)
+    >>> from bdl_pymc.study.policies import Planned
+    >>> policy = Planned(refit_at=[0.5])
+    >>> bdl.run_study(net, lambda case, variable: "heads", 8, policy, progressbar=False).spent
+    8.0
+    """
 
     def __init__(self, refit_at: Sequence[float] = REFIT_AT) -> None:
         self.refit_at = refit_at

@@ -22,10 +22,24 @@ MAX_IMPUTED_CELLS = 50_000_000  # for one choice
 
 @dataclass(frozen=True)
 class PaperGreedy:
-    """The paper's greedy, with `S` rounds for each estimate of J. It is a baseline.
+    """The greedy policy of Li et al. (2010), which serves as a baseline.
 
     The paper's "arg max" is a misprint, since J is a loss, and it ignores costs. This takes the
     largest fall in J per cost, which is the smallest J where costs are equal.
+
+    Parameters
+    ----------
+    S
+        The number of rounds of imputation for each estimate of the loss J. It must be at least 2.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"coin": ["heads", "tails"]}, costs=2)
+    >>> from bdl_pymc.study.policies import PaperGreedy
+    >>> policy = PaperGreedy(S=10)
+    >>> bdl.run_study(net, lambda case, variable: "heads", 8, policy, progressbar=False).spent
+    8.0
     """
 
     S: int = 5

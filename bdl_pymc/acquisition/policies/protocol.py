@@ -13,9 +13,23 @@ from bdl_pymc.acquisition.protocols.rules import Rule, Visit, weighted_endings
 
 
 class ByProtocol:
-    """Follow `design_protocol`, and design again each time another share of the budget is spent.
+    """A policy that follows `design_protocol`, and designs again as the budget is spent.
 
     Once no case can be enrolled and seen through, the rest is spent as `Planned` would.
+
+    Parameters
+    ----------
+    refit_at
+        The shares of the budget at which to refit and design again.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"coin": ["heads", "tails"]}, costs=2)
+    >>> from bdl_pymc.study.policies import ByProtocol
+    >>> policy = ByProtocol(refit_at=[0.5])
+    >>> bdl.run_study(net, lambda case, variable: "heads", 8, policy, progressbar=False).spent
+    8.0
     """
 
     def __init__(self, refit_at: Sequence[float] = REFIT_AT) -> None:

@@ -23,7 +23,20 @@ _SPARE_ROWS = 16  # for new cases; the table doubles when they are used up
 
 
 class Policy(Protocol):
-    """Any function that names one of `study.offers()`, or returns None to stop early."""
+    """A function that chooses the next cell to buy, for `run_study` and `simulate`.
+
+    It takes a `StudyState`, and returns one of the (row, variable) pairs in `study.offers()`. It
+    may return None to stop early.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"coin": ["heads", "tails"]}, costs=2)
+    >>> def first_offer(study):
+    ...     return study.offers()[0]
+    >>> bdl.run_study(net, lambda case, variable: "heads", 5, first_offer, progressbar=False).spent
+    4.0
+    """
 
     def __call__(self, study: StudyState, /) -> Cell | None: ...
 
@@ -63,16 +76,28 @@ class WeightedDraws:
 
 
 class StudyState:
-    """A study in progress. Policies read it; only the loop records in it.
+    """A study in progress, which `run_study` builds and hands to a policy to read.
+
+    `offers()` lists the (row, variable) pairs that are for sale and affordable, and `price(row,
+    variable)` gives the price of one. `draws()` gives the posterior so far, as draws of the
+    `tables` with their `weights`.
 
     Attributes
     ----------
-    net, target, budget, spent
-        As given to `run_study`, and the money gone so far.
+    net
+        The net that is being learned.
+    target
+        The target that `run_study` was given.
+    budget
+        The most that may be spent.
+    spent
+        The money gone so far.
+    cases
+        The table as it stands, indexed by row.
     purchases
         Everything bought, in order.
     probes
-        By variable, how many cells have been bought.
+        The number of cells bought of each variable.
     next_rows
         For each variable that can be bought now, the first row in the queue that lacks it. The
         queue holds the starting cases in random order, and then the new ones.
@@ -80,6 +105,17 @@ class StudyState:
         The row that a new case would get.
     rng
         The generator to use, so that a seed repeats the run.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"coin": ["heads", "tails"]}, costs=2)
+    >>> def report(study):
+    ...     print(study.spent, study.offers())
+    ...     return study.offers()[0]
+    >>> result = bdl.run_study(net, lambda case, variable: "heads", 5, report, progressbar=False)
+    0.0 [(0, 'coin')]
+    2.0 [(1, 'coin')]
     """
 
     def __init__(

@@ -39,12 +39,14 @@ def rank_probes(
     top: int | None = None,
     random_seed: Any = None,
 ) -> pd.DataFrame:
-    """One row for each cell that can be bought, best first.
+    """Rank the cells that can be bought, with the best value for money first.
 
     Gains do not add up, so use `plan_probes` to spend a budget.
 
     Parameters
     ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
     costs, new_cases, target, enrolment_cost, unavailable, random_seed
         As in `plan_probes`.
     top

@@ -51,7 +51,7 @@ def net_for(
     costs: Mapping[str, float] | None = None,
     **study: Any,
 ) -> BeliefNet:
-    """A pooled net for a question, whose graph assumes nothing about the answer.
+    """Build a net for a question, with a graph that assumes nothing about the answer.
 
     It joins all the question's variables. Another column enters only if it predicts which cells
     are empty, or predicts a costly variable. Numbers are cut into bins.
@@ -70,6 +70,11 @@ def net_for(
         The price of one cell, by column. The default is 1.
     **study
         Other settings for the net to carry, such as `id_column`, `count_column` and `missing`.
+
+    Returns
+    -------
+    BeliefNet
+        A net with pooled tables, ready for `fit`.
 
     Examples
     --------

@@ -24,10 +24,12 @@ def compare_policies(
     loss: str = "expected_kl",
     spent: float | None = None,
 ) -> pd.DataFrame:
-    """One row a policy, from the result of `simulate`.
+    """Compare each policy of a simulation with a baseline.
 
     Parameters
     ----------
+    race
+        The result of `simulate`.
     baseline
         The policy to compare with: by default round robin, or else the last.
     loss

@@ -73,6 +73,10 @@ def simulate(
         A net; or a function from a NumPy generator to a net, for new priors or costs each time.
     policies
         Names or functions, as in `run_study`; or {name: policy}.
+    budget
+        The most that each simulated study may spend.
+    replicates
+        The number of simulated studies for each policy.
     random_seed, cores
         A seed gives the same results on any number of workers. The default is all cores.
     truth
@@ -92,6 +96,8 @@ def simulate(
         Posterior draws for a policy's choices, and as many again for each evaluation.
     scheduler
         The address of a dask.distributed scheduler, to run there in place of `cores`.
+    progressbar
+        Whether to show progress.
 
     Returns
     -------
