@@ -1,52 +1,68 @@
 """`bdl demo`."""
 
-import bdl_pymc as bdl
-from bdl_pymc.cli.fit import print_estimates
-from bdl_pymc.cli.next import print_plan
-from bdl_pymc.cli.output import show
+import io
+import shlex
+import tempfile
+from contextlib import chdir, nullcontext, redirect_stdout
+from pathlib import Path
 
+import bdl_pymc as bdl
+from bdl_pymc.cli.output import show
+from bdl_pymc.errors import BDLError
+
+QUESTION = "P(central=unfavourable)"
 BUDGET = 200
 
 
-def demo(*, random_seed: int = 1) -> None:
-    """Run the Wilms tumour study end to end: fit, plan, buy and fit again.
+def demo(*, random_seed: int = 1, folder: Path | None = None) -> None:
+    """Take a real spreadsheet and a question to an answer, a worklist and a better answer.
 
     Parameters
     ----------
     random_seed
         Makes the result repeatable.
+    folder
+        A new folder in which to keep the table and the study's files, to go on from.
     """
-    net, cases = bdl.load_example("wilms")
-    _, truth = bdl.load_example("wilms_complete")
+    if folder is not None:
+        try:
+            folder.mkdir(parents=True)
+        except OSError as error:
+            raise BDLError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    with nullcontext(folder) if folder else tempfile.TemporaryDirectory() as place, chdir(place):
+        _run_the_study(random_seed)
+
+
+def _run_the_study(random_seed: int) -> None:
+    import pandas as pd
+
+    (_, cases), (_, truth) = map(bdl.load_example, ("wilms", "wilms_complete"))
+    cases.to_csv("cases.csv", index_label="child")
+    kept, whole = ((own["central"].dropna() == "unfavourable").mean() for own in (cases, truth))
     show(
-        f"National Wilms Tumor Study (Breslow and Chatterjee 1999): {len(cases):,} children.\n"
-        f"Central histology is the costly test, and {cases['central'].isna().sum():,} lack it. "
-        f"The graph is illustrative.\nPrior: {net.prior_description}.\n"
+        f"cases.csv holds {len(cases):,} children from the National Wilms Tumor Study (Breslow and "
+        "Chatterjee 1999).\nHow many have unfavourable histology? The central laboratory's reading "
+        f"is costly, and {cases['central'].isna().sum():,} lack it.\nEvery child who relapsed was "
+        f"tested, so dropping the incomplete rows gives {kept:.3f}, which is far too high."
     )
+    fit = f"fit study.toml cases.csv -o study.nc --random-seed {random_seed}"
+    _run(f'init cases.csv --question "{QUESTION}" --no-new-cases -o study.toml')
+    _run(fit, paragraphs=2)  # the answer and what money would buy, without the tables
+    _run(f"next study.nc --budget {BUDGET} -o worklist.csv")
 
-    show("1. Fit the net to every row")
-    idata = bdl.fit(net, cases, random_seed=random_seed)
-    print_estimates(bdl.query_summary(idata, ["central=unfavourable", "relapse=yes | central"]))
-    kept, whole = ((t["central"].dropna() == "unfavourable").mean() for t in (cases, truth))
-    kl = bdl.expected_kl(idata)
-    show(
-        f"\nFor P(central=unfavourable), dropping the incomplete rows gives {kept:.3f}, and "
-        f"testing everyone gave {whole:.3f}.\nExpected KL: {kl}\n"
-    )
+    show("\nThe full study stands in for the laboratory, and fills in the worklist's results.")
+    worklist = pd.read_csv("worklist.csv")
+    worklist["result"] = truth.loc[worklist["case"], "central"].tolist()
+    worklist.to_csv("worklist.csv", index=False)
+    _run("record cases.csv worklist.csv -o cases.csv")
+    _run(fit, paragraphs=1)
+    show(f"\nTesting every child gave {whole:.3f}.")
 
-    show(f"2. Plan {BUDGET} more tests")
-    plan = bdl.plan_probes(idata, BUDGET, new_cases=False)
-    print_plan(idata, plan, BUDGET, kl.mean)
 
-    show("\n3. Look up those results in the full study, and fit again")
-    untested = cases.index[cases["central"].isna()].to_series()
-    choices = {
-        "planned": plan["case"],
-        "at random": untested.sample(BUDGET, random_state=random_seed),
-    }
-    for name, chosen in choices.items():
-        bought = cases.copy()
-        bought.loc[chosen, "central"] = truth.loc[chosen, "central"]
-        after = bdl.fit(net, bought, random_seed=random_seed, progressbar=False)
-        show(f"{BUDGET} {name + ':':<11}{bdl.expected_kl(after)}")
-    show("\nFor your own study: bdl fit NET CASES -o study.nc, then bdl next study.nc --budget B")
+def _run(command: str, paragraphs: int | None = None) -> None:
+    from bdl_pymc.cli.app import build_app
+
+    show(f"\n$ bdl {command}")
+    with redirect_stdout(io.StringIO()) as printed:
+        build_app()(shlex.split(command))
+    show("\n\n".join(printed.getvalue().rstrip().split("\n\n")[:paragraphs]))

@@ -165,7 +165,7 @@ def _what_money_buys(posterior: Posterior) -> list[str]:
             return [f"What more money would buy cannot be said. {error}"]
     if plan.empty:
         return ["Nothing that is for sale would tell more."]
-    widths = promises(plan, problem.loss.estimate(posterior).mean)[-len(problem.loss.queries) :]
+    widths = promises(plan)
     spent = plan["cost"].sum()
     return [f"Suppose that you spend {spent:,.10g} more, as `bdl next` would advise.", *widths]
 

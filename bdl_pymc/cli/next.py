@@ -149,7 +149,7 @@ def _refuse_to_lose_results(worklist: Path, idata: xr.DataTree) -> None:
 
 def print_plan(idata: xr.DataTree, plan: pd.DataFrame, budget: float, before: float) -> None:
     from bdl_pymc.acquisition.planning.shopping import promises, shopping_list
-    from bdl_pymc.posterior.trace import from_trace
+    from bdl_pymc.posterior.trace import from_trace, net_of
 
     if plan.empty:
         show(f"Nothing to buy: no cell that would teach anything is for sale within {budget:g}.")
@@ -158,7 +158,9 @@ def print_plan(idata: xr.DataTree, plan: pd.DataFrame, budget: float, before: fl
     print_table(kinds.head(MOST_KINDS_SHOWN), {"cost": ",.10g"}, index=False)
     if len(kinds) > MOST_KINDS_SHOWN:
         show(f"... and {len(kinds) - MOST_KINDS_SHOWN:,} more kinds. -o or --json lists them all.")
-    first, *others = promises(plan, before) or [""]
+    # Someone who started from a question has no use for its loss in nats.
+    has_question = net_of(idata).study.question and plan.attrs["widths"]
+    first, *others = promises(plan, None if has_question else before) or [""]
     spent = f"{plan['cost'].sum():,.10g} of {budget:,.10g}"
     sentences = [
         f"{len(plan):,} cells in {plan['case'].nunique():,} cases cost {spent}. {first}",

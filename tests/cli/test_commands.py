@@ -49,6 +49,7 @@ def test_the_demo(run):
     printed = run("demo")
     assert "dropping the incomplete rows gives 0.212" in printed
     assert "200 cells in 200 cases cost 200 of 200" in printed
+    assert "Results recorded: 200" in printed and printed.count("with 95% probability") == 2
 
 
 def test_fit_prints_json_alone_on_stdout(run, small):

@@ -37,10 +37,10 @@ def shopping_list(plan: pd.DataFrame, posterior: Posterior) -> pd.DataFrame:
     return table.sort_values("cost", ascending=False, kind="stable", ignore_index=True)
 
 
-def promises(plan: pd.DataFrame, before: float, name: str = "J") -> list[str]:
-    """What a plan that is not empty should do for each interval, or for J."""
+def promises(plan: pd.DataFrame, before: float | None = None, name: str = "J") -> list[str]:
+    """What a plan that is not empty should do for each interval, and for a loss of `before`."""
     last, sentences = plan.iloc[-1], []
-    if plan.attrs["loss"] == "J":
+    if plan.attrs["loss"] == "J" and before is not None:
         sentences.append(
             f"{name} should fall from {before:.4g} to {last['predicted_kl']:.4g} nats "
             f"(MCSE {last['mcse']:.2g})."
