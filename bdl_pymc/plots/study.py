@@ -1,5 +1,6 @@
 """Pictures of a fitted study."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
+from bdl_pymc.acquisition.kinds import NEW, shared_facts
 from bdl_pymc.acquisition.losses.expected_kl import expected_kl
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
@@ -22,6 +24,7 @@ from bdl_pymc.posterior.trace import from_trace, net_of
 
 _PRIOR_DRAWS = 1_000  # where the prior has no closed form
 _MOST_LABELS = 60  # as many as stay legible on one page
+_LABEL_WIDTH = 64  # characters, which leaves the bars half of the figure
 
 
 def plot_net(source: BeliefNet | xr.DataTree, ax: Axes | None = None) -> Axes:
@@ -137,7 +140,10 @@ def plot_missing(idata: xr.DataTree, ax: Axes | None = None) -> Axes:
 
 
 def plot_gains(ranking: pd.DataFrame, top: int = 15, ax: Axes | None = None) -> Axes:
-    """The best cells of `rank_probes`, with two MCSEs either side. Equal cells share a bar.
+    """The best cells of `rank_probes`, with two MCSEs either side.
+
+    Equal cells share a bar, whose label says what their cases have in common. A case with more than
+    ten observed cells is named by its id.
 
     Examples
     --------
@@ -146,21 +152,21 @@ def plot_gains(ranking: pd.DataFrame, top: int = 15, ax: Axes | None = None) -> 
     >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["no", "yes"]}, {"B": ["A"]})
     >>> cases = pd.DataFrame({"A": ["no", "yes"], "B": ["no", None]})
     >>> idata = bdl.fit(net, cases, "exact", random_seed=1)
-    >>> ax = bdl.plots.plot_gains(bdl.rank_probes(idata))
+    >>> ax = bdl.plots.plot_gains(bdl.rank_probes(idata, new_cases=False))
+    >>> ax.get_yticklabels()[0].get_text()
+    'B in 1 case: A=yes'
     """
     if not isinstance(ranking, pd.DataFrame) or "gain_per_cost" not in ranking:
         raise BDLError("Pass the table that `rank_probes` returns.")
     paid = ranking[ranking["cost"] > 0]
-    kinds = paid.groupby(["variable", "gain_per_cost", "mcse", "cost"], sort=False)["case"]
-    best = kinds.agg(["first", "size"]).reset_index().head(top)
+    bar = paid.groupby(["variable", "gain_per_cost", "mcse", "cost"], sort=False).ngroup()
+    bars = paid[bar < top].groupby(bar[bar < top])
+    best = bars.first()
     if best.empty:
         raise BDLError("The ranking holds no cell with a price.")
-    labels = []
-    for variable, case, size in best[["variable", "first", "size"]].to_numpy():
-        which = "a new case" if case == "new" else f"case {case}"
-        others = f" and {size - 1:,} like it" if size > 1 else ""
-        labels.append(f"{variable}, {which}{others}")
-    ax = axes(ax, 8, 1.3 + 0.25 * len(best))
+    labels = [textwrap.fill(_bar_label(cells), _LABEL_WIDTH) for _, cells in bars]
+    lines = 1 + max(label.count("\n") for label in labels)
+    ax = axes(ax, 9, 1.3 + (0.1 + 0.15 * lines) * len(best))
     errors = 2 * best["mcse"] / best["cost"]
     ax.barh(range(len(best)), best["gain_per_cost"], xerr=errors, color=COLORS[5], ecolor="0.2")
     ax.set_yticks(range(len(best)), map(literal, labels), fontsize=8)
@@ -171,6 +177,17 @@ def plot_gains(ranking: pd.DataFrame, top: int = 15, ax: Axes | None = None) -> 
     ax.set_xlabel(f"Expected fall in {loss} for each unit of cost, ±2 MCSE")
     ax.set_title("The best single cells", loc="left")
     return ax
+
+
+def _bar_label(cells: pd.DataFrame) -> str:
+    variable, first = cells["variable"].iloc[0], cells["case"].iloc[0]
+    if (cells["case"] == NEW).all():
+        return f"{variable} in a new case"
+    # A ranking that was saved by an earlier release has no kinds.
+    if facts := shared_facts(cells.get("kind", [""])):
+        return f"{variable} in {len(cells):,} case{'s' if len(cells) > 1 else ''}: {facts}"
+    others = f" and {len(cells) - 1:,} like it" if len(cells) > 1 else ""
+    return f"{variable} in case {first}{others}"
 
 
 def _title_and_legend(ax: Axes, title: str, **options: object) -> None:

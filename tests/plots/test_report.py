@@ -1,4 +1,3 @@
-import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -43,9 +42,3 @@ def test_the_cpt_plot_puts_each_mean_beside_its_label(wilms_trace):
     labels = [label.get_text() for label in ax.get_yticklabels()]
     assert len(labels) == 3 + 2
     assert ax.lines[0].get_xdata() == pytest.approx(estimates.loc[labels, "mean"].to_numpy())
-
-
-def test_the_gain_plot_counts_cells_that_are_alike(wilms_trace):
-    ax = bdl.plots.plot_gains(bdl.rank_probes(wilms_trace, new_cases=False), top=100)
-    alike = [re.search(r"and ([\d,]+) like", label.get_text()) for label in ax.get_yticklabels()]
-    assert sum(1 + int(match[1].replace(",", "")) if match else 1 for match in alike) == 2874

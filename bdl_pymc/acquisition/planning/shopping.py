@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.acquisition.kinds import NEW, kinds_of_case
 from bdl_pymc.acquisition.problem import Problem
 from bdl_pymc.errors import listing
 from bdl_pymc.posterior.trace import Posterior
@@ -15,13 +16,12 @@ _CELLS_IN_A_ROUND = (100, 2_000)  # the second keeps the plan quick
 def shopping_list(plan: pd.DataFrame, posterior: Posterior) -> pd.DataFrame:
     """One row for each set of cases that look alike and have the same cells planned."""
     net, cases = posterior.net, posterior.cases
+    planned = cases.ids.isin(plan["case"])
+    texts = kinds_of_case(net, cases.codes[planned], _MOST_FACTS)
+    kind_of = dict(zip(cases.ids[planned], texts, strict=True))
     kinds: dict[tuple[tuple[str, ...], str], list[tuple[object, float]]] = {}
     for case, cells in plan.groupby("case", sort=False):
-        kind = "new"
-        if case in cases.ids:
-            states = zip(net.variables, cases.codes[cases.ids.get_loc(case)], strict=True)
-            facts = [f"{v}={net.states[v][state]}" for v, state in states if state >= 0]
-            kind = "" if len(facts) > _MOST_FACTS else ", ".join(facts) or "nothing known yet"
+        kind = kind_of.get(case, NEW)
         measure = tuple(sorted(cells["variable"], key=net.index))
         kinds.setdefault((measure, kind), []).append((case, cells["cost"].sum()))
     rows = [

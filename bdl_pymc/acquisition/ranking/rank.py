@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bdl_pymc.acquisition.kinds import NEW, kinds_of_case
 from bdl_pymc.acquisition.losses.loss import Gains
 from bdl_pymc.acquisition.losses.targets import Target
 from bdl_pymc.acquisition.money import Costs
@@ -21,7 +22,7 @@ from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.trace import Posterior, from_trace
 from bdl_pymc.questions.question import caveats, with_caveats
 
-NEW = "new"
+_MOST_FACTS = 10  # as many as fit beside a bar of `plot_gains`
 _SPARE_LEADERS = 100  # with twice `top`, enough that the rough scores miss no true leader
 _CONTENDERS = 5  # the leaders whose errors decide whether the draws are too few
 _MOST_RELATIVE_ERROR = 0.3
@@ -55,9 +56,10 @@ def rank_probes(
     Returns
     -------
     pandas.DataFrame
-        `case`, `variable`, `cost`, `gain`, `gain_per_cost` and `mcse`. The gain is the expected
-        fall in the loss from buying that cell and no other. A case that does not exist yet is
-        called "new". Equal cells come in random order.
+        `case`, `variable`, `cost`, `gain`, `gain_per_cost`, `mcse` and `kind`. The gain is the
+        expected fall in the loss from buying that cell and no other. The kind says what is known
+        of the case, and is empty if that is more than ten cells. A case that does not exist yet
+        is called "new". Equal cells come in random order.
 
     Examples
     --------
@@ -100,6 +102,7 @@ def ranking_for(
     order = np.lexsort((tie_break, ~scored[cells.kind], -gain[cells.kind], -per_cost))[:top]
     kind = cells.kind[order]
     _warn_if_few_draws(kind, by_block[0], gain, mcse, len(posterior.draws))
+    described = np.append(kinds_of_case(problem.net, problem.cases.codes, _MOST_FACTS), NEW)
     ranking = pd.DataFrame(
         {
             "case": case_column(ids, cells.case[order], [NEW]),
@@ -108,6 +111,7 @@ def ranking_for(
             "gain": gain[kind],
             "gain_per_cost": per_cost[order],
             "mcse": mcse[kind],
+            "kind": described[cells.case[order]],
         }
     )
     ranking.attrs["loss"] = problem.loss.kind
