@@ -41,6 +41,8 @@ theme:
   name: readthedocs
   highlightjs: false # so that readers' browsers fetch nothing from elsewhere
 
+extra_css: [docs/site.css]
+
 markdown_extensions:
   - pymdownx.highlight: { noclasses: true }
   - pymdownx.superfences
