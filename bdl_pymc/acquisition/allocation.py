@@ -104,6 +104,7 @@ def policy_value(
     Examples
     --------
     >>> import bdl_pymc as bdl
+    >>> from bdl_pymc.acquisition.allocation import policy_value
     >>> net = bdl.BeliefNet(dict.fromkeys("AB", ["no", "yes"]), prior={"B": [1, 49]})
     >>> policy_value(net, budget=3).first_probe
     'A'

@@ -45,6 +45,7 @@ def allocation_kl(net: BeliefNet, allocation: Allocation) -> float:
     Examples
     --------
     >>> import bdl_pymc as bdl
+    >>> from bdl_pymc.acquisition.allocation import allocation_kl
     >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
     >>> round(allocation_kl(net, {"A": 0}), 4)  # log 2 - 1/2
     0.1931

@@ -60,8 +60,19 @@ def fit(
         mixture (small studies), "nuts" samples the marginalised model, and "pymc" runs PyMC's
         stock steps on the explicit one (slow). "prior_imputation" is the paper's Figure 6, a
         baseline that does not target the posterior.
-    draws, tune, chains, cores, random_seed, progressbar
-        As in `pm.sample`. `tune` defaults to 250 for "gibbs" and 1,000 for "nuts" and "pymc".
+    draws
+        The number of draws to keep in each chain.
+    tune
+        The number of warm-up steps. The default is 250 for "gibbs", and 1,000 for "nuts" and
+        "pymc".
+    chains
+        The number of independent chains.
+    cores
+        The number of chains to run at once.
+    random_seed
+        A number or a NumPy generator, which makes the result repeatable.
+    progressbar
+        Whether to show progress.
     thin
         Gibbs sweeps a draw. By default 1, or up to 10 where a sweep costs less than recording it.
     nuts_sampler
@@ -79,6 +90,7 @@ def fit(
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import bdl_pymc as bdl
     >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["no", "yes"]}, {"B": ["A"]})
     >>> cases = pd.DataFrame({"A": ["no", "yes", None], "B": ["no", "yes", "yes"]})

@@ -73,6 +73,7 @@ def build_model(
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import bdl_pymc as bdl
     >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["no", "yes"]}, {"B": ["A"]})
     >>> cases = pd.DataFrame({"A": ["no", "yes", None], "B": ["no", "yes", "yes"]})

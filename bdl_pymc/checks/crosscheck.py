@@ -107,6 +107,7 @@ def crosscheck(
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import bdl_pymc as bdl
     >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, {"B": ["A"]})
     >>> cases = pd.DataFrame({"A": [0, 1, None], "B": [0, 1, 1]})

@@ -33,6 +33,7 @@ def prior_movement(idata: xr.DataTree) -> pd.DataFrame:
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import bdl_pymc as bdl
     >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]})
     >>> cases = pd.DataFrame({"A": [0, 1] * 20, "B": None})

@@ -51,6 +51,7 @@ def pairwise_fit(idata: xr.DataTree, draws: int = 200, random_seed: Any = None) 
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import bdl_pymc as bdl
     >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]})
     >>> cases = pd.DataFrame({"A": [0, 1] * 20, "B": [0, 1] * 20})

@@ -34,7 +34,9 @@ def to_pgmpy(net: BeliefNet) -> Any:
 
     Examples
     --------
-    >>> net = BeliefNet({"coin": ["heads", "tails"]}, tables={"coin": [0.25, 0.75]})
+    >>> import bdl_pymc as bdl
+    >>> from bdl_pymc.io.interop import to_pgmpy
+    >>> net = bdl.BeliefNet({"coin": ["heads", "tails"]}, tables={"coin": [0.25, 0.75]})
     >>> to_pgmpy(net).get_cpds("coin").values  # doctest: +SKIP
     array([0.25, 0.75])
     """
@@ -71,7 +73,9 @@ def from_pgmpy(model: Any) -> BeliefNet:
 
     Examples
     --------
-    >>> net = BeliefNet({"coin": ["heads", "tails"]}, tables={"coin": [0.25, 0.75]})
+    >>> import bdl_pymc as bdl
+    >>> from bdl_pymc.io.interop import from_pgmpy, to_pgmpy
+    >>> net = bdl.BeliefNet({"coin": ["heads", "tails"]}, tables={"coin": [0.25, 0.75]})
     >>> from_pgmpy(to_pgmpy(net)) == net  # doctest: +SKIP
     True
     """
@@ -112,7 +116,9 @@ def to_pyagrum(net: BeliefNet) -> Any:
 
     Examples
     --------
-    >>> net = BeliefNet({"coin": ["heads", "tails"]}, tables={"coin": [0.25, 0.75]})
+    >>> import bdl_pymc as bdl
+    >>> from bdl_pymc.io.interop import to_pyagrum
+    >>> net = bdl.BeliefNet({"coin": ["heads", "tails"]}, tables={"coin": [0.25, 0.75]})
     >>> model = to_pyagrum(net)
     >>> model.cpt("coin").tolist()
     [0.25, 0.75]
@@ -144,7 +150,9 @@ def from_pyagrum(model: Any) -> BeliefNet:
 
     Examples
     --------
-    >>> net = BeliefNet({"coin": ["heads", "tails"]}, tables={"coin": [0.25, 0.75]})
+    >>> import bdl_pymc as bdl
+    >>> from bdl_pymc.io.interop import from_pyagrum, to_pyagrum
+    >>> net = bdl.BeliefNet({"coin": ["heads", "tails"]}, tables={"coin": [0.25, 0.75]})
     >>> from_pyagrum(to_pyagrum(net)) == net
     True
     """
@@ -173,7 +181,9 @@ def to_networkx(net: BeliefNet) -> nx.DiGraph:
 
     Examples
     --------
-    >>> to_networkx(BeliefNet({"coin": ["heads", "tails"]})).nodes["coin"]["states"]
+    >>> import bdl_pymc as bdl
+    >>> from bdl_pymc.io.interop import to_networkx
+    >>> to_networkx(bdl.BeliefNet({"coin": ["heads", "tails"]})).nodes["coin"]["states"]
     ('heads', 'tails')
     """
     _require_net(net)
@@ -203,6 +213,9 @@ def from_networkx(graph: nx.DiGraph, cases: pd.DataFrame | None = None) -> Belie
 
     Examples
     --------
+    >>> import networkx as nx
+    >>> import pandas as pd
+    >>> from bdl_pymc.io.interop import from_networkx
     >>> cases = pd.DataFrame({"rain": ["no", "yes"], "wet": ["no", "yes"]})
     >>> from_networkx(nx.DiGraph([("rain", "wet")]), cases).arcs
     (('rain', 'wet'),)

@@ -62,7 +62,8 @@ class BeliefNet:
 
     Examples
     --------
-    >>> net = BeliefNet({"A": ["no", "yes"], "B": ["low", "high"]}, {"B": ["A"]}, costs={"B": 5})
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["low", "high"]}, {"B": ["A"]})
     >>> net.prior["B"].shape
     (2, 2)
     """
@@ -129,8 +130,10 @@ class BeliefNet:
 
         Parameters
         ----------
-        arcs, frame
-            The graph, and the cases.
+        arcs
+            The graph, as (parent, child) pairs.
+        frame
+            The cases, with one column for each variable.
         states
             The states of some variables, which then need no column. `Bins(10)` cuts a column
             into at most 10 bins of about equal count, and the cut points stay with the net.
@@ -146,8 +149,10 @@ class BeliefNet:
 
         Examples
         --------
+        >>> import pandas as pd
+        >>> import bdl_pymc as bdl
         >>> frame = pd.DataFrame({"smokes": ["no", "yes", "no"], "coughs": ["no", "yes", None]})
-        >>> BeliefNet.from_arcs([("smokes", "coughs")], frame).states["coughs"]
+        >>> bdl.BeliefNet.from_arcs([("smokes", "coughs")], frame).states["coughs"]
         ('no', 'yes')
         """
         parents: dict[str, list[str]] = {}
@@ -187,7 +192,8 @@ class BeliefNet:
 
         Examples
         --------
-        >>> net = BeliefNet({"A": [0, 1], "B": [0, 1]}, costs={"A": 5})
+        >>> import bdl_pymc as bdl
+        >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, costs={"A": 5})
         >>> dict(net.replace(costs={**net.costs, "B": 2}).costs)
         {'A': 5.0, 'B': 2.0}
         """
@@ -242,7 +248,8 @@ class BeliefNet:
 
         Examples
         --------
-        >>> BeliefNet({"A": [0, 1]}).with_prior(10).prior["A"]
+        >>> import bdl_pymc as bdl
+        >>> bdl.BeliefNet({"A": [0, 1]}).with_prior(10).prior["A"]
         array([5., 5.])
         """
         counts = priors.equivalent_sample(self.layout, self.allowed, self._theta, strength, center)
@@ -265,7 +272,8 @@ class BeliefNet:
 
         Examples
         --------
-        >>> BeliefNet({"A": ["no", "yes"]}, tables={"A": [0, 1]}).sample(2)["A"].tolist()
+        >>> import bdl_pymc as bdl
+        >>> bdl.BeliefNet({"A": ["no", "yes"]}, tables={"A": [0, 1]}).sample(2)["A"].tolist()
         ['yes', 'yes']
         """
         size = whole_number("size", size, 0)

@@ -30,6 +30,7 @@ def missing_cells(idata: xr.DataTree) -> pd.DataFrame:
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import bdl_pymc as bdl
     >>> net = bdl.BeliefNet({"A": ["no", "yes"]}, prior={"A": [300, 100]})
     >>> idata = bdl.fit(net, pd.DataFrame({"A": ["no", None]}), "exact", random_seed=1)
@@ -83,6 +84,7 @@ def impute(idata: xr.DataTree, tables: int = 5, random_seed: Any = None) -> list
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import bdl_pymc as bdl
     >>> net = bdl.BeliefNet({"A": ["no", "yes"]}, prior={"A": [300, 100]})
     >>> idata = bdl.fit(net, pd.DataFrame({"A": ["no", None]}), "exact", random_seed=1)

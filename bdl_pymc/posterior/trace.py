@@ -259,8 +259,10 @@ def attach(
     ----------
     idata
         The result of `pm.sample`.
-    net, cases
-        Those that `build_model` was given.
+    net
+        The net that `build_model` was given.
+    cases
+        The cases that it was given.
     name
         The `name` that it was given, if any. You then get a new trace, in which that part's tables
         and hyperparameters have their plain names beside your other variables. The original stays.

@@ -32,7 +32,7 @@ def predict(
     variables: str | Sequence[str],
     ci_prob: float = 0.95,
 ) -> pd.DataFrame:
-    """The probability of each state of a variable, for new cases with any cells empty.
+    """Predict the probability of each state of a variable, for new cases with any cells empty.
 
     Each answer is that of `query`, with the case's cells as the condition. The new cases teach the
     tables nothing.
@@ -56,6 +56,7 @@ def predict(
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import bdl_pymc as bdl
     >>> prior = {"ill": [900, 100], "test": [[900, 100], [100, 900]]}
     >>> net = bdl.BeliefNet({"ill": ["no", "yes"], "test": ["-", "+"]}, {"test": ["ill"]}, prior)

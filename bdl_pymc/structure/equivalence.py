@@ -43,6 +43,7 @@ def d_separated(net: BeliefNet, first: Names, second: Names, given: Names = ()) 
     Examples
     --------
     >>> import bdl_pymc as bdl
+    >>> from bdl_pymc.structure import d_separated
     >>> net = bdl.BeliefNet(dict.fromkeys("ABC", ["no", "yes"]), {"C": ["A", "B"]})
     >>> d_separated(net, "A", "B"), d_separated(net, "A", "B", given="C")
     (True, False)

@@ -59,8 +59,10 @@ def learn_structure(
         The number of cases that the score's prior is worth. A larger one gives more arcs.
     random_seed
         Makes the result repeatable.
-    required, forbidden
-        (parent, child) pairs. Forbidding an arc leaves its reverse open.
+    required
+        The (parent, child) arcs that the net must have.
+    forbidden
+        The arcs that it must not have. Forbidding an arc leaves its reverse open.
     max_parents
         The most parents that a variable may have.
     start

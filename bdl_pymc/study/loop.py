@@ -168,8 +168,10 @@ def run_study(
         "greedy", "round_robin", "random", "paper_greedy", "planned", "protocol", "random_cell",
         "balanced" or "neyman"; for a net with no arcs also "iga", "aga" or "optimal"; or a function
         of your own (see `bdl_pymc.study.policies.Policy`).
-    cases, costs, new_cases, enrolment_cost, target, unavailable
-        The cases at the start, and the arguments of `plan_probes`.
+    cases
+        The cases at the start, if there are any.
+    costs, new_cases, enrolment_cost, target, unavailable
+        As in `plan_probes`.
     draws
         The number of posterior draws that are carried along.
     random_seed

@@ -77,6 +77,7 @@ class DirichletRisk(RiskCurve):
 
     Examples
     --------
+    >>> from bdl_pymc.acquisition.allocation import DirichletRisk
     >>> round(DirichletRisk([1, 49])(2), 9)
     0.008157557
     """
@@ -120,6 +121,7 @@ class GaussianRisk(RiskCurve):
 
     Examples
     --------
+    >>> from bdl_pymc.acquisition.allocation import GaussianRisk
     >>> GaussianRisk(variance=4, prior_variance=1)(6)  # 1 / (2 * (6 + 4 / 1))
     0.05
     """

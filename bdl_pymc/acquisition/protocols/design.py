@@ -32,7 +32,7 @@ def design_protocol(
     max_gap: float | None = None,
     progressbar: bool = True,
 ) -> Protocol:
-    """For new cases: what to measure first, and what next given each result.
+    """Design the rules for new cases: what to measure first, and what next given each result.
 
     The rules look only at what has been measured, so the gaps that they leave are ignorable, and
     `fit` needs no weights. One trace always gives one protocol.

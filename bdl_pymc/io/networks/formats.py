@@ -86,6 +86,7 @@ def read_network(
     Examples
     --------
     >>> import pathlib
+    >>> import pandas as pd
     >>> import bdl_pymc as bdl
     >>> _ = pathlib.Path("study.dot").write_text("digraph { age -> ill }")
     >>> cases = pd.DataFrame({"age": [31, 47, 62], "ill": ["no", "no", "yes"]})

@@ -62,6 +62,7 @@ def read_cases(
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import bdl_pymc as bdl
     >>> net = bdl.BeliefNet({"age": bdl.Bins([40, 55])})
     >>> bdl.read_cases(pd.DataFrame({"age": [39.5, 55]}), net)["age"].tolist()

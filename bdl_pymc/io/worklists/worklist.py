@@ -50,6 +50,7 @@ def write_worklist(plan: pd.DataFrame, path: PathLike) -> None:
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import bdl_pymc as bdl
     >>> plan = pd.DataFrame({"case": [7], "variable": ["biopsy"], "cost": [50]})
     >>> bdl.write_worklist(plan, "worklist.csv")
@@ -133,6 +134,7 @@ def record(
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import bdl_pymc as bdl
     >>> cases = pd.DataFrame({"weight": [61.5, -9]})
     >>> results = pd.DataFrame({"case": [1], "variable": ["weight"], "result": [72.25]})

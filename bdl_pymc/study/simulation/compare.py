@@ -48,6 +48,7 @@ def compare_policies(
     Examples
     --------
     >>> import bdl_pymc as bdl
+    >>> from bdl_pymc.study.policies import compare_policies
     >>> net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, prior={"A": 1, "B": 50})
     >>> race = bdl.simulate(net, ["greedy", "round_robin"], 4, 20, 1, cores=1, progressbar=False)
     >>> bool(compare_policies(race).at["greedy", "difference"] < 0)

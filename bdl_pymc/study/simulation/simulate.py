@@ -77,14 +77,22 @@ def simulate(
         The most that each simulated study may spend.
     replicates
         The number of simulated studies for each policy.
-    random_seed, cores
-        A seed gives the same results on any number of workers. The default is all cores.
+    random_seed
+        A seed gives the same results on any number of workers.
+    cores
+        The number of workers. The default is all cores.
     truth
         "prior" draws the true tables from the prior, or from the posterior if there are `cases`.
         "tables" takes `net.tables`. A complete DataFrame is replayed: it fills the `cases` by id,
         its other rows are the new cases in random order, and its posterior mean counts as true.
-    cases, costs, new_cases, enrolment_cost, target, unavailable
-        The cases at the start, and the arguments of `plan_probes`. A target is also the loss.
+    cases
+        The cases at the start, if there are any.
+    costs, new_cases, enrolment_cost
+        As in `plan_probes`.
+    target
+        As in `plan_probes`. It is also the loss that is recorded.
+    unavailable
+        As in `plan_probes`.
     checkpoints
         The sums at which to evaluate each run. The budget is always the last.
     queries
