@@ -23,6 +23,7 @@ from .io.worklists.worklist import write_worklist as write_worklist
 from .network.beliefnet import BeliefNet as BeliefNet
 from .network.scales import Bins as Bins
 from .network.scales import Ordered as Ordered
+from .network.tables.expert import Expert as Expert
 from .network.tables.known import Known as Known
 from .network.tables.pooled import Pooled as Pooled
 from .network.tables.tied import SameAs as SameAs
@@ -32,6 +33,7 @@ from .posterior.summary import summary as summary
 from .posterior.trace import attach as attach
 from .posterior.trace import cpt as cpt
 from .posterior.trace import posterior_mean as posterior_mean
+from .questions.accuracy import accuracy as accuracy
 from .questions.findings import rank_findings as rank_findings
 from .questions.prediction import predict as predict
 from .questions.queries import query as query

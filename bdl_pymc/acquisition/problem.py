@@ -24,6 +24,7 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.network.variable import checked_costs
+from bdl_pymc.posterior.labelling import hidden_variables
 
 type Cells = Iterable[tuple[Any, str]] | pd.DataFrame | None
 
@@ -66,6 +67,16 @@ class Problem:
     def variables(self) -> np.ndarray:
         """The variables that can be bought at all."""
         return np.flatnonzero(np.isfinite(self.costs))
+
+    @cached_property
+    def hidden(self) -> np.ndarray:
+        """A mask (V,) of the variables that a fit would call hidden, or that will never be seen.
+
+        One that merely waits for its first purchase is not: its states have names of their own.
+        """
+        codes = self.cases.codes
+        never_seen = (codes < 0).all(axis=0) & np.isinf(self.costs)
+        return hidden_variables(self.net, codes) | never_seen
 
     @property
     def enrols_freely(self) -> bool:

@@ -14,6 +14,7 @@ from bdl_pymc.network.cases import Cases
 from bdl_pymc.network.validation import checked_cores, generator
 from bdl_pymc.posterior import summary
 from bdl_pymc.posterior.feasibility import checked_cases
+from bdl_pymc.posterior.labelling import aligned, warn_about_labelling
 from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
 from bdl_pymc.posterior.samplers.exact import sample_exact
 from bdl_pymc.posterior.samplers.prior_imputation import sample_prior_imputation
@@ -133,11 +134,11 @@ def sample_by(method: str, net: BeliefNet, cases: Cases, run: Run) -> Posterior:
             f"The trace would hold {values:,} numbers; the limit is {MAX_TRACE_VALUES:,}. Take "
             "fewer draws, and raise thin instead."
         )
-    summary.warn_about_label_switching(net, cases.codes)
     if not net.free.any():
         theta = np.tile(net.centre, (run.chains, run.draws, 1))
         return Posterior(net, cases, theta, method)
-    posterior = METHODS[method](net, cases, run)
+    posterior = aligned(METHODS[method](net, cases, run))
+    warn_about_labelling(posterior)
     if posterior.sample_stats is not None:  # the other methods give independent draws
         summary.warn_about_convergence(posterior)
     if method != "prior_imputation":

@@ -2,23 +2,26 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.checks.fillings import bounds_on
 from bdl_pymc.checks.opinion import opinion_on, outline_of
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.tables.pooled import Pooled
 from bdl_pymc.posterior.summary import LEAST_ESS_A_CHAIN, MOST_R_HAT, describe
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.questions.arithmetic import Sum
+from bdl_pymc.questions.arithmetic import no_effect
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.queries import answers, notes_on
 from bdl_pymc.questions.question import Question
 
 _FEW_CASES = 10  # behind a probability, with fewer, the prior and the graph do most of the work
+_MOST_BOUNDS = 3  # questions whose bounds are spelled out
 _MANY_GAPS = 0.05  # a smaller share of empty cells can hardly turn an answer
 
 
@@ -57,10 +60,9 @@ def _sentence(question: Question, row: pd.Series) -> str:
         f"{question} is about {middle:.{places}f}, and with 95% probability it lies between "
         f"{row['lower']:.{places}f} and {row['upper']:.{places}f} (MCSE {row['mcse_mean']:.1g})."
     )
-    is_difference = isinstance(question, Sum) and len(question.direct) == len(question.inverse) == 1
-    no_effect = 0 if is_difference else 1 if question.is_ratio else math.nan
-    if row["lower"] < no_effect < row["upper"] and len(question.operands) == 2:
-        sentence += f" That includes {no_effect}, so the data leave open which side is the larger."
+    level = no_effect(question)
+    if level is not None and row["lower"] < level < row["upper"]:
+        sentence += f" That includes {level}, so the data leave open which side is the larger."
     return sentence
 
 
@@ -133,3 +135,6 @@ def _gaps(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
             f"The table lacks {listing(gappy)}. The answer assumes that whether a cell is empty "
             "depends only on the net's observed cells, and not on its own value."
         )
+        for question in questions[:_MOST_BOUNDS]:
+            yield str(replace(bounds_on(posterior, question), caveats=()))
+        yield "`bdl query --missing-sensitivity` shows how much the assumption matters."

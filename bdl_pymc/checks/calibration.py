@@ -24,6 +24,7 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases, encode_cases
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior.feasibility import checked_net
+from bdl_pymc.posterior.labelling import Labelling
 from bdl_pymc.posterior.names import hyperparameter_names, names_of
 from bdl_pymc.posterior.samplers.gibbs import sample_gibbs
 from bdl_pymc.posterior.samplers.sampler import Run
@@ -146,12 +147,14 @@ def calibrate(
                 fitted = run_method(method, net, study, Run(own, length))
             if len(fitted.draws) < RANKED_DRAWS:
                 raise BDLError(f"The sampler must return at least {RANKED_DRAWS} draws.")
-            thetas = np.vstack([truth, fitted.spaced_draws(RANKED_DRAWS)])
-            likelihood = case_log_likelihoods(compile_cases(layout, codes), thetas).sum(axis=0)
-            values = np.column_stack([likelihood.round(9), thetas[:, free]])
             if method == "gibbs":
                 states = np.vstack([true_state, fitted.states])
-                values = np.hstack([values, states[:, layout.size :]])
+            else:
+                states = np.vstack([truth, fitted.spaced_draws(RANKED_DRAWS)])
+            # The truth is aligned as one more draw, since its own labels are arbitrary too.
+            thetas, learned = np.split(Labelling(net, codes).align(states), [layout.size], axis=1)
+            likelihood = case_log_likelihoods(compile_cases(layout, codes), thetas).sum(axis=0)
+            values = np.column_stack([likelihood.round(9), thetas[:, free], learned])
             ties = (values[1:] == values[0]).sum(axis=0)
             row[:] = (values[1:] < values[0]).sum(axis=0) + own.integers(ties + 1)
             advance(1)

@@ -24,6 +24,7 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
 from bdl_pymc.network.validation import checked_cores, generator
 from bdl_pymc.posterior.feasibility import checked_cases
+from bdl_pymc.posterior.labelling import Labelling
 from bdl_pymc.posterior.samplers.exact import Mixture, exact_mixture
 from bdl_pymc.posterior.samplers.sampler import Run
 from bdl_pymc.posterior.summary import diagnostic
@@ -124,6 +125,8 @@ def crosscheck(
     if not free.any():
         raise BDLError("The prior fixes every CPT entry, so there is nothing to compare.")
     chosen, mixture = _choose(net, encoded, methods, chains * (draws + PYMC_TUNE))
+    if Labelling(net, encoded.codes).rules:
+        mixture = None  # its moments are those of all labellings, so its aligned draws stand in
     runs = {}
     with progress("Cross-checking", len(chosen), progressbar) as advance, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "prior_imputation is")

@@ -9,6 +9,7 @@ import xarray as xr
 
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
+from bdl_pymc.posterior.labelling import aligned
 from bdl_pymc.posterior.samplers.sampler import Run
 from bdl_pymc.posterior.trace import Posterior, from_trace
 
@@ -26,7 +27,7 @@ def run_method(method: Method, net: BeliefNet, cases: Cases, run: Run) -> Poster
 
     seed = int(run.rng.integers(2**31))
     if callable(method):
-        return from_trace(method(net, net.decode(cases.codes, cases.ids), seed))
+        return aligned(from_trace(method(net, net.decode(cases.codes, cases.ids), seed)))
     check_method(method)
     own = replace(run, rng=np.random.default_rng(seed), tune=default_tune(method), thin=None)
     return sample_by(method, net, cases, own)

@@ -25,7 +25,7 @@ _LOSSES = {
 }
 _HOW = {
     "gaussian": "Method: a Gaussian forecast from the draws.",
-    "simulation": "Method: simulation, the default where counts are too small to forecast.",
+    "simulation": "Method: simulation, the default for small counts or an aim not identified.",
 }
 
 

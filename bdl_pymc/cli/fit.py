@@ -120,6 +120,7 @@ def fit(
                 "trace": output,
                 "method": method,
                 "prior": net.prior_description,
+                "notes": posterior.notes,
                 "cases": len(frame),
                 "expected_kl": kl.mean,
                 "mcse": kl.mcse,
@@ -134,6 +135,8 @@ def fit(
     if found:
         show("\n".join([*found.sentences, *(f"Doubt: {own}" for own in [*doubts, *found.doubts])]))
         show("\n".join([*found.assumptions, "", *_what_money_buys(posterior), ""]))
+    elif posterior.notes:
+        show("\n".join([*posterior.notes, ""]))
     if net.layout.size <= MOST_ROWS_SHOWN:
         print_estimates(bdl.summary(idata))
     else:
@@ -154,6 +157,7 @@ def _what_money_buys(posterior: Posterior) -> list[str]:
     from bdl_pymc.acquisition.planning.plan import plan_for
     from bdl_pymc.acquisition.planning.shopping import promises, telling_budget
     from bdl_pymc.acquisition.problem import Problem
+    from bdl_pymc.questions.identification import forecast_caveats
 
     with gathered_warnings():  # they are about a plan, and `bdl next` gives them with it
         problem = Problem.of(posterior.net, posterior.cases, **posterior.net.study.buying)
@@ -166,6 +170,7 @@ def _what_money_buys(posterior: Posterior) -> list[str]:
     if plan.empty:
         return ["Nothing that is for sale would tell more."]
     widths = promises(plan)
+    widths += forecast_caveats(posterior, problem.loss.queries)
     spent = plan["cost"].sum()
     return [f"Suppose that you spend {spent:,.10g} more, as `bdl next` would advise.", *widths]
 

@@ -1,10 +1,16 @@
 """`bdl query`."""
 
+from __future__ import annotations
+
+from dataclasses import replace
 from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.fit import print_estimates
-from bdl_pymc.cli.output import print_json, say, show
+from bdl_pymc.cli.output import check_plot, print_json, print_table, save_plot, say, show
 from bdl_pymc.errors import BDLError
 
 
@@ -15,6 +21,13 @@ def query(
     given: list[str] | None = None,
     ci_prob: float = 0.95,
     json: bool = False,
+    accuracy: str | None = None,
+    positive: list[str] | None = None,
+    bounds: bool = False,
+    missing_sensitivity: list[str] | None = None,
+    odds_ratios: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
+    threshold: float | None = None,
+    plot: Path | None = None,
 ) -> None:
     """Estimate a probability, a difference, a ratio or an effect, with its credible interval.
 
@@ -33,6 +46,22 @@ def query(
         The probability that the interval holds.
     json
         Print the result as JSON.
+    accuracy
+        In place of queries: this variable's prevalence, and the sensitivity, specificity and
+        predictive values of its children.
+    positive
+        For --accuracy, a state that counts as positive, if that is not evident. May be repeated.
+    bounds
+        Also give each answer's bounds over all ways to fill the empty cells.
+    missing_sensitivity
+        As NAME=STATE: also show how the answer moves if the odds of that state are higher or lower
+        in the empty cells. May be repeated.
+    odds_ratios
+        The factors on those odds. By default they run from 0.1 to 10.
+    threshold
+        The value whose crossing tips the answer: by default 0 for a difference and 1 for a ratio.
+    plot
+        Save that analysis as a picture, such as tipping.png.
     """
     from bdl_pymc.posterior.trace import net_of, prior_description
 
@@ -40,16 +69,56 @@ def query(
         not queries or any(text.lstrip().startswith(("P(", "odds(")) for text in queries)
     ):
         raise BDLError("--given goes with a bare query, as in: relapse=yes --given stage=IV")
+    if not missing_sensitivity and (odds_ratios or threshold is not None or plot):
+        raise BDLError("--odds-ratios, --threshold and --plot go with --missing-sensitivity.")
+    if (positive and not accuracy) or (accuracy and (queries or bounds or missing_sensitivity)):
+        raise BDLError("--accuracy stands alone, or with --positive, as in: --accuracy infection")
+    check_plot(plot, trace)
     idata = bdl.read_trace(trace)
     say(f"Prior: {prior_description(idata)}.")
     texts = [f"P({text} | {', '.join(given)})" if given else text for text in queries]
     texts = texts or list(net_of(idata).study.question)
-    estimates = bdl.query_summary(idata, texts, ci_prob) if texts else bdl.summary(idata, ci_prob)
-    caveats = estimates.attrs.get("caveats", [])
-    if json:
-        rows = estimates.rename_axis("query")
-        print_json({"ci_prob": ci_prob, "queries": rows, "caveats": caveats})
+    if accuracy:
+        estimates = bdl.accuracy(idata, accuracy, None, positive, ci_prob)
+    elif texts:
+        estimates = bdl.query_summary(idata, texts, ci_prob)
+    elif bounds or missing_sensitivity:
+        raise BDLError('A check on the gaps needs a question, such as "P(relapse=yes)".')
     else:
-        print_estimates(estimates, ci_prob)
-        for caveat in caveats:
-            show(caveat)
+        estimates = bdl.summary(idata, ci_prob)
+    caveats = estimates.attrs.get("caveats", [])
+    result = {"ci_prob": ci_prob, "queries": estimates.rename_axis("query"), "caveats": caveats}
+    limits = [bdl.checks.bounds(idata, text) for text in estimates.index] if bounds else []
+    if bounds:
+        result["bounds"] = list(map(vars, limits))
+    if missing_sensitivity:
+        if len(estimates) > 1:
+            raise BDLError(f"--missing-sensitivity takes one question, not {len(estimates)}.")
+        options: dict[str, Any] = {"odds_ratios": odds_ratios} if odds_ratios else {}
+        states = _states(net_of(idata), missing_sensitivity)
+        curve = bdl.checks.missing_sensitivity(
+            idata, texts[0], states, threshold=threshold, ci_prob=ci_prob, **options
+        )
+        result["missing_sensitivity"] = {**curve.attrs, "curve": curve}
+        if plot is not None:
+            save_plot(bdl.plots.plot_missing_sensitivity(curve).figure, plot)  # type: ignore[arg-type]
+    if json:
+        print_json(result)
+        return
+    print_estimates(estimates.drop(columns="question", errors="ignore"), ci_prob)
+    for line in [*caveats, *(replace(own, caveats=()) for own in limits)]:
+        show(str(line))
+    if missing_sensitivity:
+        show()
+        print_table(curve, dict.fromkeys(curve.columns, ".4f") | {"mcse": ".5f"})
+        show(curve.attrs["verdict"])
+
+
+def _states(net: bdl.BeliefNet, pairs: list[str]) -> dict[str, str]:
+    from bdl_pymc.questions.binding import queries_of
+    from bdl_pymc.questions.probability import Probability
+
+    match queries_of(net, ", ".join(pairs)):
+        case [Probability(terms, (), ())] if all(term.operator == "=" for term in terms):
+            return {term.variable: term.words[0] for term in terms}
+    raise BDLError("--missing-sensitivity takes a variable and one state, as in vote=Y.")

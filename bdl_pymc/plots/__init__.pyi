@@ -12,3 +12,4 @@ from .study import plot_cpts as plot_cpts
 from .study import plot_gains as plot_gains
 from .study import plot_missing as plot_missing
 from .study import plot_net as plot_net
+from .tipping import plot_missing_sensitivity as plot_missing_sensitivity

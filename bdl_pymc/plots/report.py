@@ -26,13 +26,14 @@ from bdl_pymc.errors import gathered_warnings, listing
 from bdl_pymc.io.files import replacing
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.plots.study import plot_cpts, plot_gains, plot_missing, plot_net
+from bdl_pymc.posterior.labelling import warn_about_labelling
 from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
 from bdl_pymc.posterior.summary import (
     convergence_problem,
     describe,
-    warn_about_label_switching,
 )
 from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.questions.identification import forecast_caveats
 
 DEFAULT_CELLS = 100
 _MOST_ENTRIES = 1_000  # diagnostics take some milliseconds for each
@@ -72,7 +73,7 @@ def write_report(
     posterior = from_trace(idata, uses_weights=True)
     with gathered_warnings() as doubts:
         problem = Problem.of(posterior.net, posterior.cases, **posterior.net.study.buying | buying)
-        warn_about_label_switching(posterior.net, posterior.cases.codes)
+        warn_about_labelling(posterior)
         warn_about_prior_shift(posterior)
         found = answer(posterior, problem.loss.queries) if problem.loss.queries else None
     with gathered_warnings() as notes:
@@ -117,6 +118,7 @@ def _overview(idata: xr.DataTree, posterior: Posterior) -> Iterator[str]:
         f"{measured(posterior, loss_of(net))}. J is the expected KL divergence from the true "
         "distribution to the estimate: what the study still leaves unknown."
     )
+    yield from map(_text, posterior.notes)
     if posterior.method == "prior_imputation":
         yield _text("This method is a baseline, and does not target the posterior.", warning=True)
     yield _image(plot_net(idata), "The net, shaded by each variable's share of J")
@@ -145,7 +147,8 @@ def _buying(
         name = f"The loss for {listing(problem.loss.names)}" if problem.target else "J"
         before = problem.loss.estimate(posterior).mean
         spent = f"{len(plan):,} cells cost {plan['cost'].sum():,.10g} of {budget:,.10g}."
-        yield _text(" ".join([spent, *promises(plan, before, name)]))
+        cautions = forecast_caveats(posterior, problem.loss.queries)
+        yield _text(" ".join([spent, *promises(plan, before, name), *cautions]))
         yield from _table(shopping_list(plan, posterior), 15, "{:,.10g}", index=False)
     if ranking is not None and (ranking["cost"] > 0).any():
         yield _image(plot_gains(ranking), "The best single cells")

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, listing, warn
-from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior.dependence import with_ancestors
 from bdl_pymc.posterior.trace import Posterior, from_trace
 
 MOST_R_HAT = 1.02  # above the usual 1.01, since the worst of many entries is judged
@@ -51,7 +50,8 @@ def summary(idata: xr.DataTree, ci_prob: float = 0.95) -> pd.DataFrame:
     posterior = from_trace(idata)
     free = posterior.net.free
     labels = np.array(posterior.net.entry_labels())[free]
-    return describe(posterior.theta[..., free], list(labels), ci_prob)
+    table = describe(posterior.theta[..., free], list(labels), ci_prob)
+    return with_caveats(table, posterior.notes)
 
 
 def describe(draws: np.ndarray, labels: list[str], ci_prob: float = 0.95) -> pd.DataFrame:
@@ -136,15 +136,3 @@ def convergence_problem(posterior: Posterior) -> str | None:
 def warn_about_convergence(posterior: Posterior) -> None:
     if problem := convergence_problem(posterior):
         warn(problem)
-
-
-def warn_about_label_switching(net: BeliefNet, codes: np.ndarray) -> None:
-    seen = (codes >= 0).any(axis=0)
-    hidden = with_ancestors(net.layout, seen) & ~seen & (net.layout.cards > 1)
-    if hidden.any():
-        warn(
-            f"No case has a value for {listing(np.array(net.variables)[hidden])}. Unless the prior "
-            "tells the states of such a variable apart, they can swap names between draws (label "
-            "switching). Its CPT, its children's CPTs and J then mix those namings; queries about "
-            "observed variables are unaffected."
-        )

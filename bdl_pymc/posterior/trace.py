@@ -30,6 +30,7 @@ from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
 
 TRACE_FORMAT = 2  # the newest; a trace is written in the oldest that can hold its net
 _FORMAT_WITH_WEIGHTS = 2  # a reader of format 1 would silently answer for the sample
+LABELLING = "labelling"  # the setting that says how a hidden variable's states were aligned
 ROW_SUM_TOLERANCE = 2e-5  # allows for draws in single precision
 
 
@@ -66,6 +67,11 @@ class Posterior:
     def prior_description(self) -> str:
         """The prior of these draws, in words."""
         return _describe_prior(self.net, self.method)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was done to the draws, to be said wherever they are summarised."""
+        return [self.settings[LABELLING]] if LABELLING in self.settings else []
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -137,7 +143,9 @@ def from_trace(idata: xr.DataTree, uses_weights: bool = False) -> Posterior:
     if "weights" in study and not uses_weights:
         warn_of_ignored_weights()
     theta = flat_draws(idata, net)
-    return Posterior(net, _stored_cases(study.to_dataset(), net), theta, study.attrs["method"])
+    cases = _stored_cases(study.to_dataset(), net)
+    settings = {LABELLING: study.attrs[LABELLING]} if LABELLING in study.attrs else {}
+    return Posterior(net, cases, theta, study.attrs["method"], settings=settings)
 
 
 def prior_description(idata: xr.DataTree) -> str:

@@ -199,6 +199,17 @@ def on_its_scale(question: Question) -> Question:
     return Log(question) if question.is_ratio else question
 
 
+def no_effect(question: Question) -> int | None:
+    """The value at which the two sides of a difference or a ratio are equal; None for others."""
+    if isinstance(question, Log):
+        return 0 if no_effect(question.operand) == 1 else None
+    if not isinstance(question, Chain) or not len(question.direct) == len(question.inverse) == 1:
+        return None
+    if any(side.is_constant for side in question.items):
+        return 0 if isinstance(question, Sum) and question.inverse[0].is_constant else None
+    return 0 if isinstance(question, Sum) else 1
+
+
 def _bracketed(item: Question, loose: type) -> str:
     return f"({item.formula()})" if isinstance(item, loose) else item.formula()
 

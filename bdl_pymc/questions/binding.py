@@ -33,6 +33,18 @@ def all_queries(net: BeliefNet, texts: str | Sequence[str]) -> list[Question]:
     return list(dict.fromkeys(found for text in texts for found in queries_of(net, text)))
 
 
+def one_query(
+    net: BeliefNet, event: Mapping[str, Any] | str, given: Mapping[str, Any] | None = None
+) -> Question:
+    found = queries_of(net, event, given)
+    if len(found) > 1:
+        raise BDLError(
+            f"{event!r} stands for {len(found)} probabilities. Give every variable a state, as in "
+            f"{str(found[0])!r}, or use `query_summary` to see them all."
+        )
+    return found[0]
+
+
 def queries_of(
     net: BeliefNet, event: Mapping[str, Any] | str, given: Mapping[str, Any] | None = None
 ) -> list[Question]:

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.errors import BDLError
+from bdl_pymc.display import with_caveats
 from bdl_pymc.posterior.summary import describe
 from bdl_pymc.posterior.trace import Posterior, from_trace, sample_labels
-from bdl_pymc.questions.binding import all_queries, queries_of
+from bdl_pymc.questions.binding import all_queries, one_query
 from bdl_pymc.questions.forced import warn_if_forced
+from bdl_pymc.questions.identification import warn_if_unidentified
 from bdl_pymc.questions.population import POPULATION_NOTE, for_population
-from bdl_pymc.questions.question import Question, caveats, with_caveats
+from bdl_pymc.questions.question import Question, caveats
 
 
 def query(
@@ -21,8 +22,8 @@ def query(
 ) -> xr.DataArray:
     """Get the posterior draws of P(event | given), or of any other question.
 
-    A warning says if the graph itself forces the answer. If the cases have survey weights, the
-    answer is for their population.
+    A warning says if the graph itself forces the answer, or if the data cannot identify it. If the
+    cases have survey weights, the answer is for their population.
 
     Parameters
     ----------
@@ -49,12 +50,7 @@ def query(
     0.3
     """
     posterior = from_trace(idata, uses_weights=True)
-    found = queries_of(posterior.net, event, given)
-    if len(found) > 1:
-        raise BDLError(
-            f"{event!r} stands for {len(found)} probabilities. Give every variable a state, as in "
-            f"{str(found[0])!r}, or use `query_summary`."
-        )
+    found = [one_query(posterior.net, event, given)]
     values, notes = answers(posterior, found), notes_on(posterior, found)
     attrs = {"caveats": " ".join(notes)} if notes else {}
     labels = sample_labels(idata)
@@ -100,16 +96,18 @@ def query_summary(
 
 
 def answers(posterior: Posterior, questions: Sequence[Question]) -> np.ndarray:
-    """The draws (chain, draw, Q) of some questions, with a warning if the graph forces any.
+    """The draws (chain, draw, Q) of some questions, with a warning if the data cannot decide any.
 
     Where the cases have survey weights, they are for the population.
     """
     population = for_population(posterior)
     values = np.stack([question.draws(population) for question in questions], axis=-1)
     warn_if_forced(posterior.net, questions)
+    warn_if_unidentified(posterior, questions)
     return values.reshape(*posterior.theta.shape[:2], len(questions))
 
 
 def notes_on(posterior: Posterior, questions: Sequence[Question]) -> list[str]:
     """What must be said wherever their `answers` are shown."""
-    return caveats(questions) + ([] if posterior.cases.weights is None else [POPULATION_NOTE])
+    weighted = [] if posterior.cases.weights is None else [POPULATION_NOTE]
+    return [*caveats(questions), *weighted, *posterior.notes]

@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import pandas as pd
 
+from bdl_pymc.display import with_caveats as with_caveats
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.family import frozen
 from bdl_pymc.posterior.trace import Posterior
@@ -85,10 +85,3 @@ class Question(ABC):
 def caveats(questions: Iterable[Question]) -> list[str]:
     """What must be said wherever their answers are shown."""
     return [CAUSAL_CAVEAT] if any(question.is_causal for question in questions) else []
-
-
-def with_caveats(frame: pd.DataFrame, sentences: list[str]) -> pd.DataFrame:
-    """Keep caveats in `attrs`, and as the name of the columns, which pandas prints."""
-    frame.attrs["caveats"] = sentences
-    frame.columns.name = " ".join(sentences) or None
-    return frame

@@ -17,6 +17,7 @@ from bdl_pymc.acquisition.policies.state import WeightedDraws
 from bdl_pymc.errors import TooLargeError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
+from bdl_pymc.posterior.labelling import aligned
 from bdl_pymc.posterior.samplers.gibbs import sample_gibbs
 from bdl_pymc.posterior.samplers.sampler import GIBBS_TUNE, Run
 from bdl_pymc.posterior.trace import Posterior
@@ -41,8 +42,10 @@ def checked_draws(net: BeliefNet, draws: int) -> int:
 
 
 class CarriedPosterior:
-    def __init__(self, net: BeliefNet, draws: int, rng: np.random.Generator) -> None:
-        self.net, self.draws, self.rng = net, draws, rng
+    def __init__(
+        self, net: BeliefNet, draws: int, rng: np.random.Generator, hidden: np.ndarray
+    ) -> None:
+        self.net, self.draws, self.rng, self.hidden = net, draws, rng, hidden
         self.refreshes = 0
         self._present: WeightedDraws | None = None
         self._codes = np.empty((0, len(net.variables)), dtype=np.int16)
@@ -88,5 +91,6 @@ class CarriedPosterior:
         length = math.ceil(self.draws / CHAINS)
         run = Run(self.rng, length, tune, CHAINS, thin=None if thinned else 1, starts=starts)
         fitted = sample_gibbs(self.net, Cases(codes.copy(), pd.RangeIndex(len(codes))), run)
+        fitted = aligned(fitted, self.hidden)
         self.refreshes += 1
         return WeightedDraws(fitted, np.full(CHAINS * length, 1 / (CHAINS * length)))

@@ -24,6 +24,7 @@ from bdl_pymc.network.purchases import new_case_ids
 from bdl_pymc.network.validation import generator
 from bdl_pymc.posterior import summary
 from bdl_pymc.posterior.feasibility import checked_net, refuse_impossible_cases
+from bdl_pymc.posterior.labelling import aligned, warn_about_labelling
 from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
 from bdl_pymc.posterior.trace import to_trace
 from bdl_pymc.progress import progress
@@ -117,8 +118,9 @@ class StudyResult:
             net, index = self._posterior.net, self.cases.index
             cases = Cases(self._codes, index if index.dtype.kind == "i" else index.astype(str))
             refuse_impossible_cases(net, cases)
-            posterior = replace(self._posterior.equally_weighted(self._codes), cases=cases)
+            posterior = aligned(replace(self._posterior.equally_weighted(self._codes), cases=cases))
             self._trace = to_trace(posterior)
+            warn_about_labelling(posterior)
             summary.warn_about_convergence(posterior)
             warn_about_prior_shift(posterior)
         return self._trace

@@ -34,6 +34,6 @@ class Setup:
     def begin(
         self, rng: np.random.Generator, budget: float | None = None
     ) -> tuple[StudyState, CarriedPosterior]:
-        posterior = CarriedPosterior(self.problem.net, self.draws, rng)
+        posterior = CarriedPosterior(self.problem.net, self.draws, rng, self.problem.hidden)
         money = self.budget if budget is None else budget
         return StudyState(self.problem, money, rng, posterior), posterior

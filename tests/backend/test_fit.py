@@ -56,7 +56,7 @@ def test_poor_mixing_names_the_row():
 
 def test_a_variable_that_is_never_observed_brings_a_warning():
     net, frame = oracles.two_node_study()
-    with pytest.warns(bdl.BDLWarning, match="value for A.*label switching"):
+    with pytest.warns(bdl.BDLWarning, match="classes of A overlap"):
         bdl.fit(net, frame.assign(A=None)[:5], **QUIET)
 
 

@@ -16,17 +16,19 @@ from bdl_pymc.io.networks.native_writer import write as write
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.labels import find_state
 from bdl_pymc.network.scales import Bins, Ordered
+from bdl_pymc.network.tables.expert import MEASURES, Expert
 from bdl_pymc.network.tables.known import Known
 from bdl_pymc.network.tables.pooled import Pooled
 from bdl_pymc.network.tables.tied import SameAs
 from bdl_pymc.network.validation import checked_price
 
-FORMAT = 2  # adds bins, ordered, pooled, known, same_as and [study]
+FORMAT = 2  # adds bins, ordered, pooled, known, same_as, experts' beliefs and [study]
 _FILE_KEYS = ("format", "study", "prior", "variables")
 _PRIOR_KEYS = ("prior", Pooled.key, Known.key, SameAs.key)
 _VARIABLE_KEYS = (
     *("states", "ordered", "bins", "parents", "cost"),
     *(*_PRIOR_KEYS, "impossible", "table"),
+    *(*MEASURES, "positive"),
 )
 _TEXT = re.compile(r""""(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?|#[^\n]*""")
 _HEADING = re.compile(r"""[ \t]*\[\s*variables\s*\.\s*("(?:[^"\\]|\\.)*+"|'[^']*'|[\w-]+)\s*\]""")
@@ -83,8 +85,13 @@ def _prior(draft: Draft, variable: str, entry: dict[str, Any], default: Any) -> 
     given = [key for key in _PRIOR_KEYS if key in entry and (key != Pooled.key or pooled)]
     if "impossible" in entry and (Known.key in entry or SameAs.key in entry):
         given.append("impossible")
+    beliefs = {key: entry[key] for key in (*MEASURES, "positive") if key in entry}
+    if beliefs:
+        given += [next(iter(beliefs)), *({"impossible"} & set(entry))]
     if len(given) > 1:
         raise BDLError(f"{variable} takes `{given[0]}` or `{given[1]}`, not both.")
+    if beliefs:
+        return Expert(**beliefs)
     if SameAs.key in entry:
         return SameAs(entry[SameAs.key])
     if Known.key in entry:

@@ -1,7 +1,7 @@
 """What a kind of table must provide. Each kind is one subclass, in a file of its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -86,6 +86,13 @@ class TableKind(ABC):
     @classmethod
     def hyperprior(cls, tables: Sequence[Placed]) -> Hyperprior:
         raise NotImplementedError(f"{cls.__name__} tables have no hyperparameters")
+
+    def relabelling(self, orders: Mapping[int, np.ndarray]) -> np.ndarray | None:
+        """The matrix that gives its hyperparameters once some axes' states are put in new orders.
+
+        None if their prior would not stay the same.
+        """
+        return None
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self.to_plain() == other.to_plain()

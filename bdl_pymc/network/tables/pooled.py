@@ -19,11 +19,12 @@ Journal 10.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.network.family import Family, frozen
@@ -137,6 +138,18 @@ class Pooled(TableKind):
     @cached_property
     def _terms(self) -> list[list[Term]]:
         return list(map(terms_of, self._family.members, self._family.states))
+
+    def relabelling(self, orders: Mapping[int, np.ndarray]) -> np.ndarray | None:
+        rotations = []  # of each axis's terms
+        for axis, terms in enumerate(self._terms):
+            order = orders.get(axis, slice(None))
+            rotations.append([np.linalg.pinv(own.columns) @ own.columns[order] for own in terms])
+            # Only a rotation keeps independent normal coefficients as they are.
+            if not all(np.allclose(own @ own.T, np.eye(len(own))) for own in rotations[-1]):
+                return None
+        rows = block_diag(1, *itertools.chain(*rotations[:-1]))
+        coefficients = np.kron(rows, block_diag(*rotations[-1]))
+        return block_diag(coefficients, np.eye(sum(own.size for own in self.hyperparameters[1:])))
 
     @classmethod
     def hyperprior(cls, tables: Sequence[Placed]) -> Hyperprior:

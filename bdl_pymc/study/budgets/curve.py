@@ -56,7 +56,7 @@ def budget_curve(
     method
         "gaussian" forecasts from the draws. "simulation" plays the study out `replicates` times,
         on `cores`, with a plan in four rounds.
-        "auto" simulates where counts are too small to forecast.
+        "auto" simulates where counts are too small to forecast, or the aim is not identified.
 
     Returns
     -------

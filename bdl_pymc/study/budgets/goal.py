@@ -15,10 +15,13 @@ import xarray as xr
 from bdl_pymc.acquisition.losses.targets import Target, loss_of
 from bdl_pymc.acquisition.money import Costs
 from bdl_pymc.acquisition.problem import Cells, Problem
-from bdl_pymc.errors import BDLError, TooLargeError
+from bdl_pymc.display import with_caveats
+from bdl_pymc.errors import BDLError, TooLargeError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import checked_price, generator
-from bdl_pymc.questions.question import caveats, with_caveats
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.questions.question import Question, caveats
+from bdl_pymc.study.budgets.floor import floor_of, is_unsettled, on_offer
 from bdl_pymc.study.budgets.gaussian import Curve
 from bdl_pymc.study.budgets.predictor import POLICIES, Predictor, posterior_of, watched_queries
 from bdl_pymc.study.setup import MAX_PURCHASES
@@ -52,6 +55,40 @@ class _Goal:
         return np.maximum(values, _TINY) ** (-2 if self.is_width else -1)
 
 
+@dataclass(frozen=True)
+class _Floor:
+    """What endless new cases would leave, in the goal's own measure."""
+
+    level: float
+    mcse: float
+    remedies: list[str]  # variables of which each, if it were for sale, would remove the floor
+
+    @classmethod
+    def of(
+        cls, posterior: Posterior, problem: Problem, queries: Sequence[Question], goal: _Goal
+    ) -> "_Floor":
+        offer, names = on_offer(problem), problem.net.variables
+        if not offer.any() or not is_unsettled(problem, queries, offer):
+            return cls(0.0, 0.0, [])
+        found = goal.measure(floor_of(posterior, problem, queries))
+        remedies = [
+            name
+            for name, column in zip(names, np.eye(len(names), dtype=bool), strict=True)
+            if not offer[0, column] and not is_unsettled(problem, queries, offer | column)
+        ]
+        return cls(float(found.values[0]), float(found.errors[0]), remedies)
+
+    def verdict(self, goal: _Goal, problem: Problem) -> str:
+        withheld = np.array(problem.net.variables)[np.isinf(problem.costs)]
+        which = " or ".join(self.remedies) or f"several of {listing(withheld)}"
+        return (
+            f"The goal of {goal} is out of reach. The cells on offer cannot identify the aim, so "
+            f"endless new cases leave a floor of about {self.level:.2g} (MCSE {self.mcse:.1g}). "
+            f"Measuring {which} in some cases would lower it: give that a "
+            "price in `costs`."
+        )
+
+
 def budget_needed(
     idata: xr.DataTree | BeliefNet,
     *,
@@ -81,6 +118,8 @@ def budget_needed(
         each with its MCSE. Infinity means out of reach. Even with `new_cases=False`, new cases are
         priced if the cohort falls short; if it does not, that column is NaN. `attrs["verdict"]`
         says it in words, and `attrs["cohort_best"]` is what buying every open cell would give.
+        `attrs["floor"]` is what endless new cases would leave: above zero if the cells on offer
+        cannot identify the aim. `attrs["remedies"]` then lists the variables that would.
 
     Examples
     --------
@@ -110,7 +149,7 @@ def budget_needed(
     caps = {"cohort": 0, "with_new_cases": min(problem.new_cases or np.inf, most_cases)}
     result = pd.DataFrame(index=pd.Index(list(POLICIES), name="policy"))
     best: dict[str, float] = {}
-    used = "gaussian"
+    used, floor = "gaussian", _Floor.of(posterior, problem, asked, goal)
     for column, cap in caps.items():
         if column == "with_new_cases" and not problem.new_cases and best["cohort"] <= level:
             result[[column, f"{column}_mcse"]] = np.nan
@@ -120,14 +159,20 @@ def budget_needed(
         if cap == most_cases and own.case_cost:  # a cap slows a plan, and this one does not bind
             own = replace(own, new_cases=np.inf)
         predictor = Predictor(posterior, own, asked, rng, method, replicates, cores, progressbar)
-        best[column] = _with_everything(predictor, goal, limit)
+        if cap == most_cases and floor.level:
+            best[column] = floor.level
+        else:
+            best[column] = _with_everything(predictor, goal, limit)
+        if method != "gaussian" and predictor.is_unidentified:
+            used = "simulation"
         needed = np.tile([np.inf, np.nan], (len(POLICIES), 1))
         if best[column] <= level:
             needed, simulated = _search(predictor, goal, limit)
             used = "simulation" if simulated else used
         result[[column, f"{column}_mcse"]] = needed
-    verdict = _verdict(result.loc["planned"], goal, best["cohort"], problem)
+    verdict = _verdict(result.loc["planned"], goal, best["cohort"], problem, floor)
     result.attrs = {"method": used, "cohort_best": best["cohort"], "verdict": verdict}
+    result.attrs |= {"floor": floor.level, "floor_mcse": floor.mcse, "remedies": floor.remedies}
     return with_caveats(result, caveats([*asked, *problem.loss.queries]))
 
 
@@ -189,7 +234,7 @@ def _crossing(budgets: list[float], stages: list[Curve], goal: _Goal) -> tuple[f
     return needed, (high - low) / 2
 
 
-def _verdict(planned: pd.Series, goal: _Goal, best: float, problem: Problem) -> str:
+def _verdict(planned: pd.Series, goal: _Goal, best: float, problem: Problem, floor: _Floor) -> str:
     cohort, enrolling = planned["cohort"], planned["with_new_cases"]
     if cohort == 0:
         has_free_cells = problem.for_sale[:, problem.costs == 0].any()
@@ -199,13 +244,15 @@ def _verdict(planned: pd.Series, goal: _Goal, best: float, problem: Problem) -> 
         cheaper = f", or {_about(enrolling)} with new cases" if enrolling < 0.9 * cohort else ""
         return f"A plan reaches {goal} for {_about(cohort)} in this cohort{cheaper}."
     short = ""
-    if len(problem.for_sale):
+    if problem.for_sale.any() or (len(problem.for_sale) and floor.level <= goal.level):
         short = (
             f"This cohort cannot reach {goal}: every cell for sale, for "
             f"{problem.cohort_cost:,.10g}, gives {best:.3g}. "
         )
     if np.isfinite(enrolling):
         return f"{short}With new cases, a plan reaches {goal} for {_about(enrolling)}."
+    if floor.level > goal.level:
+        return short + floor.verdict(goal, problem)
     return (
         f"{short}New cases do not reach {goal} within their cap, the variables for sale and "
         f"{MOST_NEW_CELLS:,} cells."

@@ -14,13 +14,15 @@ from bdl_pymc.errors import BDLError, TooLargeError, suggest, warn, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_cases
 from bdl_pymc.network.validation import checked_cores
+from bdl_pymc.posterior.labelling import aligned
 from bdl_pymc.posterior.samplers.tables import draw_prior
 from bdl_pymc.posterior.trace import Posterior, from_trace
 from bdl_pymc.progress import PATIENCE, progress
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.question import Question
+from bdl_pymc.study.budgets.floor import is_unsettled, on_offer
 from bdl_pymc.study.budgets.gaussian import Curve, GaussianCurves
-from bdl_pymc.study.setup import Setup
+from bdl_pymc.study.setup import MAX_PURCHASES, Setup
 from bdl_pymc.study.simulation.race import Race
 from bdl_pymc.study.simulation.truth import Truth
 from bdl_pymc.study.simulation.workers import run_race
@@ -34,6 +36,7 @@ _SIMULATED_DRAWS = 1_000
 # By default, replicates times CPT entries and replicates times purchases stay within these.
 _ENTRY_WORK, _PURCHASE_WORK = 4_000, 200_000
 _FEWEST_REPLICATES, _MOST_REPLICATES = 4, 24
+_MOST_REPLICATES_ON_A_RIDGE = 64  # there, widths differ by about a fifth from study to study
 
 
 class Prediction(NamedTuple):
@@ -62,10 +65,20 @@ class Predictor:
     def gaussian(self) -> GaussianCurves:
         return GaussianCurves(self.posterior, self.problem, self.queries)
 
+    @cached_property
+    def is_unidentified(self) -> bool:
+        """Whether the posterior lies along a ridge, which no Gaussian fits, or soon will."""
+        problem, seen = self.problem, self.problem.cases.codes >= 0
+        patterns = seen if seen.any() else on_offer(problem)
+        return is_unsettled(problem, self.queries, patterns)
+
     def predict(self, budgets: np.ndarray, names: Sequence[str] = tuple(POLICIES)) -> Prediction:
         """The named curves at some ascending budgets."""
         # A simulation would refit under the net's prior, which an attached trace may not have.
         may_simulate = self.method == "auto" and self.posterior.method != "attached"
+        is_within_limit = self.problem.most_purchases(budgets[-1]) <= MAX_PURCHASES
+        if may_simulate and is_within_limit and self.is_unidentified:
+            return Prediction(self._simulated(budgets, names), "simulation")
         curves = {}
         for name in sorted(names, key=lambda name: name != "round_robin"):  # the quickest first
             if self.method != "simulation":
@@ -73,7 +86,9 @@ class Predictor:
                     curves[name] = self._forecast(name, budgets)
             if self.method == "simulation" or (may_simulate and self.gaussian.is_rough):
                 return Prediction(self._simulated(budgets, names), "simulation")
-        if self.gaussian.is_rough:
+        if self.is_unidentified:
+            warn("The data cannot identify the aim, so a Gaussian forecast may promise too much.")
+        elif self.gaussian.is_rough:
             warn("Some CPT rows rest on very few cases, so this Gaussian forecast is rough.")
         return Prediction(curves, "gaussian")
 
@@ -95,7 +110,8 @@ class Predictor:
             _ENTRY_WORK / problem.net.layout.size,
             _PURCHASE_WORK / (problem.most_purchases(budget) + 1),
         )
-        count = self.replicates or int(np.clip(within_work, _FEWEST_REPLICATES, _MOST_REPLICATES))
+        most = _MOST_REPLICATES_ON_A_RIDGE if self.is_unidentified else _MOST_REPLICATES
+        count = self.replicates or int(np.clip(within_work, _FEWEST_REPLICATES, most))
         policies = named_policies({name: POLICIES.get(name, name) for name in names})
         truth, entropy = Truth(problem.net, problem.cases), int(self.rng.integers(2**63))
         race = Race(setup, truth, policies, budgets, self.queries, entropy)
@@ -110,7 +126,8 @@ def posterior_of(source: xr.DataTree | BeliefNet, rng: np.random.Generator) -> P
     if not isinstance(source, BeliefNet):
         return from_trace(source)
     states = draw_prior(source, _PRIOR_DRAWS, rng)
-    return Posterior.of_states(source, encode_cases(source, None), states[None], method="exact")
+    prior = Posterior.of_states(source, encode_cases(source, None), states[None], method="exact")
+    return aligned(prior, np.isinf(list(source.costs.values())))
 
 
 def watched_queries(problem: Problem, queries: Any) -> list[Question]:

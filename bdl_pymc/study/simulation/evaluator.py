@@ -6,6 +6,7 @@ that it chose by. Shapes: C checkpoints and Q queries.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from bdl_pymc.acquisition.money import spendable
 from bdl_pymc.acquisition.policies.state import Purchase
 from bdl_pymc.network.cases import Cases
 from bdl_pymc.posterior.jackknife import BLOCKS, Blocks
+from bdl_pymc.posterior.labelling import Labelling, aligned
 from bdl_pymc.posterior.samplers.exact import conjugate_counts
 from bdl_pymc.posterior.samplers.gibbs import sample_gibbs
 from bdl_pymc.posterior.samplers.sampler import GIBBS_TUNE, Run
@@ -27,6 +29,7 @@ from bdl_pymc.study.setup import Setup
 
 _CHAINS = 2
 _THINNINGS = (1, 4, 16, 64)  # tried in turn, until the chains mix
+_MOST_AUTOCORRELATION = 0.6  # which leaves about a quarter of the draws effective
 _LEAST_MEMORY = 2.5  # an autocorrelation time that always passes, since its estimate is noisy
 
 
@@ -51,6 +54,7 @@ class Evaluator:
         self.net, self.loss, self.start = problem.net, problem.loss, problem.cases.codes
         self.draws, self.queries, self._seed = setup.draws, queries, seed.generate_state(4)
         self.truth = Posterior(self.net, problem.cases, theta[None, None])
+        self.hidden = problem.hidden
         self.unmixed = 0  # tables whose chains were still slow at the most thinning
         self._known: dict[bytes, list[float]] = {}
 
@@ -93,8 +97,10 @@ class Evaluator:
 
     def _of_table(self, codes: np.ndarray) -> list[float]:
         """One checkpoint's part of each field of `Evaluation`."""
-        counts = conjugate_counts(self.net, codes)
-        exact = None if counts is None else self.loss.closed_form(counts[None], self.truth)
+        counts, exact = conjugate_counts(self.net, codes), None
+        labelling = Labelling(self.net, codes, self.hidden)
+        if counts is not None and not labelling.rules:
+            exact = self.loss.closed_form(counts[None], self.truth)
         if exact is not None and not self.queries:
             return [exact[0, 0], 0.0, exact[0, 1]]
         posterior, estimate = self._mixed_draws(codes, GIBBS_TUNE if counts is None else 0)
@@ -102,7 +108,8 @@ class Evaluator:
         if exact is not None:
             return [exact[0, 0], 0.0, exact[0, 1], *widths]
         blocks = Blocks(len(posterior.draws))
-        realised, _ = blocks.correct(self.loss.realised(posterior, blocks.means, self.truth))
+        truth = replace(self.truth, theta=labelling.align(self.truth.draws)[None])
+        realised, _ = blocks.correct(self.loss.realised(posterior, blocks.means, truth))
         return [estimate.mean, estimate.mcse, float(realised), *widths]
 
     def _mixed_draws(self, codes: np.ndarray, tune: int) -> tuple[Posterior, Estimate]:
@@ -111,12 +118,22 @@ class Evaluator:
         longest_memory = max(self.draws / BLOCKS / 4, _LEAST_MEMORY)
         for thin in _THINNINGS:
             run = Run(rng, self.draws // _CHAINS, tune, _CHAINS, thin)
-            posterior = sample_gibbs(self.net, cases, run)
+            posterior = aligned(sample_gibbs(self.net, cases, run), self.hidden)
             estimate = self.loss.estimate(posterior)
             # The plain average falls short of the loss by the share (autocorrelation time) / draws.
             shortfall = estimate.mean - estimate.plug_in
-            if shortfall <= estimate.mean * longest_memory / self.draws + 1e-14:
+            has_mixed = shortfall <= estimate.mean * longest_memory / self.draws + 1e-14
+            if has_mixed and (thin == _THINNINGS[-1] or not self._creeps(posterior)):
                 break
         else:
             self.unmixed += 1
         return posterior, estimate
+
+    def _creeps(self, posterior: Posterior) -> bool:
+        """Whether a query moves so slowly along a ridge that its interval comes out too narrow."""
+        for query in self.queries if self.hidden.any() else ():
+            values = query.draws(posterior)
+            values = values - values.mean()
+            if values[1:] @ values[:-1] > _MOST_AUTOCORRELATION * (values @ values):
+                return True
+        return False

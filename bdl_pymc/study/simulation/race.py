@@ -39,7 +39,7 @@ class Race:
         setup, truth = self.setup, self.truth
         if self.redraw is not None:
             setup, truth = self.redraw(np.random.default_rng(for_net))
-        world = truth.world(np.random.default_rng(for_world))
+        world = truth.world(np.random.default_rng(for_world), setup.problem.hidden)
         evaluator = Evaluator(setup, world.theta, self.queries, for_evaluator)
         # A policy may keep notes, which must not pass from one replicate to the next.
         policies = map(copy.deepcopy, self.policies.values())

@@ -9,6 +9,7 @@ from bdl_pymc.errors import BDLError, listing, suggest
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases, encode_cases
 from bdl_pymc.posterior.feasibility import refuse_impossible_cases
+from bdl_pymc.posterior.labelling import Labelling
 from bdl_pymc.posterior.samplers.exact import conjugate_counts
 from bdl_pymc.posterior.samplers.gibbs import sample_gibbs
 from bdl_pymc.posterior.samplers.sampler import GIBBS_TUNE, Run
@@ -63,12 +64,15 @@ class Truth:
     def spare_cases(self) -> float:
         return np.inf if self.replay is None else len(self.replay) - len(self.start.codes)
 
-    def world(self, rng: np.random.Generator) -> World:
+    def world(self, rng: np.random.Generator, hidden: np.ndarray) -> World:
+        """Tables that are drawn get the labelling of the `hidden` variables (V,)."""
         net, codes, theta = self.net, self.start.codes, self.theta
         if theta is None and len(codes):
             theta = sample_gibbs(net, self.start, Run(rng, draws=1, thin=_SWEEPS)).draws[0]
         elif theta is None:
             theta = draw_prior(net, 1, rng)[0, : net.layout.size]
+        if self.theta is None:
+            theta = Labelling(net, codes, hidden).align(theta[None])[0]
         if self.replay is not None:
             values = self.replay.copy()
             rng.shuffle(values[len(codes) :])

@@ -76,7 +76,8 @@ def test_with_starting_cases_the_truth_comes_from_their_posterior():
 
 
 def test_the_evaluator_thins_slow_chains_or_warns():
-    net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, {"B": ["A"]})
+    # The lopsided prior keeps the states of A from being aligned, which the mixture is not.
+    net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, {"B": ["A"]}, {"A": [1, 1.1]})
 
     def only_b(cases):
         return pd.DataFrame({"A": None, "B": np.arange(cases) % 2})

@@ -1,0 +1,200 @@
+"""How the answer moves if the empty cells are unlike the observed ones.
+
+For each draw theta of the usual posterior, with r the odds ratio and k the state that it favours,
+
+    the empty cells  ~  p(cells | the case's observed cells, theta) r^[cell = k]
+    new tables       ~  p(tables | the completed cases)
+
+With r = 1 that is one more Gibbs sweep, which leaves the posterior as it is.
+
+References
+----------
+Rubin (1987). Multiple Imputation for Nonresponse in Surveys, chapter 6.
+Leacy, Floyd, Yates and White (2017), "Analyses of sensitivity to the missing-at-random assumption
+using multiple imputation with delta adjustment", American Journal of Epidemiology 185.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bdl_pymc.checks.fillings import bounds_on
+from bdl_pymc.display import with_caveats
+from bdl_pymc.errors import BDLError, TooLargeError, warn
+from bdl_pymc.posterior.samplers.tables import TableStep
+from bdl_pymc.posterior.summary import describe, tails
+from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.propagation import sweeps
+from bdl_pymc.propagation.program import compile_cases, wanting
+from bdl_pymc.questions.arithmetic import no_effect
+from bdl_pymc.questions.binding import one_query
+from bdl_pymc.questions.question import Question, caveats
+
+ODDS_RATIOS = (0.1, 0.2, 0.33, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10)
+MAX_RATIOS = 200
+_LARGEST_RATIO = 1e30  # a larger one fills the gaps no differently, and could overflow
+_POOLED_DRAWS = 1_000  # in all chains, where each draw also needs its hyperparameters
+_WARM_UP = 50  # updates of the hyperparameters before the first draw
+
+
+def missing_sensitivity(
+    idata: xr.DataTree,
+    question: str,
+    states: Mapping[str, Any],
+    odds_ratios: Sequence[float] = ODDS_RATIOS,
+    *,
+    threshold: float | None = None,
+    ci_prob: float = 0.95,
+    random_seed: Any = None,
+) -> pd.DataFrame:
+    """The answer if a state were more, or less, common in the empty cells than the fit assumes.
+
+    Parameters
+    ----------
+    states
+        {variable: state}. In that variable's empty cells, the odds of the state are multiplied by
+        each of the `odds_ratios`. The observed cells stay as they are. 1 gives the usual answer.
+    threshold
+        The value at which a conclusion would change: by default 0 for a difference and 1 for a
+        ratio.
+
+    Returns
+    -------
+    pandas.DataFrame
+        By odds ratio: `mean`, `lower`, `upper`, `median` and `mcse`. `attrs["tipping_points"]` has
+        the ratios nearest to 1 at which an end of the interval crosses the threshold or, with none,
+        at which the estimate leaves its usual interval. `attrs["verdict"]` says that in words.
+
+    Examples
+    --------
+    >>> import bdl_pymc as bdl
+    >>> import pandas as pd
+    >>> votes = pd.DataFrame({"vote": ["Y"] * 60 + ["N"] * 40 + [None] * 100})
+    >>> idata = bdl.fit(bdl.BeliefNet({"vote": ["N", "Y"]}), votes, "exact", random_seed=1)
+    >>> found = bdl.checks.missing_sensitivity(idata, "vote=Y", {"vote": "Y"}, [1, 3])
+    >>> found["mean"].round(1).tolist()
+    [0.6, 0.7]
+    """
+    posterior, ratios = from_trace(idata), _checked_ratios(odds_ratios)
+    posterior = replace(posterior, cases=replace(posterior.cases, weights=None))
+    asked, powers = one_query(posterior.net, question), _powers(posterior, states)
+    tails(ci_prob)
+    if threshold is None:
+        threshold = no_effect(asked)
+    elif not isinstance(threshold, Real) or not math.isfinite(threshold):
+        raise BDLError(f"The threshold must be a number, not {threshold!r:.80}.")
+    if posterior.method in ("attached", "prior_imputation"):
+        raise BDLError(
+            "This check draws the tables again under the net's own prior, so it needs a posterior "
+            f"from `fit`, not an {posterior.method!r} trace. `bounds` takes any trace."
+        )
+
+    seed, rows = posterior.generator(random_seed).integers(2**63), {}
+    for ratio in sorted({*ratios, 1.0}):
+        factors = np.clip(ratio, 1 / _LARGEST_RATIO, _LARGEST_RATIO) ** powers
+        theta = _tilted(posterior, factors, np.random.default_rng(seed))
+        values = asked.values(posterior.net, theta.reshape(-1, theta.shape[-1]))
+        rows[ratio] = describe(values.reshape(len(theta), -1, 1), [""], ci_prob).iloc[0]
+    curve = pd.DataFrame(rows).T.rename(columns={"mcse_mean": "mcse"}).rename_axis("odds_ratio")
+
+    points = _tipping_points(curve, threshold)
+    favoured = ", ".join(f"{name}={state}" for name, state in states.items())
+    limits = bounds_on(posterior, asked)
+    result = curve.loc[ratios, ["mean", "lower", "upper", "median", "mcse"]]
+    result.attrs = {
+        "question": str(asked),
+        "states": favoured,
+        "ci_prob": ci_prob,
+        "threshold": threshold,
+        "tipping_points": points,
+        "bounds": [limits.lower, limits.upper],
+        "verdict": _verdict(asked, favoured, curve, threshold, points),
+    }
+    return with_caveats(result, caveats([asked]))
+
+
+def _checked_ratios(given: Any) -> list[float]:
+    ratios = list(given) if np.iterable(given) else [given]
+    if len(ratios) > MAX_RATIOS:
+        raise TooLargeError(f"There are {len(ratios):,} odds ratios; the limit is {MAX_RATIOS}.")
+    if not ratios or not all(isinstance(own, Real) and 0 < float(own) < math.inf for own in ratios):
+        raise BDLError(
+            f"The odds ratios must be positive, finite numbers, such as [0.5, 1, 2], not "
+            f"{given!r:.80}. `bounds` gives the extremes."
+        )
+    return list(map(float, ratios))
+
+
+def _powers(posterior: Posterior, states: Any) -> np.ndarray:
+    """For each entry (F,), 1 if the odds ratio multiplies it, and otherwise 0."""
+    if not isinstance(states, Mapping) or not states:
+        raise BDLError('Name the state whose odds change in the empty cells, as in {"vote": "Y"}.')
+    net = posterior.net
+    powers = np.zeros(net.layout.size)
+    for name, state in states.items():
+        variable, position = net.index(name), net.state_index(name, state)
+        if (posterior.cases.codes[:, variable] >= 0).all():
+            warn(f"{name} has no empty cells, so the odds ratio changes nothing there.")
+        else:
+            powers[net.layout.table(variable)][position :: net.layout.cards[variable]] = 1
+    return powers
+
+
+def _tilted(posterior: Posterior, factors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draws (chain, draw, F). The `factors` (F,) cancel out in cells that are observed."""
+    net, cases, theta = posterior.net, posterior.cases, posterior.theta
+    if (factors == 1).all():
+        return theta
+    if net.hyperparameter_count:
+        theta = theta[:, :: max(len(posterior.draws) // _POOLED_DRAWS, 1)]
+    program, step = compile_cases(net.layout, wanting(cases.codes), cases.ids), TableStep(net)
+    state, result = step.start(program.observed_counts, rng), np.empty(theta.shape)
+    updates = _WARM_UP if net.hyperparameter_count else 1
+    for place in np.ndindex(theta.shape[:2]):
+        filled = sweeps.sampled_counts(program.steps, theta[place] * factors, rng)
+        for _ in range(updates):
+            state = step.draw(program.observed_counts + filled, state, rng)
+        result[place], updates = state[: net.layout.size], 1
+    return result
+
+
+def _tipping_points(curve: pd.DataFrame, threshold: float | None) -> list[float]:
+    """The nearest on each side of 1, by interpolation in the log of the ratio."""
+    if threshold is None:
+        margins = [curve["median"] - curve.at[1.0, end] for end in ("lower", "upper")]
+    else:
+        margins = [curve[end] - threshold for end in ("lower", "upper")]
+    logs, crossings = np.log(curve.index.to_numpy()), []
+    for margin in map(np.asarray, margins):
+        for left in np.flatnonzero(np.diff(margin > 0)):
+            share = margin[left] / (margin[left] - margin[left + 1])
+            crossings.append(math.exp(logs[left] + share * (logs[left + 1] - logs[left])))
+    below, above = sorted(own for own in crossings if own < 1), [c for c in crossings if c >= 1]
+    return below[-1:] + sorted(above)[:1]
+
+
+def _verdict(
+    question: Question,
+    favoured: str,
+    curve: pd.DataFrame,
+    threshold: float | None,
+    points: list[float],
+) -> str:
+    if threshold is None:
+        subject = f"The estimate of {question}"
+        stays, tips = "stays within its usual interval", "leaves its usual interval"
+    else:
+        subject = f"The interval of {question}"
+        holds = curve.at[1.0, "lower"] <= threshold <= curve.at[1.0, "upper"]
+        now, then = ("include", "exclude") if holds else ("exclude", "include")
+        stays, tips = f"still {now}s {threshold:g}", f"comes to {then} {threshold:g}"
+    change = f"if the odds of {favoured} in the empty cells are multiplied by"
+    if points:
+        return f"{subject} {tips} {change} about {' or '.join(f'{own:.2g}' for own in points)}."
+    return f"{subject} {stays} {change} anything from {curve.index[0]:g} to {curve.index[-1]:g}."

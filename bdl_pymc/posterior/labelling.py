@@ -1,0 +1,197 @@
+"""One labelling for the states of a hidden variable.
+
+If no case shows a variable, and the prior treats its states alike, the posterior has a copy of each
+mode for every way to name them. Each draw is renamed by the order that maximises
+
+    sum over k of  profile[order[k]] . template[k]
+
+A state's profile is the distribution of the variable's children given that state. The template
+marks the children's states of the same name. Where names do not match, it is the mean profile of
+the aligned draws, sorted so that later states go with later states of the children.
+
+Shapes: S draws, K hidden states, and D states of all the children together.
+
+References
+----------
+Stephens (2000), "Dealing with label switching in mixture models", JRSS B 62.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from bdl_pymc.errors import listing, warn
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.labels import find_state
+from bdl_pymc.network.polarity import evident_positive
+from bdl_pymc.network.symmetry import Symmetry, symmetries
+from bdl_pymc.posterior.dependence import with_ancestors
+from bdl_pymc.posterior.trace import LABELLING, Posterior
+
+_TEMPLATE_ROUNDS = 4  # each averages the draws as the last one aligned them
+# Two classes' distance, in its own standard deviations. Sorting alone gives from 1.3 to about 2.
+_LEAST_SEPARATION = 2.5
+_SETTLED = 0.9  # a chain with this share of its draws in one labelling has settled there
+
+
+def hidden_variables(net: BeliefNet, codes: np.ndarray) -> np.ndarray:
+    """A mask (V,) of the variables that no case shows, but that cause some that cases do."""
+    seen = (codes >= 0).any(axis=0)
+    return with_ancestors(net.layout, seen) & ~seen
+
+
+class Labelling:
+    """The rule for one study. `hidden` (V,) replaces its `hidden_variables`, until one is seen."""
+
+    def __init__(self, net: BeliefNet, codes: np.ndarray, hidden: np.ndarray | None = None) -> None:
+        seen = (codes >= 0).any(axis=0)
+        hidden = hidden_variables(net, codes) if hidden is None else hidden & ~seen
+        self.rules: list[_Rule] = []  # for the variables whose states are interchangeable
+        self._others: list[_Rule] = []
+        for symmetry in symmetries(net, ~seen) if hidden.any() else ():
+            rule = _Rule(symmetry, with_ancestors(net.layout, seen))
+            if rule.indicators and any(hidden[net.index(name)] for name in symmetry.variables):
+                (self.rules if len(symmetry.rivals) else self._others).append(rule)
+
+    def align(self, states: np.ndarray) -> np.ndarray:
+        """Draws (S, F), or (S, F + H) with their hyperparameters, in one labelling."""
+        for rule in self.rules:
+            states = rule.align(states)
+        return states
+
+
+def aligned(posterior: Posterior, hidden: np.ndarray | None = None) -> Posterior:
+    """The same draws in one labelling; itself, if no states are interchangeable."""
+    labelling = Labelling(posterior.net, posterior.cases.codes, hidden)
+    if not labelling.rules:
+        return posterior
+    has_values = posterior.hyperparameters is not None
+    states = labelling.align(posterior.states if has_values else posterior.draws)
+    chains = states.reshape(*posterior.theta.shape[:2], -1)
+    theta, values = np.split(chains, [posterior.net.layout.size], axis=-1)
+    settings = {**posterior.settings, LABELLING: " ".join(map(str, labelling.rules))}
+    settings.pop("exact_expected_kl", None)  # it is that of all the labellings together
+    return replace(
+        posterior,
+        theta=np.ascontiguousarray(theta),
+        hyperparameters=values if has_values else None,
+        settings=settings,
+    )
+
+
+def warn_about_labelling(posterior: Posterior) -> None:
+    labelling = Labelling(posterior.net, posterior.cases.codes)
+    is_aligned = LABELLING in posterior.settings
+    for rule in labelling.rules if is_aligned else ():
+        if pairs := rule.overlapping(posterior.draws):
+            warn(
+                f"The classes of {rule.name} overlap too much for their labels to mean anything "
+                f"({listing(pairs, 3)}). Any difference between them may come from the alignment "
+                "alone. Observe it in some cases, add an indicator, or give an informative prior."
+            )
+    for rule in labelling._others + ([] if is_aligned else labelling.rules):
+        if rule.chains_disagree(posterior):
+            warn(
+                f"The chains have settled on different labellings of {rule.name} (label "
+                "switching), so its table and its children's mix them. Give a prior that clearly "
+                "separates its states, or use `fit` with one that treats them all alike."
+            )
+
+
+class _Rule:
+    """How the states of one hidden variable get their names."""
+
+    def __init__(self, symmetry: Symmetry, informed: np.ndarray) -> None:
+        self.symmetry, self.net, self.name = symmetry, symmetry.net, listing(symmetry.variables)
+        children = [
+            (parent, child)
+            for parent, child in self.net.arcs
+            if parent in symmetry.variables and child not in symmetry.variables
+        ]
+        # A child of which the cases say nothing would add only noise.
+        self.indicators = [arc for arc in children if informed[self.net.index(arc[1])]] or children
+
+    def __str__(self) -> str:
+        children = listing((child for _, child in self.indicators), 3)
+        if self._namesakes is None:
+            return f"Aligned so that later states of {self.name} go with later ones of {children}."
+        return f"Aligned so that each state of {self.name} goes with its namesake in {children}."
+
+    def align(self, states: np.ndarray) -> np.ndarray:
+        profiles = self._profiles(states)
+        template = self._mean_profile(profiles) if self._namesakes is None else self._namesakes
+        orders, chosen = np.unique(self._orders(profiles, template), axis=0, return_inverse=True)
+        result = np.empty_like(states)
+        for number, order in enumerate(orders):
+            result[chosen == number] = self.symmetry.renamed(states[chosen == number], order)
+        return result
+
+    def overlapping(self, draws: np.ndarray) -> list[str]:
+        """The pairs of states that aligned draws do not keep clearly apart."""
+        profiles, names, pairs = self._profiles(draws), self.symmetry.states, []
+        for first, second in self.symmetry.rivals:
+            differences = profiles[:, first] - profiles[:, second]
+            distance = differences @ differences.mean(axis=0)
+            if distance.mean() < _LEAST_SEPARATION * distance.std():
+                pairs.append(f"{names[first]} and {names[second]}")
+        return pairs
+
+    def chains_disagree(self, posterior: Posterior) -> bool:
+        """Whether some chain's classes match the first chain's better under other names."""
+        profiles = self._profiles(posterior.draws)
+        first, *others = np.split(profiles, len(posterior.theta))
+        template, unchanged = first.mean(axis=0), np.arange(profiles.shape[1])
+        for chain in others:
+            orders = _assignments(chain @ template.T)
+            if (orders != unchanged).any(axis=1).mean() > _SETTLED:
+                return True
+        return False
+
+    def _profiles(self, states: np.ndarray) -> np.ndarray:
+        """(S, K, D), averaged over the children's other parents."""
+        tables, parts = self.net.unflatten(states[:, : self.net.layout.size]), []
+        for parent, child in self.indicators:
+            table = np.moveaxis(tables[child], 1 + self.net.parents[child].index(parent), 1)
+            parts.append(table.reshape(*table.shape[:2], -1, table.shape[-1]).mean(axis=2))
+        return np.concatenate(parts, axis=-1)
+
+    @cached_property
+    def _namesakes(self) -> np.ndarray | None:
+        """The template (K, D) by name, if that tells all rivals apart. "yes" matches "positive"."""
+        own, parts = self.symmetry.states, []
+        for _, child in self.indicators:
+            theirs = self.net.states[child]
+            matches = [find_state(state, theirs) for state in own]
+            if None not in (evident_positive(own), evident_positive(theirs)):
+                matches = [0, 1] if evident_positive(own) == evident_positive(theirs) else [1, 0]
+            parts.append([[match == state for state in range(len(theirs))] for match in matches])
+        template = np.hstack(parts).astype(float)
+        first, second = self.symmetry.rivals.T
+        return template if (template[first] != template[second]).any(axis=1).all() else None
+
+    def _mean_profile(self, profiles: np.ndarray) -> np.ndarray:
+        """The template (K, D) where names do not help."""
+        template = profiles[-1]
+        for _ in range(_TEMPLATE_ROUNDS):
+            orders = self._orders(profiles, template)
+            template = np.take_along_axis(profiles, orders[..., None], axis=1).mean(axis=0)
+        sizes = [len(self.net.states[child]) for _, child in self.indicators]
+        lateness = np.concatenate([np.linspace(0, 1, size) for size in sizes])
+        ascending = np.outer(np.arange(len(template)), lateness)
+        return template[self._orders(template[None], ascending)[0]]
+
+    def _orders(self, profiles: np.ndarray, template: np.ndarray) -> np.ndarray:
+        """The best renaming (S, K) of each draw, among those that keep the prior."""
+        scores = profiles @ template.T
+        if not self.symmetry.only_reverses:
+            return _assignments(np.where(self.symmetry.swaps, scores, -np.inf))
+        forward = np.arange(len(template))
+        is_better = scores[:, forward[::-1], forward].sum(1) > scores[:, forward, forward].sum(1)
+        return np.where(is_better[:, None], forward[::-1], forward)
+
+
+def _assignments(scores: np.ndarray) -> np.ndarray:
+    """From scores (S, old state, new state), the orders (S, K) with the largest totals."""
+    return np.array([linear_sum_assignment(own.T, maximize=True)[1] for own in scores])

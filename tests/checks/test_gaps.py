@@ -1,0 +1,120 @@
+import itertools
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bdl_pymc as bdl
+from bdl_pymc.cli.app import main
+
+pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")
+QUIET = {"random_seed": 1, "progressbar": False}
+NET = bdl.BeliefNet({"Z": [0, 1], "X": [0, 1], "Y": [0, 1, 2]}, {"X": ["Z"], "Y": ["Z", "X"]})
+DIFFERENCE = "P(Y=2 | X=1) - P(Y=2 | X=0)"
+
+
+def risk(table, x):
+    return np.mean(table[table[:, 1] == x, 2] == 2)
+
+
+BY_HAND = {
+    "P(Y in {1, 2} | Y != 1, Z=1)": lambda t: np.mean(t[(t[:, 2] != 1) & (t[:, 0] == 1), 2] == 2),
+    "log(odds(X=1, Y=2))": lambda t: stats.logistic.ppf(np.mean((t[:, 1] == 1) & (t[:, 2] == 2))),
+    DIFFERENCE: lambda t: risk(t, 1) - risk(t, 0),
+    "P(Y=2 | X=1) / P(Y=2 | X=0)": lambda t: risk(t, 1) / risk(t, 0),
+    "P(Y=2 | do(X=1))": lambda t: sum(
+        np.mean(t[:, 0] == z) * risk(t[t[:, 0] == z], 1) for z in (0, 1)
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def votes():
+    cases = pd.DataFrame({"vote": ["Y"] * 60 + ["N"] * 40 + [None] * 100})
+    return bdl.fit(bdl.BeliefNet({"vote": ["N", "Y"]}), cases, "exact", random_seed=1)
+
+
+@pytest.mark.parametrize("seed, columns", [(0, [2]), (1, [1, 2]), (2, [0, 1, 2]), (3, [0, 1])])
+def test_bounds_hold_every_filling_and_are_reached_if_they_say_so(seed, columns):
+    rng = np.random.default_rng(seed)
+    whole = np.array(list(itertools.product([0, 1], [0, 1], [0, 1, 2])))
+    table = np.vstack([whole, whole[rng.integers(12, size=8)]])
+    gaps = list({(rng.integers(12, 17), rng.choice(columns)) for _ in range(6)})
+    codes = table.copy()
+    codes[tuple(np.transpose(gaps))] = -1
+    idata = bdl.fit(NET, NET.decode(codes), "exact", 10, random_seed=1)
+    for question, by_hand in BY_HAND.items():
+        answers = []
+        for states in itertools.product(*(range(NET.layout.cards[v]) for _, v in gaps)):
+            table[tuple(np.transpose(gaps))] = states
+            answers.append(by_hand(table))
+        found = bdl.checks.bounds(idata, question)
+        assert found.lower - 1e-12 <= min(answers) and max(answers) <= found.upper + 1e-12
+        if found.sharp:
+            assert (found.lower, found.upper) == pytest.approx((min(answers), max(answers)))
+        assert ("not sharp" in str(found)) != found.sharp
+        assert found.sharp or (columns != [2] and question not in list(BY_HAND)[:2])
+
+
+def test_one_variable_matches_the_closed_form_the_usual_answer_and_the_bounds(votes):
+    ratios = [3, 1, 1.0001, 1e-9, 1e9]
+    found = bdl.checks.missing_sensitivity(votes, "vote=Y", {"vote": "Y"}, ratios)
+    for ratio, (_, row) in zip(ratios, found.iterrows(), strict=True):
+        filled = stats.beta(61, 41).expect(lambda p, r=ratio: r * p / (r * p + 1 - p))
+        assert abs(row["mean"] - (61 + 100 * filled) / 202) < 4 * row["mcse"]
+    usual = bdl.query_summary(votes, "vote=Y").iloc[0]
+    for name in ("mean", "lower", "upper"):
+        assert found.at[1, name] == pytest.approx(usual[name])
+        assert found.at[1.0001, name] == pytest.approx(usual[name], abs=0.01)
+    assert found.attrs["bounds"] == pytest.approx([0.3, 0.8])
+    assert found.loc[[1e-9, 1e9], "mean"].tolist() == pytest.approx([0.3, 0.8], abs=0.005)
+
+
+def test_other_empty_cells_follow_the_tilted_one():
+    prior = {"A": [7, 3], "B": bdl.Known([[0.9, 0.1], [0.2, 0.8]])}
+    prior["C"] = bdl.Known([[0.6, 0.4], [0.1, 0.9]])
+    net = bdl.BeliefNet(dict.fromkeys("ABC", (0, 1)), {"B": ["A"], "C": ["A"]}, prior)
+    cases = pd.DataFrame({"A": [None] * 10, "B": None, "C": 1})
+    idata = bdl.fit(net, cases, **QUIET)
+    p = bdl.query(idata, "A=1").to_numpy()
+    ill, well = p * 0.9 * (0.2 + 0.8 * 4), (1 - p) * 0.4 * (0.9 + 0.1 * 4)
+    found = bdl.checks.missing_sensitivity(idata, "A=1", {"B": 1}, [4]).iloc[0]
+    assert abs(found["mean"] - (3 + 10 * np.mean(ill / (ill + well))) / 20) < 4 * found["mcse"]
+
+
+def test_at_the_tipping_point_the_interval_ends_on_the_threshold(votes):
+    arguments = (votes, "vote=Y", {"vote": "Y"})
+    curve = bdl.checks.missing_sensitivity(*arguments, [0.5, 0.75, 1, 2], threshold=0.48)
+    (point,) = curve.attrs["tipping_points"]
+    there = bdl.checks.missing_sensitivity(*arguments, [point])
+    assert there["lower"].item() == pytest.approx(0.48, abs=0.008)
+    assert "comes to include 0.48" in curve.attrs["verdict"]
+    lines = bdl.plots.plot_missing_sensitivity(curve).lines
+    assert any(line.get_xdata()[0] == point for line in lines)
+
+
+@pytest.mark.parametrize(
+    "states, ratios, cause",
+    [
+        ({"vote": "y?"}, [2], "no state"),
+        ("vote", [2], "Name the"),
+        ({"vote": "Y"}, [0], "positive"),
+    ],
+)
+def test_bad_input_is_refused(votes, states, ratios, cause):
+    with pytest.raises(bdl.BDLError, match=cause):
+        bdl.checks.missing_sensitivity(votes, "vote=Y", states, ratios)
+
+
+def test_the_command_and_the_report_show_the_gaps(votes, tmp_path, capsys):
+    trace, picture, page = (tmp_path / name for name in ("votes.nc", "tip.png", "page.html"))
+    bdl.write_trace(votes, trace)
+    flags = f"--bounds --missing-sensitivity vote=Y --odds-ratios 1 3 --json --plot {picture}"
+    assert main(["query", str(trace), "vote=Y", *flags.split()]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["bounds"][0]["upper"] == 0.8 and picture.exists()
+    assert result["missing_sensitivity"]["curve"][1]["mean"] == pytest.approx(0.709, abs=0.006)
+    bdl.plots.write_report(votes, page, 10, target="vote=Y")
+    assert "between 0.3 and 0.8" in page.read_text()
