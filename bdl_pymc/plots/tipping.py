@@ -51,5 +51,5 @@ def plot_missing_sensitivity(curve: pd.DataFrame, ax: Axes | None = None) -> Axe
     ax.set_xlabel(literal("\n".join([across, *facts["caveats"]])))
     ax.set_ylabel(literal(textwrap.fill(facts["question"], 44)))
     ax.set_title(literal(textwrap.fill(facts["verdict"], 80)), loc="left", fontsize=10)
-    ax.legend(frameon=False)
+    ax.legend(edgecolor="none", framealpha=0.9)
     return ax

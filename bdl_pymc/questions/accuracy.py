@@ -50,7 +50,7 @@ def accuracy(
     prevalence of infection               0.8
     sensitivity of stool                  0.3
     specificity of stool                  1.0
-    positive predictive value of stool    0.9
+    positive predictive value of stool    1.0
     negative predictive value of stool    0.3
     Name: mean, dtype: float64
     """

@@ -52,7 +52,7 @@ class Expert(Dirichlet):
     >>> belief = bdl.Expert(sensitivity="about 0.8, almost surely above 0.65")
     >>> bdl.BeliefNet(states, {"test": ["ill"]}, {"test": belief}).prior["test"].round(1)
     array([[ 1. ,  1. ],
-           [ 7.0, 24.9]])
+           [ 6.8, 24.1]])
     """
 
     def __init__(

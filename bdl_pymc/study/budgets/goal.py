@@ -68,7 +68,10 @@ class _Floor:
         cls, posterior: Posterior, problem: Problem, queries: Sequence[Question], goal: _Goal
     ) -> "_Floor":
         offer, names = on_offer(problem), problem.net.variables
-        if not offer.any() or not is_unsettled(problem, queries, offer):
+        # A cell bought beside one that is not for sale tells what no new case can.
+        has_unsold_cells = (problem.cases.codes[:, ~offer[0]] >= 0).any(axis=1)
+        cohort_tells_more = problem.for_sale[has_unsold_cells].any()
+        if cohort_tells_more or not offer.any() or not is_unsettled(problem, queries, offer):
             return cls(0.0, 0.0, [])
         found = goal.measure(floor_of(posterior, problem, queries))
         remedies = [
@@ -118,8 +121,8 @@ def budget_needed(
         each with its MCSE. Infinity means out of reach. Even with `new_cases=False`, new cases are
         priced if the cohort falls short; if it does not, that column is NaN. `attrs["verdict"]`
         says it in words, and `attrs["cohort_best"]` is what buying every open cell would give.
-        `attrs["floor"]` is what endless new cases would leave: above zero if the cells on offer
-        cannot identify the aim. `attrs["remedies"]` then lists the variables that would.
+        `attrs["floor"]` is what endless new cases would leave, if the cells on offer cannot
+        identify the aim, and otherwise 0. `attrs["remedies"]` lists the variables that would.
 
     Examples
     --------

@@ -67,10 +67,10 @@ class Predictor:
 
     @cached_property
     def is_unidentified(self) -> bool:
-        """Whether the posterior lies along a ridge, which no Gaussian fits, or soon will."""
+        """Whether a hidden variable bends the posterior along a ridge, which no Gaussian fits."""
         problem, seen = self.problem, self.problem.cases.codes >= 0
         patterns = seen if seen.any() else on_offer(problem)
-        return is_unsettled(problem, self.queries, patterns)
+        return bool(problem.hidden.any()) and is_unsettled(problem, self.queries, patterns)
 
     def predict(self, budgets: np.ndarray, names: Sequence[str] = tuple(POLICIES)) -> Prediction:
         """The named curves at some ascending budgets."""
