@@ -3,6 +3,10 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 PATIENCE = 2.0  # seconds; work that is usually quick shows its bar only after so long
 
@@ -20,22 +24,47 @@ def progress(
     if not shown:
         yield lambda amount: None
         return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
-
-    console = Console(stderr=True, force_jupyter=False)
-    count = [] if total is None else [MofNCompleteColumn()]
-    columns = (*Progress.get_default_columns()[:2], *count, TimeElapsedColumn())
-    bar = Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False)
-    task = bar.add_task(description, total=total)
+    bar = _Bar(description, total)
     timer = threading.Timer(delay, bar.start)
     timer.start()
     try:
         if not delay:
             timer.join()
-        yield lambda amount: bar.advance(task, amount)
+        yield bar.advance
     finally:
         timer.cancel()
         timer.join()
-        if bar.live.is_started:
-            bar.stop()
+        bar.stop()
+
+
+class _Bar:
+    """Counts from the first, but loads rich only if it comes to be shown."""
+
+    def __init__(self, description: str, total: float | None) -> None:
+        self._description, self._total, self._done = description, total, 0.0
+        self._shown: Progress | None = None
+        self._lock = threading.Lock()
+
+    def start(self) -> None:
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+        console = Console(stderr=True, force_jupyter=False)
+        count = [] if self._total is None else [MofNCompleteColumn()]
+        columns = (*Progress.get_default_columns()[:2], *count, TimeElapsedColumn())
+        shown = Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False)
+        with self._lock:
+            self._task = shown.add_task(self._description, total=self._total)
+            shown.advance(self._task, self._done)
+            self._shown = shown
+        shown.start()
+
+    def advance(self, amount: float) -> None:
+        with self._lock:
+            self._done += amount
+            if self._shown:
+                self._shown.advance(self._task, amount)
+
+    def stop(self) -> None:
+        if self._shown:
+            self._shown.stop()

@@ -33,6 +33,7 @@ from bdl_pymc.posterior.summary import (
     describe,
 )
 from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.progress import PATIENCE, progress
 from bdl_pymc.questions.identification import forecast_caveats
 
 DEFAULT_CELLS = 100
@@ -56,6 +57,7 @@ def write_report(
     budget: float | None = None,
     *,
     random_seed: Any = None,
+    progressbar: bool = True,
     **buying: Any,
 ) -> None:
     """Write the answer, shopping list, checks and plots as one page that needs no other file.
@@ -71,12 +73,12 @@ def write_report(
     >>> bdl.plots.write_report(idata, "report.html", budget=10)
     """
     posterior = from_trace(idata, uses_weights=True)
-    with gathered_warnings() as doubts:
+    with gathered_warnings() as doubts, progress("Answering", None, progressbar, PATIENCE):
         problem = Problem.of(posterior.net, posterior.cases, **posterior.net.study.buying | buying)
         warn_about_labelling(posterior)
         warn_about_prior_shift(posterior)
         found = answer(posterior, problem.loss.queries) if problem.loss.queries else None
-    with gathered_warnings() as notes:
+    with gathered_warnings() as notes, progress("Reporting", None, progressbar, PATIENCE):
         purchases = list(_buying(posterior, problem, budget, random_seed))
         details = [*_estimates(idata), *_checks(idata, posterior)]
     overview = list(_overview(idata, posterior))

@@ -19,7 +19,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bdl_pymc.acquisition.independent.risk_curves import log_gap
 from bdl_pymc.acquisition.losses.kl_gains import KLGains
 from bdl_pymc.acquisition.losses.loss import Average, Curvature, Loss
 from bdl_pymc.network.beliefnet import BeliefNet
@@ -77,6 +76,8 @@ class TableKL(_KL):
         return self._mask
 
     def closed_form(self, counts: np.ndarray, truth: Posterior) -> np.ndarray:
+        from bdl_pymc.acquisition.independent.risk_curves import log_gap  # loads scipy.special
+
         net, entries = truth.net, self._entries
         totals = net.layout.row_totals(counts)
         tables = np.vstack([truth.draws, counts / totals])

@@ -25,11 +25,12 @@ from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.program import WANTED, compile_cases, compile_what_fits, wanting
 
 NEW_CASE = -1  # in place of a group: all the cells of a case that does not exist yet
-_SAMPLING_WORK = 8_000  # samples of the bought cells' outcomes, shared among the groups
+_ALL_SAMPLES = 8_000  # of the bought cells' outcomes, shared among the groups
+_WORK = 25_000_000  # table entries to pass through, in scoring each group's cells once
 _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 32
 _SAMPLES_FOR_ENROLMENT = 256  # more, since such a bundle may be taken many times
 _COMMON = 10  # cases with the same group
-_SURER = 2  # times as many samples for each case that is bought, as for a score
+_SURER = 2  # times as many samples for a purchase as for a score
 _SMALL_NET = (
     20_000  # entries in a junction tree in which all of a new case's cells are scored at once
 )
@@ -72,7 +73,8 @@ class Candidates:
         self.strata: dict[tuple[int, Bundle, Bundle], Stratum] = {}
         self.information = cached_by_size(self._information)
         self._cases_by_group = self.program.case_groups.tocsc()
-        share = _SAMPLING_WORK // max(self._cases_by_group.shape[1], 1)
+        work = int(self.program.group_states @ self.program.group_sizes)
+        share = min(_ALL_SAMPLES // max(len(self.program.group_sizes), 1), _WORK // max(work, 1))
         self._samples = min(max(share, _FEWEST_SAMPLES), _MOST_SAMPLES)
         self._prices: list[float] = problem.costs.tolist()
         self._families_with: list[list[frozenset[int]]] = [[] for _ in layout.cards]
@@ -132,8 +134,8 @@ class Candidates:
         self, stratum: Stratum, bundle: Bundle, cases: int, repeat: int
     ) -> Information:
         """For the forecast: a sampled score that led may have been lucky, so the sample is new."""
-        size = min(_SURER * cases * self._sample_size(stratum), _SAMPLES_FOR_ENROLMENT)
-        sampling = Sampling(size, 1 + repeat)
+        size = max(_SURER * min(self._sample_size(stratum), _MOST_SAMPLES), _FEWEST_SAMPLES * cases)
+        sampling = Sampling(min(size, _SAMPLES_FOR_ENROLMENT), 1 + repeat)
         return self.information_of(stratum.group, stratum.bought, [bundle], sampling).only(0)
 
     def information_of(
