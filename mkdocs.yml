@@ -8,6 +8,7 @@ nav:
   - docs/guide.md
   - docs/questions.md
   - docs/priors.md
+  - docs/tests.md
   - docs/checking.md
   - docs/pymc.md
   - docs/protocols.md
