@@ -60,6 +60,13 @@ def bounds(idata: xr.DataTree, question: str) -> Bounds:
     They assume nothing about why cells are empty. They are shares of the cases, by any survey
     weights, so they leave out the prior, the graph's smoothing and sampling error.
 
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    question
+        The question as text, in the way that `query` describes.
+
     Returns
     -------
     Bounds

@@ -57,12 +57,22 @@ def missing_sensitivity(
 
     Parameters
     ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    question
+        The question as text, in the way that `query` describes.
     states
         {variable: state}. In that variable's empty cells, the odds of the state are multiplied by
         each of the `odds_ratios`. The observed cells stay as they are. 1 gives the usual answer.
+    odds_ratios
+        The multiples of those odds to try.
     threshold
         The value at which a conclusion would change: by default 0 for a difference and 1 for a
         ratio.
+    ci_prob
+        The probability that the equal-tailed credible interval holds.
+    random_seed
+        A number or a NumPy generator, which makes the result repeatable.
 
     Returns
     -------

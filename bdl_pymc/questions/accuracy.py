@@ -28,6 +28,8 @@ def accuracy(
 
     Parameters
     ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
     condition
         The variable that holds the true state. It need never be observed.
     tests
@@ -35,6 +37,8 @@ def accuracy(
     positive
         The names of the positive states, unless they are evident, as "yes" is beside "no". Several
         states of one variable may count as positive.
+    ci_prob
+        The probability that the equal-tailed credible interval holds.
 
     Returns
     -------
