@@ -54,9 +54,10 @@ def record(
     from bdl_pymc.io.worklists.worklist import read_results, record_results, study_file_of
     from bdl_pymc.network.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN
 
-    results = read_results(worklist, worklist_encoding)
-    net = net or study_file_of(results[0], cases)
     check_output(output, net)
+    results = read_results(worklist, worklist_encoding)
+    if net is None and (net := study_file_of(results[0], cases)):
+        check_output(output, net)
     table = table or TableOptions()
     ids, counts, encoding, sheet = table.id_column, table.count_column, table.encoding, table.sheet
     states = (state_options or StateOptions()).declared()
