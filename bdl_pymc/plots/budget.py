@@ -61,6 +61,8 @@ def plot_budget(curve: pd.DataFrame) -> Figure:
                 curve.index, middle - reach, middle + reach, color=color, alpha=0.15, lw=0
             )
         ax.set(xlabel="Budget", ylabel=label)
+        ax.locator_params(axis="x", nbins=5)  # budgets of six digits would touch
+        ax.xaxis.set_major_formatter("{x:,.10g}")
         ax.set_title(literal(textwrap.fill(title, 48)), loc="left", fontsize=11)
     source = {"gaussian": "Gaussian forecast", "simulation": "By simulation"}
     figure.axes[0].legend(frameon=False, title=source.get(curve.attrs.get("method", "")))

@@ -63,8 +63,14 @@ def plot_calibration(calibration: Calibration, panels: int = 6) -> Figure:
     >>> calibration = bdl.checks.calibrate(net, replicates=50, random_seed=1, progressbar=False)
     >>> figure = bdl.plots.plot_calibration(calibration)
     """
-    entries = calibration.p_values.drop(LOG_LIKELIHOOD).nsmallest(panels - 1)
-    names, count = [LOG_LIKELIHOOD, *entries.index], len(calibration.ranks)
+    ranks, count = calibration.ranks, len(calibration.ranks)
+    names = [LOG_LIKELIHOOD]
+    for entry in calibration.p_values.drop(LOG_LIKELIHOOD).sort_values(kind="stable").index:
+        if len(names) >= panels:
+            break
+        # The two entries of a two-state row mirror each other, so the second shows nothing new.
+        if not any((ranks[entry] + ranks[shown] == RANKED_DRAWS).all() for shown in names):
+            names.append(entry)
     columns = min(3, len(names))
     rows = math.ceil(len(names) / columns)
     figure = plt.figure(figsize=(max(3.3 * columns, 5), 0.8 + 2.1 * rows), layout="constrained")
@@ -72,7 +78,7 @@ def plot_calibration(calibration: Calibration, panels: int = 6) -> Figure:
         ax = axes(figure.add_subplot(rows, columns, position), 0, 0)
         ax.axhspan(*stats.binom.interval(0.99, count, 1 / _BINS), color="0.88")
         ax.hist(
-            calibration.ranks[name],
+            ranks[name],
             _BINS,
             range=(0, RANKED_DRAWS + 1),
             color=COLORS[0 if calibration.passed else 1],

@@ -164,7 +164,7 @@ def plot_gains(ranking: pd.DataFrame, top: int = 15, ax: Axes | None = None) -> 
     best = bars.first()
     if best.empty:
         raise BDLError("The ranking holds no cell with a price.")
-    labels = [textwrap.fill(_bar_label(cells), _LABEL_WIDTH) for _, cells in bars]
+    labels = [_bar_label(cells) for _, cells in bars]
     lines = 1 + max(label.count("\n") for label in labels)
     ax = axes(ax, 9, 1.3 + (0.1 + 0.15 * lines) * len(best))
     errors = 2 * best["mcse"] / best["cost"]
@@ -185,7 +185,10 @@ def _bar_label(cells: pd.DataFrame) -> str:
         return f"{variable} in a new case"
     # A ranking that was saved by an earlier release has no kinds.
     if facts := shared_facts(cells.get("kind", [""])):
-        return f"{variable} in {len(cells):,} case{'s' if len(cells) > 1 else ''}: {facts}"
+        which = f"{variable} in {len(cells):,} case{'s' if len(cells) > 1 else ''}:"
+        if len(which) + len(facts) < _LABEL_WIDTH:
+            return f"{which} {facts}"
+        return f"{which}\n{textwrap.fill(facts, _LABEL_WIDTH, break_on_hyphens=False)}"
     others = f" and {len(cells) - 1:,} like it" if len(cells) > 1 else ""
     return f"{variable} in case {first}{others}"
 

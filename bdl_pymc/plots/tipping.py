@@ -26,7 +26,7 @@ def plot_missing_sensitivity(curve: pd.DataFrame, ax: Axes | None = None) -> Axe
     """
     if not isinstance(curve, pd.DataFrame) or "tipping_points" not in curve.attrs:
         raise BDLError("Pass the table that `missing_sensitivity` returns.")
-    ax, facts, curve = axes(ax, 7.5, 4.6), curve.attrs, curve.sort_index()
+    ax, facts, curve = axes(ax, 9.5, 4.4), curve.attrs, curve.sort_index()
     blue, orange, grey = COLORS[0], COLORS[1], COLORS[-1]
     label = f"median and {facts['ci_prob']:.0%} interval"
     ax.plot(curve.index, curve["median"], "o-", color=blue, markersize=4, label=label)
@@ -51,5 +51,5 @@ def plot_missing_sensitivity(curve: pd.DataFrame, ax: Axes | None = None) -> Axe
     ax.set_xlabel(literal("\n".join([across, *facts["caveats"]])))
     ax.set_ylabel(literal(textwrap.fill(facts["question"], 44)))
     ax.set_title(literal(textwrap.fill(facts["verdict"], 80)), loc="left", fontsize=10)
-    ax.legend(edgecolor="none", framealpha=0.9)
+    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))  # clear of the lines
     return ax

@@ -14,7 +14,7 @@ def sample_prior_imputation(net: BeliefNet, cases: Cases, run: Run) -> Posterior
     """For each draw, fill every empty cell from the prior mean, and then draw the tables."""
     net.require_dirichlet("The paper's Figure 6", 'Use method="gibbs".')
     warn(
-        "prior_imputation is the paper's Figure 6, kept as a baseline. It fills the empty cells "
+        "prior_imputation is kept only as a baseline. It fills the empty cells "
         "from the prior, so it does not target the posterior."
     )
     program = compile_cases(net.layout, wanting(cases.codes))
