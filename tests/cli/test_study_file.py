@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -92,3 +93,20 @@ def test_a_graph_that_forces_the_answer_is_doubted_beside_it(whole, capsys):
 def test_a_cap_of_one_new_case_is_not_mistaken_for_a_switch():
     net = bdl.BeliefNet({"A": [0, 1]}, study={"new_cases": 1})
     assert bdl.BeliefNet(**net.to_dict()).study.new_cases is not True
+
+
+def test_a_stored_study_file_trace_and_worklist_open_whole(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    formats = Path(__file__).parents[1] / "formats"
+    net = bdl.read_network(shutil.copy(formats / "study_v2.toml", "."))
+    assert net.study.question == ("P(ill=yes | age >= 50)",) and net.study.explore == 0.1
+    assert net.states["age"].cuts == (50,) and net.costs["ill"] == 5
+
+    idata = bdl.read_trace(formats / "trace-2-study.nc")
+    assert json.loads(idata["study"].attrs["net"]) == json.loads(json.dumps(net.to_dict()))
+    assert idata["study"]["weights"].to_numpy().tolist() == [1, 2, 1, 3]
+
+    Path("people.csv").write_text("id,age,ill,weight\na,31,no,1\nb,62,yes,2\nc,45,-9,1\nd,70,,3\n")
+    pd.read_csv(formats / "worklist_v2_study.csv").assign(result="yes").to_csv("list.csv")
+    assert main(["record", "people.csv", "list.csv", "-o", "people.csv"]) == 0
+    assert pd.read_csv("people.csv")["ill"].tolist() == ["no", "yes", "yes", "yes"]

@@ -207,7 +207,10 @@ class _StateChooser:
         if named:  # a rare state may not have been seen yet
             is_incomplete = len(column.values) < 2 <= len({*column.values, *named})
             return sorted({*column.values, *named}) if is_incomplete else None
-        if cuts and (column.is_measurement or len(column.values) < 2):
+        # Bins also take numbers that a small pilot has not shown, but are exact only for >= and <.
+        signs = {cut.operator for own in self.asked for cut in own.thresholds.get(name, [])}
+        suits_bins = signs <= {">=", "<"} and len(column.amounts) == len(column.values)
+        if cuts and (column.is_measurement or suits_bins):
             return Bins(cuts)
         return Bins(bins) if column.is_measurement else None
 
