@@ -1,6 +1,7 @@
 """How nets and results appear in a notebook: their one-line repr, above a table."""
 
 import html
+from html import escape
 
 import pandas as pd
 
@@ -14,8 +15,19 @@ def as_html(subject: object, table: pd.DataFrame) -> str:
     return f"<p>{line}</p>{rows}"
 
 
+class _WithCaveats(pd.DataFrame):
+    """It prints its caveats below itself. Whatever is made from it is a plain DataFrame."""
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *self.attrs.get("caveats", [])])
+
+    def _repr_html_(self) -> str | None:
+        table, notes = super()._repr_html_(), " ".join(self.attrs.get("caveats", []))
+        return table and f"{table}<p>{escape(notes)}</p>"
+
+
 def with_caveats(frame: pd.DataFrame, sentences: list[str]) -> pd.DataFrame:
-    """Keep caveats in `attrs`, and as the name of the columns, which pandas prints."""
-    frame.attrs["caveats"] = sentences
-    frame.columns.name = " ".join(sentences) or None
-    return frame
+    """Keep caveats in `attrs`, and show them wherever the table is shown."""
+    noted = _WithCaveats(frame) if sentences else frame
+    noted.attrs = frame.attrs | {"caveats": sentences}
+    return noted

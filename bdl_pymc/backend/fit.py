@@ -1,13 +1,13 @@
 """`fit`: from a net and its cases to a trace, by any method."""
 
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.backend import samplers
-from bdl_pymc.backend.likelihood import NO_JAX
+from bdl_pymc.backend.conjugate import sample_conjugate
 from bdl_pymc.errors import BDLError, TooLargeError, suggest, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
@@ -21,11 +21,17 @@ from bdl_pymc.posterior.samplers.prior_imputation import sample_prior_imputation
 from bdl_pymc.posterior.samplers.sampler import GIBBS_TUNE, Run, Sampler
 from bdl_pymc.posterior.trace import Posterior, to_trace
 
+
+def _needing_pymc(name: str) -> Sampler:
+    """PyMC takes seconds to import, so its samplers are looked up only when they are called."""
+    return lambda *arguments: getattr(import_module("bdl_pymc.backend.samplers"), name)(*arguments)
+
+
 METHODS: dict[str, Sampler] = {
-    "gibbs": samplers.sample_conjugate,
+    "gibbs": sample_conjugate,
     "exact": sample_exact,
-    "nuts": samplers.sample_nuts,
-    "pymc": samplers.sample_stock,
+    "nuts": _needing_pymc("sample_nuts"),
+    "pymc": _needing_pymc("sample_stock"),
     "prior_imputation": sample_prior_imputation,
 }
 PYMC_TUNE = 1_000  # PyMC's own default
@@ -59,7 +65,7 @@ def fit(
     method
         "gibbs" is the conjugate sampler. The others check it: "exact" draws from the Dirichlet
         mixture (small studies), "nuts" samples the marginalised model, and "pymc" runs PyMC's
-        stock steps on the explicit one (slow). "prior_imputation" is the paper's Figure 6, a
+        stock steps on the explicit one (slow). "prior_imputation" is Li et al.'s sampler, a
         baseline that does not target the posterior.
     draws
         The number of draws to keep in each chain.
@@ -79,7 +85,7 @@ def fit(
     nuts_sampler
         "pymc" or "nutpie". By default nutpie, if it is installed.
     S
-        The number of rounds in Figure 6: short for `draws=S, chains=1`.
+        The number of rounds of that sampler: short for `draws=S, chains=1`.
     weight_column
         The column of survey weights, as in `read_cases`. The tables are fitted without them, and
         the trace keeps them for `query` and `query_summary`.
@@ -109,6 +115,8 @@ def fit(
     if S is not None:
         draws, chains = whole_number("S", S, 1), 1
     if nuts_sampler in ("numpyro", "blackjax"):
+        from bdl_pymc.backend.likelihood import NO_JAX
+
         raise BDLError(NO_JAX)
     if nuts_sampler not in (None, "pymc", "nutpie"):
         raise BDLError(f'nuts_sampler must be "pymc" or "nutpie", not {nuts_sampler!r}.')

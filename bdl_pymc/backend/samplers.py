@@ -11,7 +11,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bdl_pymc.backend.ahead import Chain, DrawsAhead, Interrupted, PointRecorder, running
+from bdl_pymc.backend.ahead import DrawsAhead, Interrupted, PointRecorder
 from bdl_pymc.backend.likelihood import log_likelihood
 from bdl_pymc.backend.model import (
     add_cells,
@@ -21,6 +21,7 @@ from bdl_pymc.backend.model import (
     family_counts,
 )
 from bdl_pymc.backend.step import ConjugateGibbs
+from bdl_pymc.backend.threads import Chain
 from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import Cases
@@ -28,7 +29,6 @@ from bdl_pymc.posterior.names import hyperparameter_names, names_of
 from bdl_pymc.posterior.samplers.gibbs import Gibbs
 from bdl_pymc.posterior.samplers.sampler import Run
 from bdl_pymc.posterior.trace import Posterior, flat_draws
-from bdl_pymc.progress import progress
 from bdl_pymc.propagation.inference import impute
 from bdl_pymc.propagation.program import Program, compile_cases, wanting
 
@@ -53,23 +53,7 @@ def _pm_sample(model: pm.Model, run: Run, **options: Any) -> xr.DataTree:
     return idata
 
 
-def sample_conjugate(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
-    gibbs = Gibbs(net, cases.codes)
-    with (
-        progress("Sampling", run.chains * (run.tune + run.draws), run.progressbar) as advance,
-        running(gibbs.chains(run), run.cores, advance) as chains,
-    ):
-        if net.is_dirichlet:
-            states, stats = _through_the_step(gibbs, chains, run)
-        else:  # these sweeps also move the hyperparameters, which the step would leave to NUTS
-            states = np.stack([np.concatenate(list(chain))[run.tune :] for chain in chains])
-            samples = {"chain": np.arange(run.chains), "draw": np.arange(run.draws)}
-            sweeps = np.full((run.chains, run.draws), gibbs.thin(run))
-            stats = xr.Dataset({"sweeps": (tuple(samples), sweeps)}, samples)
-    return Posterior.of_states(net, cases, states, sample_stats=stats)
-
-
-def _through_the_step(gibbs: Gibbs, chains: list[Chain], run: Run) -> tuple[np.ndarray, xr.Dataset]:
+def through_the_step(gibbs: Gibbs, chains: list[Chain], run: Run) -> tuple[np.ndarray, xr.Dataset]:
     """The chains' draws (chain, draw, F) and statistics, as `pm.sample` collects them."""
     net, entries = gibbs.net, _entries_by_name(gibbs.net)
     free = np.concatenate(list(entries.values()), axis=None)
