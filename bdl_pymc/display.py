@@ -1,7 +1,6 @@
 """How nets and results appear in a notebook: their one-line repr, above a table."""
 
 import html
-from html import escape
 
 import pandas as pd
 
@@ -23,7 +22,7 @@ class _WithCaveats(pd.DataFrame):
 
     def _repr_html_(self) -> str | None:
         table, notes = super()._repr_html_(), " ".join(self.attrs.get("caveats", []))
-        return table and f"{table}<p>{escape(notes)}</p>"
+        return table and f"{table}<p>{html.escape(notes)}</p>"
 
 
 def with_caveats(frame: pd.DataFrame, sentences: list[str]) -> pd.DataFrame:
