@@ -17,6 +17,7 @@ WALK_THROUGHS = {"guide.md", "checking.md"}
 
 @pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_code_runs_and_the_links_lead_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}

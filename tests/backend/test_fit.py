@@ -27,6 +27,7 @@ def test_one_seed_gives_one_trace_on_any_number_of_cores_and_chains_differ():
     assert not np.array_equal(from_trace(other).theta, one)
 
 
+@pytest.mark.slow
 def test_reported_errors_match_the_spread_across_seeds():
     net, frame = oracles.two_node_study()
     values, errors = [], []

@@ -32,6 +32,7 @@ def study():
     return net, oracles.masked_sample(net, 25, 0.3, 1)
 
 
+@pytest.mark.slow
 def test_gibbs_and_nuts_agree_on_the_tables_and_the_hyperparameters(study):
     traces = {}
 

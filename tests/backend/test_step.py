@@ -126,6 +126,7 @@ def test_the_explicit_model_is_refused():
         bdl.ConjugateGibbs()
 
 
+@pytest.mark.slow
 def test_two_sites_beside_nuts_in_two_processes_match_the_exact_posterior():
     net, frame = oracles.two_node_study()
     sites = {"north": frame.iloc[::3], "south": frame.iloc[1::3]}

@@ -23,6 +23,7 @@ def counts_every_case_twice(net, cases, random_seed):
 
 
 @pytest.mark.filterwarnings("ignore:The chains have not mixed")
+@pytest.mark.slow
 def test_every_route_gives_the_same_posterior():
     net = oracles.lopsided_net(7, size=3)
     methods = ["exact", "gibbs", "nuts", pymc_nuts, "pymc"]
@@ -35,6 +36,7 @@ def test_every_route_gives_the_same_posterior():
 
 
 @pytest.mark.filterwarnings("ignore:The chains have not mixed")
+@pytest.mark.slow
 def test_nuts_finds_the_main_mode_when_a_variable_is_seldom_seen():
     # A minor mode, 109 nats lower, uses central to explain the link between age and relapse.
     net, cases = bdl.load_example("wilms")

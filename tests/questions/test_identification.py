@@ -59,6 +59,7 @@ def test_accuracy_is_the_published_one_and_warns_that_the_prior_decides(strongyl
         bdl.accuracy(strongyloides, "infection", positive="postive")
 
 
+@pytest.mark.slow
 def test_a_goal_below_the_floor_is_out_of_reach(strongyloides):
     needed = bdl.budget_needed(strongyloides, width=0.2, queries=PREVALENCE, **QUIET)
     assert np.isinf(needed[["cohort", "with_new_cases"]]).all(axis=None)

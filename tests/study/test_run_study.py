@@ -203,6 +203,7 @@ def test_the_papers_greedy_seeks_the_smallest_j_given_enough_rounds():
     assert list(study.purchases["variable"]) == ["X", "X"]
 
 
+@pytest.mark.slow
 def test_calibration_holds_on_data_bought_by_greedy():
     net = bdl.BeliefNet(
         {"A": [0, 1], "B": [0, 1], "C": [0, 1]},

@@ -57,6 +57,7 @@ def cohort():
 
 
 @pytest.mark.parametrize("question", [DIFFERENCE, ODDS_RATIO])
+@pytest.mark.slow
 def test_plans_and_curves_forecast_the_width_that_follows(cohort, question):
     widths = [np.ptp(np.quantile(bdl.query(own, question), [0.025, 0.975])) for own in cohort]
     plan = bdl.plan_probes(cohort[0], 800, new_cases=False, target=question)
@@ -71,6 +72,7 @@ def test_plans_and_curves_forecast_the_width_that_follows(cohort, question):
     assert needed.at["planned", "cohort"] == pytest.approx(400, rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_variance_is_the_mean_squared_error_in_simulation():
     options = {"target": DIFFERENCE, "queries": ODDS_RATIO, "checkpoints": [], "draws": 200}
     race = bdl.simulate(NET, "round_robin", 12, 300, 0, 1, progressbar=False, **options)

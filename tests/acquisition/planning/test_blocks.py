@@ -27,6 +27,7 @@ def test_a_subspace_gives_the_variance_that_the_full_inverse_gives(cases):
 
 
 @pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")
+@pytest.mark.slow
 def test_four_times_the_cases_halve_the_interval_of_an_adjusted_effect():
     net, cases = bdl.load_example("nhefs")
     idata = bdl.fit(net, cases, draws=500, tune=50, chains=2, random_seed=1, progressbar=False)

@@ -25,6 +25,7 @@ def study():
 @pytest.mark.parametrize(
     ("explore", "new_cases", "runs"), [(0, 0, 40), (0.4, 0, 100), (0.4, 2, 40)]
 )
+@pytest.mark.slow
 def test_each_cell_is_chosen_as_often_as_its_probability_says(study, explore, new_cases, runs):
     cases, idata = study
     chosen, chances = Counter(), {}

@@ -51,6 +51,7 @@ def pilot(size, prior=1):
         ("asia", {"dysp": "yes"}, {"lung": "yes"}, 6.21),
     ],
 )
+@pytest.mark.slow
 def test_the_reference_protocols_reach_their_asymptotic_leads(request, study, event, given, lead):
     net, (costs, fee) = request.getfixturevalue(study), WILMS if study == "wilms" else ASIA
     protocol = bdl.design_protocol(sure_trace(net), 1e11, costs, question(event, given), fee)

@@ -105,6 +105,7 @@ def test_the_plot_shows_every_step(protocol):
     assert sum(text.startswith("Measure") for text in texts) == len(protocol.rules)
 
 
+@pytest.mark.slow
 def test_the_policy_beats_rounds_of_plans_for_a_question(pilot):
     net, start, truth = pilot
     policies = {"protocol": ByProtocol(refit_at=()), "planned": Planned(refit_at=(0.5,))}

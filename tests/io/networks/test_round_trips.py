@@ -77,6 +77,7 @@ def test_an_arc_list_keeps_names_and_orders(tmp_path):
     assert bdl.read_network(tmp_path / "net.dag", frame) == net
 
 
+@pytest.mark.slow
 def test_every_public_network_survives_every_format(shared, tmp_path):
     paths = sorted((shared / "networks").iterdir())
     assert len(paths) >= 12
