@@ -29,6 +29,11 @@ _MOST_QUERIES = 5  # with the loss, two rows of three panels
 def plot_budget(curve: pd.DataFrame) -> Figure:
     """The curves of `budget_curve`, with two MCSEs either side: the loss, and up to five widths.
 
+    Parameters
+    ----------
+    curve
+        The table that `budget_curve` returns.
+
     Examples
     --------
     >>> import bdl_pymc as bdl

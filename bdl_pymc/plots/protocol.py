@@ -38,6 +38,11 @@ class _Node:
 def plot_protocol(protocol: Protocol) -> Figure:
     """The rules of `design_protocol` as a tree, with the expected number of cases at each step.
 
+    Parameters
+    ----------
+    protocol
+        The result of `design_protocol` or `read_protocol`.
+
     Examples
     --------
     >>> import bdl_pymc as bdl

@@ -16,6 +16,15 @@ _Z_95 = 1.96
 def plot_race(race: xr.Dataset, loss: str = "expected_kl", ax: Axes | None = None) -> Axes:
     """Each policy's mean loss against money spent, with a 95% band for that mean.
 
+    Parameters
+    ----------
+    race
+        The result of `simulate`.
+    loss
+        "expected_kl" is the loss that the draws expect, and "true_kl" the loss from the truth.
+    ax
+        The axes to draw on. By default a new figure is made.
+
     Examples
     --------
     >>> import bdl_pymc as bdl
@@ -32,6 +41,17 @@ def plot_race_differences(
     race: xr.Dataset, baseline: str | None = None, loss: str = "expected_kl", ax: Axes | None = None
 ) -> Axes:
     """Each policy's loss less the baseline's on the same replicates. Below zero is better.
+
+    Parameters
+    ----------
+    race
+        The result of `simulate`.
+    baseline
+        The policy to subtract. The default is the race's own baseline, or else its last policy.
+    loss
+        "expected_kl" is the loss that the draws expect, and "true_kl" the loss from the truth.
+    ax
+        The axes to draw on. By default a new figure is made.
 
     Examples
     --------
@@ -50,6 +70,15 @@ def plot_race_convergence(
     race: xr.Dataset, loss: str = "expected_kl", ax: Axes | None = None
 ) -> Axes:
     """The running mean of the final loss over the replicates, as in the paper's Figure 7.
+
+    Parameters
+    ----------
+    race
+        The result of `simulate`.
+    loss
+        "expected_kl" is the loss that the draws expect, and "true_kl" the loss from the truth.
+    ax
+        The axes to draw on. By default a new figure is made.
 
     Examples
     --------

@@ -18,6 +18,11 @@ _BINS = 10
 def plot_crosscheck(result: pd.DataFrame) -> Figure:
     """Every entry's difference from the reference in MCSE units, and each method's J.
 
+    Parameters
+    ----------
+    result
+        The table that `crosscheck` returns.
+
     Examples
     --------
     >>> import bdl_pymc as bdl
@@ -55,6 +60,13 @@ def plot_crosscheck(result: pd.DataFrame) -> Figure:
 
 def plot_calibration(calibration: Calibration, panels: int = 6) -> Figure:
     """Rank histograms for the log-likelihood and the least uniform entries, over a 99% band.
+
+    Parameters
+    ----------
+    calibration
+        The result of `checks.calibrate`.
+    panels
+        The most histograms to draw.
 
     Examples
     --------

@@ -23,6 +23,13 @@ def plot_structure(learned: LearnedStructure, ax: Axes | None = None) -> Axes:
     An arc whose direction the data cannot decide is dashed and has no head. After a bootstrap,
     an arc's width shows its support.
 
+    Parameters
+    ----------
+    learned
+        The result of `learn_structure`.
+    ax
+        The axes to draw on. By default a new figure is made.
+
     Examples
     --------
     >>> import bdl_pymc as bdl

@@ -30,6 +30,13 @@ _LABEL_WIDTH = 64  # characters, which leaves the bars half of the figure
 def plot_net(source: BeliefNet | xr.DataTree, ax: Axes | None = None) -> Axes:
     """The DAG of a net; or of a trace, shaded by each variable's share of J.
 
+    Parameters
+    ----------
+    source
+        A net, or a trace.
+    ax
+        The axes to draw on. By default a new figure is made.
+
     Examples
     --------
     >>> import bdl_pymc as bdl
@@ -58,6 +65,15 @@ def plot_cpts(
 
     A two-state row shows its second state only. Of more than 60 entries, those that add most to J
     are shown.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    variables
+        The variables whose tables to show. The default is all of them.
+    ax
+        The axes to draw on. By default a new figure is made.
 
     Examples
     --------
@@ -108,6 +124,13 @@ def _prior_intervals(net: BeliefNet, entries: np.ndarray) -> np.ndarray:
 def plot_missing(idata: xr.DataTree, ax: Axes | None = None) -> Axes:
     """Which cells are empty, with cases of the same pattern kept together.
 
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    ax
+        The axes to draw on. By default a new figure is made.
+
     Examples
     --------
     >>> import bdl_pymc as bdl
@@ -144,6 +167,15 @@ def plot_gains(ranking: pd.DataFrame, top: int = 15, ax: Axes | None = None) -> 
 
     Equal cells share a bar, whose label says what their cases have in common. A case with more than
     ten observed cells is named by its id.
+
+    Parameters
+    ----------
+    ranking
+        The table that `rank_probes` returns.
+    top
+        The most bars to draw.
+    ax
+        The axes to draw on. By default a new figure is made.
 
     Examples
     --------

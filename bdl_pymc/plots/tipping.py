@@ -15,6 +15,13 @@ _MOST_LABELLED_RANGE = 1e3  # past this, only the powers of ten get a label
 def plot_missing_sensitivity(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The table of `missing_sensitivity`, with its tipping points, and the bounds if they are near.
 
+    Parameters
+    ----------
+    curve
+        The table that `checks.missing_sensitivity` returns.
+    ax
+        The axes to draw on. By default a new figure is made.
+
     Examples
     --------
     >>> import bdl_pymc as bdl
