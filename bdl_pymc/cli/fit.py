@@ -157,7 +157,7 @@ def _what_money_buys(posterior: Posterior) -> list[str]:
     from bdl_pymc.acquisition.planning.plan import plan_for
     from bdl_pymc.acquisition.planning.shopping import promises, telling_budget
     from bdl_pymc.acquisition.problem import Problem
-    from bdl_pymc.questions.identification import forecast_caveats
+    from bdl_pymc.acquisition.ridge import forecast_caveats
 
     with gathered_warnings():  # they are about a plan, and `bdl next` gives them with it
         problem = Problem.of(posterior.net, posterior.cases, **posterior.net.study.buying)
@@ -169,8 +169,7 @@ def _what_money_buys(posterior: Posterior) -> list[str]:
             return [f"What more money would buy cannot be said. {error}"]
     if plan.empty:
         return ["Nothing that is for sale would tell more."]
-    widths = promises(plan)
-    widths += forecast_caveats(posterior, problem.loss.queries)
+    widths = promises(plan) + forecast_caveats(problem)
     spent = plan["cost"].sum()
     return [f"Suppose that you spend {spent:,.10g} more, as `bdl next` would advise.", *widths]
 

@@ -19,6 +19,7 @@ from bdl_pymc.acquisition.planning.plan import plan_for
 from bdl_pymc.acquisition.planning.shopping import promises, shopping_list, telling_budget
 from bdl_pymc.acquisition.problem import Problem
 from bdl_pymc.acquisition.ranking.rank import ranking_for
+from bdl_pymc.acquisition.ridge import forecast_caveats
 from bdl_pymc.checks.answer import Answer, answer
 from bdl_pymc.checks.movement import prior_movement
 from bdl_pymc.checks.pairwise import pairwise_fit
@@ -34,7 +35,6 @@ from bdl_pymc.posterior.summary import (
 )
 from bdl_pymc.posterior.trace import Posterior, from_trace
 from bdl_pymc.progress import PATIENCE, progress
-from bdl_pymc.questions.identification import forecast_caveats
 
 DEFAULT_CELLS = 100
 _MOST_ENTRIES = 1_000  # diagnostics take some milliseconds for each
@@ -62,9 +62,22 @@ def write_report(
 ) -> None:
     """Write the answer, shopping list, checks and plots as one page that needs no other file.
 
-    `buying` takes `plan_probes`' arguments, whose defaults come from the net's study. With a
-    question as the `target`, the page leads with its answer, and the default budget is the price
-    of about a quarter more cells. Without one, it is the price of 100 average cells.
+    With a question as the `target`, or in the net's study, the page leads with its answer.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    path
+        The HTML file to write.
+    budget
+        The money for the shopping list. With a question, the default is the price of about a
+        quarter more cells. Without one, it is the price of 100 average cells.
+    random_seed, progressbar
+        As in `plan_probes`.
+    **buying
+        The `costs`, `new_cases`, `enrolment_cost`, `unavailable` and `target` of `plan_probes`.
+        Their defaults come from the net's study.
 
     Examples
     --------
@@ -149,8 +162,7 @@ def _buying(
         name = f"The loss for {listing(problem.loss.names)}" if problem.target else "J"
         before = problem.loss.estimate(posterior).mean
         spent = f"{len(plan):,} cells cost {plan['cost'].sum():,.10g} of {budget:,.10g}."
-        cautions = forecast_caveats(posterior, problem.loss.queries)
-        yield _text(" ".join([spent, *promises(plan, before, name), *cautions]))
+        yield _text(" ".join([spent, *promises(plan, before, name), *forecast_caveats(problem)]))
         yield from _table(shopping_list(plan, posterior), 15, "{:,.10g}", index=False)
     if ranking is not None and (ranking["cost"] > 0).any():
         yield _image(plot_gains(ranking), "The best single cells")

@@ -131,21 +131,10 @@ class Identification:
         return scores
 
 
-def unidentified(posterior: Posterior, questions: Sequence[Question]) -> list[Question]:
-    """The questions that more cases like the present ones could never settle."""
-    seen = posterior.cases.codes >= 0
-    return Identification(posterior.net, seen).unsettled(questions) if seen.any() else []
-
-
-def forecast_caveats(posterior: Posterior, questions: Sequence[Question]) -> list[str]:
-    """What must be said beside the widths that a plan predicts."""
-    if not unidentified(posterior, questions):
-        return []
-    return ["That may promise too much, as the aim is not identified. `bdl budget` simulates it."]
-
-
 def warn_if_unidentified(posterior: Posterior, questions: Sequence[Question]) -> None:
-    if found := unidentified(posterior, questions):
+    """Warn of the questions that more cases like the present ones could never settle."""
+    seen = posterior.cases.codes >= 0
+    if seen.any() and (found := Identification(posterior.net, seen).unsettled(questions)):
         warn(
             f"The data cannot identify {listing(found, 3)}: other tables fit any number of such "
             "cases equally well and give another answer, so the prior decides between them. "

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from bdl_pymc.display import with_caveats as with_caveats
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.family import frozen
 from bdl_pymc.posterior.trace import Posterior

@@ -73,3 +73,15 @@ def test_a_forecast_on_a_ridge_simulates(strongyloides):
     assert bdl.budget_curve(strongyloides, [20], **options).attrs["method"] == "simulation"
     with pytest.warns(bdl.BDLWarning, match="promise too much"):
         bdl.budget_curve(strongyloides, [20], method="gaussian", **options)
+
+
+@pytest.mark.filterwarnings("ignore:Refit after")
+def test_plans_and_protocols_say_when_their_forecast_is_on_a_ridge(strongyloides):
+    def said(target):
+        options = {"target": target, "progressbar": False}
+        plan = bdl.plan_probes(strongyloides, 100, **options)
+        protocol = bdl.design_protocol(strongyloides, 100, **options)
+        return ["promise too much" in repr(result) for result in (plan, protocol)]
+
+    assert said(PREVALENCE) == [True, True]
+    assert said("P(stool=positive)") == [False, False]

@@ -15,12 +15,14 @@ from bdl_pymc.acquisition.planning.forecast import FEW_COUNTS, Forecast
 from bdl_pymc.acquisition.planning.planner import Planner
 from bdl_pymc.acquisition.planning.selection import Selection
 from bdl_pymc.acquisition.problem import Cells, Problem
+from bdl_pymc.acquisition.ridge import forecast_caveats
+from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.purchases import purchase_list
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.posterior.trace import Posterior, from_trace
 from bdl_pymc.progress import PATIENCE, progress
-from bdl_pymc.questions.question import caveats, with_caveats
+from bdl_pymc.questions.question import caveats
 from bdl_pymc.questions.widths import Widths
 
 
@@ -42,6 +44,10 @@ def plan_probes(
 
     Parameters
     ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    budget
+        The money to spend, in the units of the prices.
     costs
         Prices that replace the net's, for the variables named. Infinity means not for sale.
     new_cases
@@ -137,7 +143,7 @@ def plan_for(
         width = np.interp(bought, course.cells, own)
         columns[f"predicted_width {question}"] = width
         columns[f"predicted_width_mcse {question}"] = width * error
-    plan = with_caveats(plan.assign(**columns), caveats(questions))
+    plan = with_caveats(plan.assign(**columns), caveats(questions) + forecast_caveats(problem))
     plan.attrs["loss"] = problem.loss.kind
     plan.attrs["widths"] = dict(zip(map(str, questions), widths.now.tolist(), strict=True))
 

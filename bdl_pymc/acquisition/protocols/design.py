@@ -12,6 +12,7 @@ from bdl_pymc.acquisition.protocols.designer import Design, Designer
 from bdl_pymc.acquisition.protocols.protocol import Interval, Protocol
 from bdl_pymc.acquisition.protocols.rules import length
 from bdl_pymc.acquisition.protocols.safeguard import FEW_CASES
+from bdl_pymc.acquisition.ridge import forecast_caveats
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.validation import checked_price
 from bdl_pymc.posterior.trace import from_trace
@@ -104,7 +105,7 @@ def design_protocol(
         lead=lead,
         gap=design.gap,
         covers=_covers(problem, designer.enumerated),
-        notes=(*_notes(design), *caveats(problem.loss.queries)),
+        notes=(*_notes(design), *caveats(problem.loss.queries), *forecast_caveats(problem)),
     )
 
 

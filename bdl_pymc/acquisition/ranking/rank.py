@@ -16,11 +16,12 @@ from bdl_pymc.acquisition.losses.targets import Target
 from bdl_pymc.acquisition.money import Costs
 from bdl_pymc.acquisition.problem import Cells, Problem
 from bdl_pymc.acquisition.ranking.open_cells import BLOCKS, OpenCells
+from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, warn, whole_number
 from bdl_pymc.network.purchases import case_column
 from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.trace import Posterior, from_trace
-from bdl_pymc.questions.question import caveats, with_caveats
+from bdl_pymc.questions.question import caveats
 
 _MOST_FACTS = 10  # as many as fit beside a bar of `plot_gains`
 _SPARE_LEADERS = 100  # with twice `top`, enough that the rough scores miss no true leader

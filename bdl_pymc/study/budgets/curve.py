@@ -10,10 +10,11 @@ import xarray as xr
 from bdl_pymc.acquisition.losses.targets import Target
 from bdl_pymc.acquisition.money import Costs
 from bdl_pymc.acquisition.problem import Cells, Problem
+from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import checked_price, generator
-from bdl_pymc.questions.question import caveats, with_caveats
+from bdl_pymc.questions.question import caveats
 from bdl_pymc.study.budgets.predictor import (
     BASELINES,
     POLICIES,
@@ -46,6 +47,8 @@ def budget_curve(
     ----------
     idata
         A trace; or a net, to work from its prior before any data exists.
+    budgets
+        The sums of money at which to predict.
     costs, new_cases, target, enrolment_cost, unavailable
         As in `plan_probes`. With a target, the loss is the target's, and `attrs["loss"]` says
         whether that is "J", a "variance" or a mixed "loss".
@@ -54,9 +57,17 @@ def budget_curve(
     baselines
         Add the classical two-phase designs, in the columns `balanced` and `neyman`.
     method
-        "gaussian" forecasts from the draws. "simulation" plays the study out `replicates` times,
-        on `cores`, with a plan in four rounds.
-        "auto" simulates where counts are too small to forecast, or the aim is not identified.
+        "gaussian" forecasts from the draws. "simulation" plays the study out, with a plan in four
+        rounds. "auto" simulates where counts are too small to forecast, or the aim is not
+        identified.
+    replicates
+        How many studies a simulation plays. The default is 4 to 64, with fewer for larger studies.
+    cores
+        How many of those studies run at once.
+    random_seed
+        A number or a NumPy generator. It is fixed by default, so a forecast repeats.
+    progressbar
+        Whether to show progress.
 
     Returns
     -------

@@ -21,6 +21,7 @@ from dataclasses import replace
 import numpy as np
 
 from bdl_pymc.acquisition.problem import Problem
+from bdl_pymc.acquisition.ridge import on_offer
 from bdl_pymc.posterior.summary import interval_width
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import case_log_likelihoods
@@ -34,21 +35,6 @@ _TRUTHS = 40
 _NEAREST = 0.25  # the share of the draws in each regression
 _DRAWS_A_SLOPE = 10  # but no fewer than this for each of its slopes
 _MOST_OUTCOMES = 2_000  # many times the largest rank
-
-
-def on_offer(problem: Problem) -> np.ndarray:
-    """The one pattern (1, V) of a new case with everything measured."""
-    return np.isfinite(problem.costs)[None]
-
-
-def is_unsettled(problem: Problem, queries: Sequence[Question], patterns: np.ndarray) -> bool:
-    """Whether endless cases with these patterns would leave the loss or a query open."""
-    net, loss = problem.net, problem.loss
-    identification = Identification(net, patterns)
-    if identification.unsettled([*queries, *loss.queries]):
-        return True
-    tables = [net.index(name) for name in loss.names if name in net.variables]
-    return bool(tables) and identification.leaves_open(np.isin(net.layout.entry_variable, tables))
 
 
 def floor_of(posterior: Posterior, problem: Problem, queries: Sequence[Question]) -> Curve:

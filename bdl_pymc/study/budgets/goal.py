@@ -15,13 +15,14 @@ import xarray as xr
 from bdl_pymc.acquisition.losses.targets import Target, loss_of
 from bdl_pymc.acquisition.money import Costs
 from bdl_pymc.acquisition.problem import Cells, Problem
+from bdl_pymc.acquisition.ridge import is_unsettled, on_offer
 from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, TooLargeError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.validation import checked_price, generator
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.question import Question, caveats
-from bdl_pymc.study.budgets.floor import floor_of, is_unsettled, on_offer
+from bdl_pymc.study.budgets.floor import floor_of
 from bdl_pymc.study.budgets.gaussian import Curve
 from bdl_pymc.study.budgets.predictor import POLICIES, Predictor, posterior_of, watched_queries
 from bdl_pymc.study.setup import MAX_PURCHASES
@@ -111,8 +112,21 @@ def budget_needed(
 ) -> pd.DataFrame:
     """The money needed to bring J down to `expected_kl`, or every query's 95% interval to `width`.
 
-    For a width, the plan aims at the queries unless a `target` says otherwise. The other arguments
-    are those of `budget_curve`.
+    Parameters
+    ----------
+    idata
+        A trace; or a net, to work from its prior before any data exists.
+    expected_kl
+        A goal for J, or for the target's loss. Give either this or `width`.
+    width
+        A goal for the widest 95% interval among the `queries` and the questions in the target.
+    queries
+        The questions whose intervals must narrow. The plan aims at them unless a `target` says
+        otherwise.
+    costs, new_cases, target, enrolment_cost, unavailable
+        As in `plan_probes`.
+    random_seed, method, replicates, cores, progressbar
+        As in `budget_curve`.
 
     Returns
     -------

@@ -10,6 +10,7 @@ import xarray as xr
 
 from bdl_pymc.acquisition.policies.registry import named_policies
 from bdl_pymc.acquisition.problem import Problem
+from bdl_pymc.acquisition.ridge import RIDGE_CAVEAT, lies_on_a_ridge
 from bdl_pymc.errors import BDLError, TooLargeError, suggest, warn, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_cases
@@ -20,7 +21,6 @@ from bdl_pymc.posterior.trace import Posterior, from_trace
 from bdl_pymc.progress import PATIENCE, progress
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.question import Question
-from bdl_pymc.study.budgets.floor import is_unsettled, on_offer
 from bdl_pymc.study.budgets.gaussian import Curve, GaussianCurves
 from bdl_pymc.study.setup import MAX_PURCHASES, Setup
 from bdl_pymc.study.simulation.race import Race
@@ -67,10 +67,7 @@ class Predictor:
 
     @cached_property
     def is_unidentified(self) -> bool:
-        """Whether a hidden variable bends the posterior along a ridge, which no Gaussian fits."""
-        problem, seen = self.problem, self.problem.cases.codes >= 0
-        patterns = seen if seen.any() else on_offer(problem)
-        return bool(problem.hidden.any()) and is_unsettled(problem, self.queries, patterns)
+        return lies_on_a_ridge(self.problem, self.queries)
 
     def predict(self, budgets: np.ndarray, names: Sequence[str] = tuple(POLICIES)) -> Prediction:
         """The named curves at some ascending budgets."""
@@ -87,7 +84,7 @@ class Predictor:
             if self.method == "simulation" or (may_simulate and self.gaussian.is_rough):
                 return Prediction(self._simulated(budgets, names), "simulation")
         if self.is_unidentified:
-            warn("The data cannot identify the aim, so a Gaussian forecast may promise too much.")
+            warn(RIDGE_CAVEAT)
         elif self.gaussian.is_rough:
             warn("Some CPT rows rest on very few cases, so this Gaussian forecast is rough.")
         return Prediction(curves, "gaussian")
