@@ -9,20 +9,21 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.checks.fillings import bounds_on
-from bdl_pymc.checks.opinion import opinion_on, outline_of
+from bdl_pymc.checks.opinion import opinion_on
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.tables.pooled import Pooled
 from bdl_pymc.posterior.summary import LEAST_ESS_A_CHAIN, MOST_R_HAT, describe
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.arithmetic import no_effect
+from bdl_pymc.questions.gaps import gaps_behind
+from bdl_pymc.questions.outline import outline_of
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.queries import answers, notes_on
 from bdl_pymc.questions.question import Question
 
 _FEW_CASES = 10  # behind a probability, with fewer, the prior and the graph do most of the work
 _MOST_BOUNDS = 3  # questions whose bounds are spelled out
-_MANY_GAPS = 0.05  # a smaller share of empty cells can hardly turn an answer
 
 
 class Answer(NamedTuple):
@@ -123,13 +124,8 @@ def _causes(net: BeliefNet, questions: Sequence[Question]) -> Iterator[str]:
 
 
 def _gaps(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
-    net, codes = posterior.net, posterior.cases.codes
-    shares = np.sum(codes < 0, axis=0) / max(len(codes), 1)
-    gappy = [
-        f"{share:.0%} of {name}"
-        for name in outline_of(questions).variables
-        if _MANY_GAPS <= (share := shares[net.index(name)]) < 1
-    ]
+    shares = gaps_behind(posterior, questions)
+    gappy = [f"{share:.0%} of {name}" for name, share in shares.items() if share < 1]
     if gappy:
         yield (
             f"The table lacks {listing(gappy)}. The answer assumes that whether a cell is empty "

@@ -33,8 +33,7 @@ from bdl_pymc.posterior.summary import describe
 from bdl_pymc.posterior.trace import Posterior, from_trace
 from bdl_pymc.questions.arithmetic import on_its_scale
 from bdl_pymc.questions.binding import all_queries
-from bdl_pymc.questions.outline import Outline
-from bdl_pymc.questions.probability import Probability
+from bdl_pymc.questions.outline import Outline, outline_of
 from bdl_pymc.questions.question import Question
 from bdl_pymc.study.question_first.graph import choose_variables, complete_graph
 
@@ -180,16 +179,6 @@ def _fit_question_first(
     second = BeliefNet(states, complete_graph(chosen), Pooled())
     cases = Cases(np.ascontiguousarray(codes[:, list(map(net.index, chosen))]), first.cases.ids)
     return sample_gibbs(second, cases, Run(rng, _DRAWS, GIBBS_TUNE, _CHAINS))
-
-
-def outline_of(questions: Sequence[Question]) -> Outline:
-    parts = [part for own in questions for part in own.parts() if isinstance(part, Probability)]
-    outcomes, conditions, interventions = (
-        tuple(dict.fromkeys(term.variable for part in parts for term in getattr(part, role)))
-        for role in ("event", "given", "interventions")
-    )
-    variables = tuple(dict.fromkeys(outcomes + conditions + interventions))
-    return Outline(variables, outcomes, conditions, interventions, thresholds={}, states={})
 
 
 def _estimates(

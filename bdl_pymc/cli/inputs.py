@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from bdl_pymc.cli.output import say
-from bdl_pymc.errors import BDLError, listing
+from bdl_pymc.errors import BDLError, listing, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from bdl_pymc.network.table import Table
 
 Prior = Literal["pooled", "flat"]
+_MOST_USUAL_BINS = 20  # a larger whole number was more likely meant as a cut point
 
 
 @Parameter(name="*")
@@ -96,7 +97,7 @@ class StateOptions:
     ----------
     bins
         Cut a column of numbers into bins: NAME=10 for ten of equal count, or NAME=40,55 for cut
-        points (NAME=40, for one). Only for a variable that no network file declares.
+        points (NAME=40.0 for one). Only for a variable that no network file declares.
     states
         Declare a variable's states, as NAME=no,yes. It then needs no column.
     ordered
@@ -135,6 +136,8 @@ def _bins(text: str, parts: list[str]) -> Bins:
         cuts = int(text) if text.isdecimal() else [float(part) for part in parts]
     except ValueError:
         raise BDLError(f"--bins takes a number of bins, or cut points, not {text!r}.") from None
+    if isinstance(cuts, int) and cuts > _MOST_USUAL_BINS:
+        warn(f"--bins takes {cuts} as a number of bins. For one cut point there, write {cuts}.0.")
     return Bins(cuts)
 
 

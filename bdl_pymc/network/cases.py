@@ -16,6 +16,7 @@ from bdl_pymc.network.scales import Bins
 from bdl_pymc.network.table import OWN_PLAN_COLUMN, Roster, Table, roster
 from bdl_pymc.network.weights import (
     OWN_WEIGHT_COLUMN,
+    WEIGHT_NAMES,
     read_weights,
     warn_of_ignored_weights,
     weight_position,
@@ -24,7 +25,6 @@ from bdl_pymc.propagation.layout import MISSING
 
 COUNT_NAMES = {"count", "counts", "n", "freq", "frequency", "numcases"}
 _ID_NAMES = {"id", "case", "case_id", "patient", "subject", "idnum", "row.names"}
-_WEIGHT_NAMES = {"weight", "weights", "pweight", "survey_weight"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +179,7 @@ def _unmatched(
                 doubt += f" Each row was read as one case: is {name!r} the count column?"
             if cases.id_column is None and folded(name) in _ID_NAMES:
                 doubt += f" Is {name!r} the id column?"
-            if weight_at is None and folded(name) in _WEIGHT_NAMES:
+            if weight_at is None and folded(name) in WEIGHT_NAMES:
                 doubt += f" If {name!r} holds survey weights, name it as the weight column."
         doubts.append(doubt)
     if absent and columns:

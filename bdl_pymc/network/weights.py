@@ -10,6 +10,7 @@ from bdl_pymc.network.table import Table
 
 # `read_cases` puts the weights here, so that they follow their rows through any change of a frame.
 OWN_WEIGHT_COLUMN = "bdl_weight"
+WEIGHT_NAMES = {"weight", "weights", "pweight", "survey_weight"}
 _GROUPED = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")  # a thousand or so, or a decimal comma
 
 
@@ -48,5 +49,6 @@ def read_weights(table: Table, position: int) -> np.ndarray:
 def warn_of_ignored_weights() -> None:
     warn(
         "Only the answers to questions (query, query_summary, bdl query) use the survey weights. "
-        "Tables, predictions, plans and checks ignore them, and so describe the sample."
+        "Tables, predictions, plans and checks ignore them, and so describe the sample. So do "
+        "forecast widths, which are usually narrower than the weighted answer's."
     )

@@ -141,6 +141,12 @@ class _Binder:
         terms: list[Term] = []
         for clause in clauses:
             terms.append(self._term(clause, chosen))
+            if role == "intervention" and len(terms[-1].states) > 1:
+                with self._pointing_at(clause.variable):
+                    raise BDLError(
+                        f"do() sets a variable to one state, but {terms[-1]} holds for "
+                        f"{len(terms[-1].states)} of its states."
+                    )
             alike = [term for term in terms if term.variable == clause.variable.text]
             if not frozenset.intersection(*(term.states for term in alike)):
                 with self._pointing_at(clause.variable):

@@ -216,10 +216,6 @@ def _clauses(text: str, tree: lark.Tree) -> Clauses:
             interventions += map(_clause, item.children)
         else:
             given.append(_clause(item))
-    for clause in interventions:
-        if clause.operator not in ("=", None):
-            fault = "do() sets a variable to one state, as in do(A=yes), not to a set or a range."
-            raise error_at(text, clause.variable.place, fault)
     return Clauses(tuple(map(_clause, event.children)), tuple(given), tuple(interventions))
 
 

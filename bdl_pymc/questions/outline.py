@@ -7,6 +7,8 @@ from typing import NamedTuple
 from bdl_pymc.errors import suggest
 from bdl_pymc.network.labels import number
 from bdl_pymc.questions.grammar import RANGE_OPERATORS, Clause, error_at, parse, probabilities_in
+from bdl_pymc.questions.probability import Probability
+from bdl_pymc.questions.question import Question
 
 
 class Threshold(NamedTuple):
@@ -64,6 +66,17 @@ def outline(text: str, columns: Sequence[str]) -> Outline:
         thresholds={name: list(dict.fromkeys(own)) for name, own in thresholds.items()},
         states={name: list(dict.fromkeys(own)) for name, own in states.items()},
     )
+
+
+def outline_of(questions: Sequence[Question]) -> Outline:
+    """The roles of the variables in questions that already belong to a net."""
+    parts = [part for own in questions for part in own.parts() if isinstance(part, Probability)]
+    outcomes, conditions, interventions = (
+        tuple(dict.fromkeys(term.variable for part in parts for term in getattr(part, role)))
+        for role in ("event", "given", "interventions")
+    )
+    variables = tuple(dict.fromkeys(outcomes + conditions + interventions))
+    return Outline(variables, outcomes, conditions, interventions, thresholds={}, states={})
 
 
 def _variables(clauses: Iterable[Clause]) -> tuple[str, ...]:

@@ -9,6 +9,13 @@ For each draw of theta, the empty cells are filled in, and the means are taken b
 bootstrap: every case gets an Exp(1) mass. Table by table, those masses are first scaled to agree
 with theta, because the means and theta vary together. Equal weights leave theta as it is.
 
+Filling cells from theta alone would cut their tie to the weights, and leave the answer near the
+sample's. So the complete cases first give a pilot tilt, and each filled case counts with
+
+    w P_pilot(filled cells | observed cells) / P_theta(filled cells | observed cells),
+
+which is one step of EM for the weighted likelihood, by importance sampling.
+
 Known tables stay as they are, and tied tables stay tied. Shapes: N cases, S draws, F entries.
 
 References
@@ -18,17 +25,21 @@ fitted to survey data", Sankhya B 61.
 Rubin (1981), "The Bayesian bootstrap", Annals of Statistics 9.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from bdl_pymc.compiled import kernel
+from bdl_pymc.errors import listing, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.propagation.inference import impute
+from bdl_pymc.propagation.inference import case_log_likelihoods, impute
 from bdl_pymc.propagation.layout import MISSING, Layout
-from bdl_pymc.propagation.program import compile_cases, wanting
+from bdl_pymc.propagation.program import Program, compile_cases, wanting
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
+from bdl_pymc.questions.gaps import gaps_behind
+from bdl_pymc.questions.question import Question
 
 POPULATION_NOTE = "For the population, by the survey weights."
 
@@ -40,16 +51,50 @@ def for_population(posterior: Posterior) -> Posterior:
         return posterior
     # Seeded by the trace, so that the answers to separate questions combine draw by draw.
     rng, weights = posterior.generator(None), cases.weights / cases.weights.max()
-    has_gaps = (cases.codes == MISSING).any()
+    has_gaps, complete = (cases.codes == MISSING).any(), _complete(cases.codes)
     program = compile_cases(net.layout, wanting(cases.codes), cases.ids)
     tables = np.empty(posterior.draws.shape)
     for draw, theta in enumerate(posterior.draws):
         codes = impute(program, cases.codes, theta, rng) if has_gaps else cases.codes
-        masses = rng.standard_exponential(len(codes))
-        plain, weighted = _totals(net.layout, codes, theta, masses, weights)
-        tables[draw] = _tilted(net, theta, net.tied_counts(plain), net.tied_counts(weighted))
+        masses, corrected = rng.standard_exponential(len(codes)), weights
+        if has_gaps:
+            pilot = _tilted(net, theta, codes[complete], masses[complete], weights[complete])
+            corrected = weights * _importance(program, codes, theta, pilot)
+        tables[draw] = _tilted(net, theta, codes, masses, corrected)
     theta = tables.reshape(posterior.theta.shape)
     return replace(posterior, theta=theta, cases=replace(cases, weights=None))
+
+
+def warn_if_weights_miss_gaps(posterior: Posterior, questions: Sequence[Question]) -> None:
+    """The pilot tilt needs cases in which the variables are seen, about one for each entry."""
+    net, cases = posterior.net, posterior.cases
+    if cases.weights is None or len(np.unique(cases.weights)) < 2:
+        return
+    is_thin = _complete(cases.codes).sum() < net.layout.size
+    gaps = gaps_behind(posterior, questions)
+    if names := [name for name, share in gaps.items() if is_thin or share == 1]:
+        warn(
+            f"Too few complete cases show how the survey weights go with {listing(names)}, so the "
+            "answer may lie too near the sample's. It holds if the net's other variables account "
+            "for the weights."
+        )
+
+
+def _complete(codes: np.ndarray) -> np.ndarray:
+    """A mask (N,) of the cases that lack only hidden variables, which no case has."""
+    seen = codes != MISSING
+    return seen[:, seen.any(axis=0)].all(axis=1)
+
+
+def _importance(
+    program: Program, filled: np.ndarray, theta: np.ndarray, pilot: np.ndarray
+) -> np.ndarray:
+    """For each case (N,), how much likelier its filled cells are under `pilot`, given the rest."""
+    layout, both = program.layout, np.maximum([theta, pilot], SMALLEST_ENTRY)
+    log_ratio = np.log(both[1] / both[0])
+    whole = sum(log_ratio[layout.entries(filled, own)] for own in range(len(layout.cards)))
+    under_theta, under_pilot = case_log_likelihoods(program, both).T
+    return np.exp(whole - (under_pilot - under_theta))
 
 
 @kernel
@@ -84,9 +129,10 @@ def _totals(
 
 
 def _tilted(
-    net: BeliefNet, theta: np.ndarray, plain: np.ndarray, weighted: np.ndarray
+    net: BeliefNet, theta: np.ndarray, codes: np.ndarray, masses: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """An entry without cases takes its row's mean weight, and a row without any is left alone."""
+    plain, weighted = map(net.tied_counts, _totals(net.layout, codes, theta, masses, weights))
     row_plain, row_weighted = net.layout.row_totals(np.array([plain, weighted]))
     with np.errstate(divide="ignore", invalid="ignore"):
         relative = (weighted / plain) / (row_weighted / row_plain)

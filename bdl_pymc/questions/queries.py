@@ -13,7 +13,7 @@ from bdl_pymc.posterior.trace import Posterior, from_trace, sample_labels
 from bdl_pymc.questions.binding import all_queries, one_query
 from bdl_pymc.questions.forced import warn_if_forced
 from bdl_pymc.questions.identification import warn_if_unidentified
-from bdl_pymc.questions.population import POPULATION_NOTE, for_population
+from bdl_pymc.questions.population import POPULATION_NOTE, for_population, warn_if_weights_miss_gaps
 from bdl_pymc.questions.question import Question, caveats
 
 
@@ -104,6 +104,7 @@ def answers(posterior: Posterior, questions: Sequence[Question]) -> np.ndarray:
     values = np.stack([question.draws(population) for question in questions], axis=-1)
     warn_if_forced(posterior.net, questions)
     warn_if_unidentified(posterior, questions)
+    warn_if_weights_miss_gaps(posterior, questions)
     return values.reshape(*posterior.theta.shape[:2], len(questions))
 
 

@@ -50,6 +50,12 @@ def our_intervals(net, column, sample, seed):
     return found["lower"], found["upper"]
 
 
+def with_gaps(net, sample, seed):
+    """Province, which decides the weights, is kept for a random 30% of the respondents."""
+    kept = sample["province"].sample(frac=0.3, random_state=seed)
+    return our_intervals(net, "weight", sample.assign(province=kept), seed)
+
+
 def coverage(folder):
     warnings.simplefilter("ignore", bdl.BDLWarning)
     survey = pd.read_csv(folder / "data" / "ces11.csv")
@@ -58,6 +64,9 @@ def coverage(folder):
         "Flat tables, no weights": partial(our_intervals, flat, None),
         "Flat tables": partial(our_intervals, flat, "weight"),
         "Pooled tables": partial(our_intervals, flat.replace(prior=bdl.Pooled()), "weight"),
+        "Pooled tables, 70% of province empty": partial(
+            with_gaps, flat.replace(prior=bdl.Pooled())
+        ),
         "Weighted means, linearised errors": usual_intervals,
     }
     header("Method", *(text.replace("|", r"\|") for text in QUESTIONS))

@@ -61,6 +61,33 @@ def test_empty_cells_widen_the_answer_and_do_not_move_it(survey):
     assert abs(draws.mean() - mean) < 3 * draws.std()
 
 
+@pytest.mark.parametrize("kept", [(0.3, 0.3), (0.8, 0.1)], ids=["at random", "by A"])
+def test_empty_cells_keep_their_tie_to_the_weights(survey, kept):
+    chances = np.take(kept, survey["A"])
+    seen = np.random.default_rng(1).random(len(survey)) < chances
+    frame = survey.assign(B=survey["B"].where(seen))
+    idata = bdl.fit(NET, frame, weight_column="w", **FAST)
+    # The two-phase estimate: each measured case also stands for those like it that were not.
+    two_phase = survey["w"] / pd.Series(seen).groupby(survey["A"]).transform("mean")
+    mean, error = linearised(survey["B"][seen], two_phase[seen])
+    (row,) = bdl.query_summary(idata, "B=1").itertuples()
+    assert abs(row.mean - mean) < 4 * row.mcse_mean + 0.5 * error  # the sample's is 12 errors off
+    assert 0.8 * error < row.sd < 1.5 * error
+    assert_agrees(idata, "A=1", *linearised(survey["A"], survey["w"]))
+
+
+@pytest.mark.parametrize("measured", [0, 4])
+def test_a_warning_says_when_too_few_cases_tie_the_weights_to_a_variable(survey, measured):
+    frame = survey[:100].assign(B=survey["B"].where(survey.index < measured))
+    with warnings.catch_warnings(action="ignore"):
+        idata = bdl.fit(NET, frame, weight_column="w", **FAST)
+    with pytest.warns(bdl.BDLWarning) as caught:
+        bdl.query(idata, "B=1")
+    assert any("survey weights go with B" in str(own.message) for own in caught)
+    with warnings.catch_warnings(action="error"):
+        bdl.query(idata, "A=1")
+
+
 def test_equal_weights_change_nothing(survey):
     frame = survey[:5].assign(w=7.0, A=[0, 0, None, 0, 0])
     weighted = bdl.fit(NET, frame, "exact", weight_column="w", **FAST)

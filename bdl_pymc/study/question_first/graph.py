@@ -19,6 +19,7 @@ import numpy as np
 from bdl_pymc.errors import BDLError, TooLargeError, listing, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.variable import DEFAULT_COST
+from bdl_pymc.questions.gaps import MANY_GAPS
 from bdl_pymc.questions.outline import Outline
 from bdl_pymc.study.question_first.association import log_p_value
 
@@ -27,7 +28,6 @@ ROOMY_JOINT_STATES = 4_096  # what is optional is added only up to here, so that
 _MOST_PREDICTORS = 3
 _MOST_AUXILIARY_STATES = 20  # more would spread the cases too thinly to predict anything
 _LEVEL = 0.01
-_MANY_GAPS = 0.05  # with a smaller share of empty cells, predicting them gains next to nothing
 
 
 def complete_graph(order: Iterable[str]) -> dict[str, list[str]]:
@@ -98,7 +98,7 @@ class _Search:
     def deciders_of_gaps(self) -> dict[str, str]:
         def evidence(candidate: str, variable: str) -> float:
             # Another gappy variable is often empty in the same cases, and would hide the cause.
-            strata = [name for name in self.chosen if self.gaps[name] < _MANY_GAPS]
+            strata = [name for name in self.chosen if self.gaps[name] < MANY_GAPS]
             is_empty = (self.cells[variable] < 0).astype(int)
             return log_p_value(self.cells[candidate], is_empty, self._strata(strata, variable))
 
@@ -131,7 +131,7 @@ class _Search:
             return log_p_value(self.cells[candidate], self.cells[variable], strata)
 
         reasons: dict[str, str] = {}
-        costly = [v for v in self.core if costs[v] > DEFAULT_COST or gaps[v] >= _MANY_GAPS]
+        costly = [v for v in self.core if costs[v] > DEFAULT_COST or gaps[v] >= MANY_GAPS]
         while len(reasons) < _MOST_PREDICTORS and (best := self._strongest(costly, evidence)):
             candidate, variable = best
             self.chosen.append(candidate)

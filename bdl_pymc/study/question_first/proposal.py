@@ -14,6 +14,7 @@ from bdl_pymc.io.tables.cases import headings, states_from_table, variable_colum
 from bdl_pymc.io.tables.sources import TableSource, read_table
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.cases import encode_column
+from bdl_pymc.network.labels import folded
 from bdl_pymc.network.missing_codes import MissingCodes
 from bdl_pymc.network.scales import Bins, Ordered
 from bdl_pymc.network.study import Study
@@ -21,6 +22,7 @@ from bdl_pymc.network.table import OWN_ID_COLUMN, Table, roster
 from bdl_pymc.network.tables.pooled import Pooled
 from bdl_pymc.network.validation import as_tuple
 from bdl_pymc.network.variable import DEFAULT_COST, checked_costs
+from bdl_pymc.network.weights import WEIGHT_NAMES
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.outline import outline
@@ -123,7 +125,7 @@ def propose(
         study=study.but(left_out=[name for name in left_out if name in columns]),
     )
     all_queries(net, study.question)  # so that a state which the table lacks is refused now
-    _warn_of_doubtful_columns(columns, net)
+    _warn_of_doubtful_columns(columns, net, chooser.needed)
     reasons = {name: [role, chooser.reason(name, states[name])] for name, role in roles.items()}
     return Proposal(net, reasons, left_out)
 
@@ -239,7 +241,7 @@ class _StateChooser:
         return "Its states are its column's values."
 
 
-def _warn_of_doubtful_columns(columns: dict[str, Column], net: BeliefNet) -> None:
+def _warn_of_doubtful_columns(columns: dict[str, Column], net: BeliefNet, needed: set[str]) -> None:
     for name, column in columns.items():
         if name in net.states and (codes := column.suspected_codes()):
             warn(
@@ -250,4 +252,9 @@ def _warn_of_doubtful_columns(columns: dict[str, Column], net: BeliefNet) -> Non
             warn(
                 f"Each row is read as one case. If {name!r} says how many cases a row stands for, "
                 "give it as the count column (count_column=, --count-column)."
+            )
+        if name not in needed and not net.study.weight_column and folded(name) in WEIGHT_NAMES:
+            warn(
+                f"Every case counts equally. If {name!r} holds survey weights, give it as the "
+                "weight column (weight_column=, --weight-column)."
             )
