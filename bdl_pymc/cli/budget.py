@@ -23,6 +23,10 @@ _LOSSES = {
     "variance": "Posterior variance (for a ratio, of its logarithm)",
     "loss": "Expected KL plus posterior variance",
 }
+_COLUMNS = (
+    "planned buys the best cells, with no share for exploring; random buys any cell on sale; "
+    "round_robin buys whole cases."
+)
 _HOW = {
     "gaussian": "Method: a Gaussian forecast from the draws.",
     "simulation": "Method: simulation, the default for small counts or an aim not identified.",
@@ -141,7 +145,7 @@ def _print_curve(curve: pd.DataFrame) -> None:
             table, {"budget": ",.10g", "largest mcse": ".2g"} | dict.fromkeys(names, "#.4g")
         )
         show()
-    show("\n".join([_HOW[curve.attrs["method"]], *curve.attrs["caveats"]]))
+    show("\n".join([_COLUMNS, _HOW[curve.attrs["method"]], *curve.attrs["caveats"]]))
 
 
 def _print_needed(needed: pd.DataFrame) -> None:

@@ -87,5 +87,6 @@ def init(
     if net.study.id_column:
         show(f"The case ids are in {net.study.id_column}.")
     show("\n".join(left_out))
+    show(f"The net has {net.layout.size:,} table entries; a fit's time and file grow with them.")
     command = shlex.join(["bdl", "fit", str(output), str(cases), "-o", f"{output.stem}.nc"])
     show(f"\nWrote {output}, which you may edit. Next: {command}")

@@ -157,7 +157,7 @@ def print_plan(idata: xr.DataTree, plan: pd.DataFrame, budget: float, before: fl
     kinds = shopping_list(plan, from_trace(idata))
     print_table(kinds.head(MOST_KINDS_SHOWN), {"cost": ",.10g"}, index=False)
     if len(kinds) > MOST_KINDS_SHOWN:
-        show(f"... and {len(kinds) - MOST_KINDS_SHOWN:,} more kinds. -o or --json lists them all.")
+        show(f"... and {len(kinds) - MOST_KINDS_SHOWN:,} more. -o or --json lists them all.")
     # Someone who started from a question has no use for its loss in nats.
     has_question = net_of(idata).study.question and plan.attrs["widths"]
     first, *others = promises(plan, None if has_question else before) or [""]

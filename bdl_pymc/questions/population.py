@@ -14,9 +14,11 @@ sample's. So the complete cases first give a pilot tilt, and each filled case co
 
     w P_pilot(filled cells | observed cells) / P_theta(filled cells | observed cells),
 
-which is one step of EM for the weighted likelihood, by importance sampling.
+which is one step of EM for the weighted likelihood, by importance sampling. The ratio has mean one,
+so it is left out of a table whose family the case shows whole, where it would only add noise.
 
-Known tables stay as they are, and tied tables stay tied. Shapes: N cases, S draws, F entries.
+Known tables stay as they are, and tied tables stay tied.
+Shapes: N cases, V variables, S draws, F entries.
 
 References
 ----------
@@ -50,16 +52,21 @@ def for_population(posterior: Posterior) -> Posterior:
     if cases.weights is None or not cases.weights.any():
         return posterior
     # Seeded by the trace, so that the answers to separate questions combine draw by draw.
-    rng, weights = posterior.generator(None), cases.weights / cases.weights.max()
-    has_gaps, complete = (cases.codes == MISSING).any(), _complete(cases.codes)
+    rng = posterior.generator(None)
+    empty, complete = cases.codes == MISSING, _complete(cases.codes)
+    variables = range(len(net.variables))
+    family_has_gap = np.array([empty[:, net.layout.family(own)].any(axis=1) for own in variables])
+    weights = np.tile(cases.weights / cases.weights.max(), (len(variables), 1))  # (V, N)
+    has_gaps = empty.any()
     program = compile_cases(net.layout, wanting(cases.codes), cases.ids)
     tables = np.empty(posterior.draws.shape)
     for draw, theta in enumerate(posterior.draws):
         codes = impute(program, cases.codes, theta, rng) if has_gaps else cases.codes
         masses, corrected = rng.standard_exponential(len(codes)), weights
         if has_gaps:
-            pilot = _tilted(net, theta, codes[complete], masses[complete], weights[complete])
-            corrected = weights * _importance(program, codes, theta, pilot)
+            pilot = _tilted(net, theta, codes[complete], masses[complete], weights[:, complete])
+            ratio = _importance(program, codes, theta, pilot)
+            corrected = np.where(family_has_gap, weights * ratio, weights)
         tables[draw] = _tilted(net, theta, codes, masses, corrected)
     theta = tables.reshape(posterior.theta.shape)
     return replace(posterior, theta=theta, cases=replace(cases, weights=None))
@@ -121,10 +128,10 @@ def _totals(
             masses[case] *= sums[own[case]]
 
     plain, weighted = np.zeros(len(theta)), np.zeros(len(theta))
-    for own in entries:
+    for variable, own in enumerate(entries):
         for case in range(len(codes)):
             plain[own[case]] += masses[case]
-            weighted[own[case]] += masses[case] * weights[case]
+            weighted[own[case]] += masses[case] * weights[variable, case]
     return plain, weighted
 
 

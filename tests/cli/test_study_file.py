@@ -90,6 +90,37 @@ def test_a_graph_that_forces_the_answer_is_doubted_beside_it(whole, capsys):
     assert "The graph forces" in doubts and "more than chance allows" in doubts
 
 
+def test_an_intervention_on_a_range_gets_its_cut_point_and_names_the_confounders_gaps(
+    whole, capsys
+):
+    whole.assign(sex=np.resize(["F", "M", None, "M"], len(whole))).to_csv(INIT[1])
+    effect = "P(death=1 | do(assay >= 5)) - P(death=1 | do(assay < 5))"
+    assert main([*INIT[:3], effect, "--adjust", "sex", "-o", "study.toml"]) == 0
+    # Tables of sex, of assay given sex, and of death given both.
+    assert f"{2 + 4 + 8} table entries" in capsys.readouterr().out
+    assert bdl.read_network("study.toml").states["assay"].cuts == (5,)
+    assert main(FIT) == 0
+    assert "The table lacks 25% of sex" in capsys.readouterr().out
+
+
+def test_a_column_that_looks_like_weights_is_asked_about_unless_it_has_a_role(whole, capsys):
+    whole.assign(weight=np.resize([1, 2, 3], len(whole))).to_csv(INIT[1])
+    for flags, is_asked in [([], True), (["--weight-column", "weight"], False)]:
+        assert main([*INIT[:-1], f"{is_asked}.toml", *flags]) == 0
+        assert ("holds survey weights" in capsys.readouterr().err) == is_asked
+    assert main([*INIT[:3], "P(death=1 | weight >= 2)", "-o", "study.toml"]) == 0
+    assert "holds survey weights" not in capsys.readouterr().err
+
+
+def test_a_cut_point_typed_as_a_number_of_bins_gets_a_warning(whole, capsys):
+    whole.assign(sbp=np.linspace(100, 180, len(whole))).to_csv(INIT[1])
+    init = [*INIT[:3], "P(death=1 | sbp)", "--bins"]
+    assert main([*init, "sbp=140", "-o", "many.toml"]) == 0
+    assert "write 140.0" in capsys.readouterr().err
+    assert main([*init, "sbp=140.0", "-o", "one.toml"]) == 0
+    assert bdl.read_network("one.toml").states["sbp"].cuts == (140,)
+
+
 def test_a_cap_of_one_new_case_is_not_mistaken_for_a_switch():
     net = bdl.BeliefNet({"A": [0, 1]}, study={"new_cases": 1})
     assert bdl.BeliefNet(**net.to_dict()).study.new_cases is not True
