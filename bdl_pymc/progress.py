@@ -52,7 +52,13 @@ class _Bar:
         console = Console(stderr=True, force_jupyter=False)
         count = [] if self._total is None else [MofNCompleteColumn()]
         columns = (*Progress.get_default_columns()[:2], *count, TimeElapsedColumn())
-        shown = Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False)
+        shown = Progress(
+            *columns,
+            console=console,
+            transient=self._total is None and console.is_terminal,  # it says nothing once done
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
         with self._lock:
             self._task = shown.add_task(self._description, total=self._total)
             shown.advance(self._task, self._done)

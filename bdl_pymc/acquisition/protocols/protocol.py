@@ -17,6 +17,7 @@ from bdl_pymc.acquisition.protocols.rules import (
     Rule,
     Step,
     Visit,
+    ever_measured,
     length,
     results_meeting,
 )
@@ -159,6 +160,13 @@ class Protocol:
     def _forecast(self) -> Iterator[str]:
         if len(self.rules) > 1:
             yield "Stop where no rule fits the results, or the chance falls to none of its lines."
+        measured = ever_measured(self.first)
+        prices = enumerate(self.net.costs.items())
+        if skipped := [name for v, (name, cost) in prices if v not in measured and cost < math.inf]:
+            yield (
+                f"No rule measures {listing(skipped)}. An analysis without this net, such as a "
+                "regression, may need more than these rules collect."
+            )
         yield (
             f"A budget of {self.budget:,.10g} buys about {self.cases:,.0f} cases, at "
             f"{self.cost_per_case:,.4g} each on average."

@@ -111,6 +111,11 @@ def length(rule: Rule) -> int:
     return sum(1 for step in rule if step.measure) + further
 
 
+def ever_measured(rule: Rule) -> set[int]:
+    further = (ever_measured(branch.rule) for step in rule for branch in step.branches)
+    return {variable for step in rule for variable in step.measure}.union(*further)
+
+
 def results_meeting(condition: Condition) -> Iterator[Results]:
     return itertools.product(*([(variable, x) for x in states] for variable, states in condition))
 

@@ -42,6 +42,12 @@ def test_the_tables_counts_are_those_of_following_the_choices(protocol):
         assert listed == pytest.approx(protocol.cases * followed)
 
 
+def test_a_variable_for_sale_that_no_rule_measures_is_named(idata):
+    dear_stage = bdl.design_protocol(idata, 56_000, COSTS | {"stage": 5_000}, RELAPSE, 5)
+    assert not dear_stage.rules["measure"].str.contains("stage|age").any()
+    assert "No rule measures stage." in str(dear_stage)  # age is not for sale
+
+
 def test_choices_for_any_partial_case(protocol, pilot):
     case = pilot[1].iloc[0]
     assert protocol.choices(case) == {None: 1}
