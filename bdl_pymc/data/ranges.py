@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import scipy  # which loads its slow parts only when they are used
 
-from bdl_pymc.data.covariates import MAIN_EFFECTS, Features
+from bdl_pymc.data.features import MAIN_EFFECTS, Features
 
 _MAIN_SD, _OTHER_SD, _WIDE_SD = 1.0, 0.2, 5.0  # of the priors, for a standardised number
 

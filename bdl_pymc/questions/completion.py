@@ -33,7 +33,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.data.covariates import Features
+from bdl_pymc.data.features import Features
 from bdl_pymc.data.ranges import inside_ranges
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.errors import TooLargeError, listing

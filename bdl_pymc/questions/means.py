@@ -18,7 +18,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bdl_pymc.data.covariates import CURVES, FEW_LEVELS, Features
+from bdl_pymc.data.covariates import FEW_LEVELS
+from bdl_pymc.data.features import CURVES, Features
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.questions.estimates import Estimand, Measure, Rows, Solution, Term
 

@@ -25,7 +25,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from bdl_pymc.data.covariates import CURVES, GROUPS, MAIN_EFFECTS, MANY_LEVELS, Features
+from bdl_pymc.data.features import CURVES, GROUPS, MAIN_EFFECTS, MANY_LEVELS, Features
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.errors import BDLError, TooLargeError
 from bdl_pymc.network.family import Family

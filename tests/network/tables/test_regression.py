@@ -7,7 +7,8 @@ import pytest
 from scipy import special, stats
 
 import bdl_pymc as bdl
-from bdl_pymc.data.covariates import Features, covariate
+from bdl_pymc.data.covariates import covariate
+from bdl_pymc.data.features import Features
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.posterior.trace import from_trace
 from tests.backend.test_step import run_alone
