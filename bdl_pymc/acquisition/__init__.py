@@ -1,1 +1,1 @@
-"""What the posterior leaves unknown, and which cells to buy."""
+"""What to buy: one driver each for plans, rankings and protocols; and the paper's allocators."""

@@ -26,7 +26,7 @@ from bdl_pymc.acquisition.paper.allocators import (
     optimal_allocation,
 )
 from bdl_pymc.acquisition.paper.risk_curves import DirichletRisk, GaussianRisk, RiskCurve
-from bdl_pymc.acquisition.problem import Costs
+from bdl_pymc.buying.problem import Costs
 from bdl_pymc.errors import BDLError, TooLargeError, suggest, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.exact import exact_mixture

@@ -11,6 +11,7 @@ import xarray as xr
 
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError, TooLargeError, suggest, whole_number
+from bdl_pymc.estimation.answers import store_answers
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior import summary
 from bdl_pymc.posterior.exact import sample_exact
@@ -97,6 +98,7 @@ def fit(
     -------
     xarray.DataTree
         A trace for ArviZ. It also carries the net and the cases, so it is all that scoring needs.
+        If the net's study has questions, their draws are in the posterior, as `answer`.
 
     Examples
     --------
@@ -140,6 +142,7 @@ def fit(
     idata["study"].attrs["software"] = software()
     if isinstance(random_seed, Integral):
         idata["study"].attrs["random_seed"] = str(random_seed)
+    store_answers(idata)
     return idata
 
 

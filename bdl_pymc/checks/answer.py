@@ -9,42 +9,45 @@ import pandas as pd
 
 from bdl_pymc.checks.findings import Finding, findings
 from bdl_pymc.checks.gaps import bounds_on, has_bounds
-from bdl_pymc.checks.opinion import opinion_on
+from bdl_pymc.checks.opinion import compared, unseen_behind
+from bdl_pymc.constants import MANY_GAPS
 from bdl_pymc.errors import BDLError, listing
-from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior.summary import LEAST_ESS_A_CHAIN, MOST_R_HAT, describe
+from bdl_pymc.estimation.answers import Answers
+from bdl_pymc.model_based.plug_in import PlugIn
+from bdl_pymc.posterior.summary import LEAST_ESS_A_CHAIN, MOST_R_HAT
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.questions.outline import gaps_behind, outline_of
+from bdl_pymc.questions.confounders import columns_behind, confounders
 from bdl_pymc.questions.probability import Probability
-from bdl_pymc.questions.queries import answers, notes_on
-from bdl_pymc.questions.question import Question
+from bdl_pymc.questions.question import Question, estimands_of
+from bdl_pymc.two_phase.aipw import AIPW
 
 _FEW_CASES = 10  # behind a probability, with fewer, the prior and the graph do most of the work
 _MOST_BOUNDS = 3  # questions whose bounds are spelled out
 
 
 class Answer(NamedTuple):
-    estimates: pd.DataFrame  # the columns of `summary`
+    estimates: pd.DataFrame  # the columns of `query_summary`
     findings: list[Finding]
     doubts: list[str]  # signs that it is wrong
     assumptions: list[str]  # what no check can vouch for
 
 
-def answer(posterior: Posterior, questions: Sequence[Question]) -> Answer:
-    """What `query` would warn of is still a warning, so that a caller can gather them all."""
-    estimates = describe(answers(posterior, questions), list(map(str, questions)))
+def answer(answers: Answers, questions: Sequence[Question]) -> Answer:
+    estimates, caveats = answers.summary(questions), answers.caveats(questions)
     return Answer(
         estimates,
-        findings(posterior, questions),
+        findings(answers, questions),
         doubts=[
-            *_poor_mixing(posterior, estimates),
-            *_few_cases(posterior, questions),
-            *_disagreement(posterior, questions),
+            *caveats.doubts,
+            *_poor_mixing(answers.posterior, estimates),
+            *_few_cases(answers, questions),
+            *_disagreement(answers, questions),
         ],
         assumptions=[
-            *([] if posterior.answers_from_cases else _causes(posterior.net, questions)),
-            *notes_on(posterior, questions),
-            *_gaps(posterior, questions),
+            *answers.estimators_in_words(questions),
+            *_adjustments_by_graph(answers, questions),
+            *caveats.assumptions,
+            *_gaps(answers.posterior, questions),
         ],
     )
 
@@ -59,23 +62,16 @@ def _poor_mixing(posterior: Posterior, estimates: pd.DataFrame) -> Iterator[str]
         )
 
 
-def _few_cases(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
-    thin: dict[str, None] = {}  # a set that keeps its order
-    for part in (part for own in questions for part in own.parts()):
-        if not isinstance(part, Probability):
+def _few_cases(answers: Answers, questions: Sequence[Question]) -> Iterator[str]:
+    posterior, thin = answers.posterior, []
+    for estimand in estimands_of(questions):
+        if not isinstance(estimand, Probability):
             continue
-        cells = {name: posterior.positions(name) for name in part.columns}
-        needed = [cells[term.variable] >= 0 for term in part.event + part.given]
-        if len(posterior.cases.ids) and not all(own.any() for own in needed):
+        is_seen = [(posterior.positions(name) >= 0).any() for name in estimand.columns]
+        if len(posterior.cases.ids) and not all(is_seen):
             continue  # a hidden variable is judged by whether the data identify it
-        direct = np.all(needed, axis=0)
-        for term in part.given + part.interventions:
-            if term.numbers:
-                direct &= term.holds_for(posterior.numbers(term.variable))
-            elif term not in part.among_exposed:
-                direct &= np.isin(cells[term.variable], list(term.states))
-        if direct.sum() < _FEW_CASES:
-            thin[str(part)] = None
+        if answers.estimator(estimand).support(estimand).direct < _FEW_CASES:
+            thin.append(estimand)
     if thin:
         yield (
             f"Fewer than ten cases bear directly on {listing(thin, 3)}, so the answer rests mostly "
@@ -83,27 +79,39 @@ def _few_cases(posterior: Posterior, questions: Sequence[Question]) -> Iterator[
         )
 
 
-def _disagreement(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
-    if posterior.is_corrected:
+def _disagreement(answers: Answers, questions: Sequence[Question]) -> Iterator[str]:
+    trusting = [each for each in questions if not isinstance(answers.estimator(each), AIPW)]
+    if not trusting or unseen_behind(answers.posterior, trusting):
         return
     try:
-        opinion = opinion_on(posterior, questions, None)
-    except BDLError:  # the question is about a hidden variable, or about too many
+        opinion = compared(answers, answers.instance(AIPW), trusting)
+    except BDLError:  # the cases alone give no answer, as where the asked group has none
         return
     if not opinion.agrees:
         yield opinion.verdict
 
 
-def _causes(net: BeliefNet, questions: Sequence[Question]) -> Iterator[str]:
-    for name in outline_of(questions).interventions:
-        if net.parents[name]:
-            yield f"The effect of {name} is adjusted for {listing(net.parents[name], 20)}."
-        else:
-            yield f"The effect of {name} is adjusted for nothing, as if it had been randomised."
+def _adjustments_by_graph(answers: Answers, questions: Sequence[Question]) -> list[str]:
+    """The other estimators say this among their own caveats."""
+    by_tables = [each for each in questions if isinstance(answers.estimator(each), PlugIn)]
+    sentences = []
+    for estimand in estimands_of(by_tables):
+        if estimand.interventions:
+            adjusted = listing(confounders(answers.posterior.net, estimand), 20)
+            sentences.append(
+                f"The effect of {listing(estimand.exposures)} is adjusted for "
+                f"{adjusted or 'nothing, as if it had been randomised'}."
+            )
+    return list(dict.fromkeys(sentences))
 
 
 def _gaps(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
-    net, shares = posterior.net, gaps_behind(posterior, questions)
+    net, size = posterior.net, max(len(posterior.cases.ids), 1)
+    shares = {
+        name: np.sum(posterior.positions(name) < 0) / size
+        for name in columns_behind(net, questions)
+    }
+    shares = {name: share for name, share in shares.items() if share >= MANY_GAPS}
     gappy = [f"{share:.0%} of {name}" for name, share in shares.items() if share < 1]
     if gappy:
         yield (

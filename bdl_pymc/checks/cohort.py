@@ -1,4 +1,4 @@
-"""Who was tested: the cohort by tested and untested, and by the chance of being tested.
+"""Who was tested: the cohort by tested and untested, and by their propensities.
 
 These tables are for handing on, so no group of one to nine cases can be read or worked out from
 them. A small group is merged with others, and a column that cannot be shown so is left out.
@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.acquisition.groups import SMALLEST_GROUP
-from bdl_pymc.checks.opinion import corrected
-from bdl_pymc.checks.what_if import completions
+from bdl_pymc.buying.groups import SMALLEST_GROUP
+from bdl_pymc.checks.opinion import unseen_behind
 from bdl_pymc.data.covariates import FEW_LEVELS, is_factor
 from bdl_pymc.data.labels import label
 from bdl_pymc.errors import BDLError
+from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.question import Question
+from bdl_pymc.two_phase.aipw import AIPW
 
 _MOST_COLUMNS = 15
 _MOST_LEVELS = 6
@@ -27,21 +28,26 @@ _BANDS = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 0.9, 1)
 class Tested(NamedTuple):
     variables: list[str]  # those with gaps that the questions read
     mask: np.ndarray  # (N,) the cases that have them all
-    chances: np.ndarray  # (N,) of having them all
+    propensities: np.ndarray  # (N,) of having them all
 
     @property
     def can_be_shown(self) -> bool:
         return min(self.mask.sum(), (~self.mask).sum()) >= SMALLEST_GROUP
 
 
-def who_was_tested(posterior: Posterior, questions: Sequence[Question]) -> Tested | None:
-    """By the estimand that fewest cases answer directly. None if no gaps are corrected for."""
-    try:
-        found = completions(corrected(posterior, questions), questions)
-    except BDLError:  # the question is about a hidden variable, or about too many
+def who_was_tested(answers: Answers, questions: Sequence[Question]) -> Tested | None:
+    """By the estimand that fewest cases answer directly. None if no gaps can be weighted for."""
+    if unseen_behind(answers.posterior, questions):
         return None
-    own = min(found, key=lambda own: np.count_nonzero(own.inverse_chances))
-    return Tested(own.corrected, own.inverse_chances > 0, own.chances) if own.corrected else None
+    try:
+        completions = answers.instance(AIPW).completions(questions)
+    except BDLError:  # the cases alone give no answer, as where it reads too many variables
+        return None
+    weightings = [completion.weighting for completion in completions]
+    fewest = min(weightings, key=lambda weighting: np.count_nonzero(weighting.inverse_propensities))
+    if not fewest.variables:
+        return None
+    return Tested(list(fewest.variables), fewest.inverse_propensities > 0, fewest.propensities)
 
 
 def cohort_table(posterior: Posterior, tested: Tested) -> pd.DataFrame:
@@ -111,11 +117,11 @@ def _of_levels(column: pd.Series, mask: np.ndarray) -> Rows:
     return differences.max(initial=0), rows
 
 
-def bands_of_chance(tested: Tested) -> Iterator[tuple[str, int, int]]:
-    """Ranges of the fitted chance, each with its numbers of tested and of untested cases."""
+def propensity_bands(tested: Tested) -> Iterator[tuple[str, int, int]]:
+    """Ranges of the fitted propensity, each with its numbers of tested and of untested cases."""
     counts = np.column_stack(
         [
-            np.histogram(tested.chances[own].clip(0, 1), _BANDS)[0]
+            np.histogram(tested.propensities[own].clip(0, 1), _BANDS)[0]
             for own in (tested.mask, ~tested.mask)
         ]
     )

@@ -14,14 +14,15 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bdl_pymc.acquisition.losses.loss import Estimate
-from bdl_pymc.acquisition.losses.targets import loss_of
 from bdl_pymc.backend.fit import PYMC_TUNE, check_method
 from bdl_pymc.backend.samplers import SLOW_STOCK_WORK, stock_work
+from bdl_pymc.buying.losses.loss import Estimate
+from bdl_pymc.buying.losses.targets import loss_of
 from bdl_pymc.checks.calibration import Method, run_method
 from bdl_pymc.checks.replicates import regression_parameters
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError, TooLargeError, whole_number
+from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.exact import Mixture, exact_mixture
 from bdl_pymc.posterior.feasibility import checked_cases
@@ -138,7 +139,7 @@ def crosscheck(
             seconds = time.perf_counter() - start
             terms, values = regression_parameters(fitted.net, fitted.states)
             both = np.hstack([fitted.draws[:, free], values]).reshape(*fitted.theta.shape[:2], -1)
-            runs[name] = _Fit(both, loss_of(fitted.net).estimate(fitted), seconds)
+            runs[name] = _Fit(both, loss_of(fitted.net).estimate(PlugIn(fitted)), seconds)
             advance(1)
 
     others = sorted(runs, key=lambda name: name == "prior_imputation")

@@ -13,16 +13,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.acquisition.groups import SMALLEST_GROUP
-from bdl_pymc.checks.opinion import corrected
-from bdl_pymc.checks.what_if import completions, tested_alone
-from bdl_pymc.errors import BDLError, gathered_warnings
+from bdl_pymc.buying.groups import SMALLEST_GROUP
+from bdl_pymc.checks.opinion import unseen_behind
+from bdl_pymc.errors import BDLError
+from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.posterior.summary import tails
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.arithmetic import Chain, Exp, Log, Odds, Sum, no_effect
-from bdl_pymc.questions.estimates import Estimand, Term
-from bdl_pymc.questions.question import Question
+from bdl_pymc.questions.estimator import Estimator
+from bdl_pymc.questions.question import Estimand, Question
 from bdl_pymc.questions.regressions import INTERCEPT, Coefficient
+from bdl_pymc.questions.terms import Term
+from bdl_pymc.two_phase.aipw import AIPW
+from bdl_pymc.two_phase.what_if import CompleteCases
 
 _MOST_FORECASTS = 3
 
@@ -41,7 +43,7 @@ class Interval(NamedTuple):
         """Two digits of its reach say all that is known."""
         spread = min((self.upper - self.lower) / 2, self.middle - self.lower)
         places = int(np.clip(1 - math.floor(math.log10(spread if spread > 0 else 1)), 0, 10))
-        return [f"{own:z,.{places}f}" for own in self]
+        return [f"{value:z,.{places}f}" for value in self]
 
     def __str__(self) -> str:
         return "{} ({} to {})".format(*self.texts())
@@ -69,7 +71,7 @@ class Finding(NamedTuple):
             return f"{self.words}: the {self.measure} for each term."
         found = self.lines[0].answer
         sentence = "{} is about {}, and with 95% probability it lies between {} and {}.".format(
-            self.words + "," * (", " in self.words), *found.texts()
+            f"{self.words}," if ", " in self.words else self.words, *found.texts()
         )
         if self.no_effect is not None and found.lower < self.no_effect < found.upper:
             sentence += (
@@ -78,14 +80,13 @@ class Finding(NamedTuple):
         return sentence
 
 
-def findings(posterior: Posterior, questions: Sequence[Question]) -> list[Finding]:
+def findings(answers: Answers, questions: Sequence[Question]) -> list[Finding]:
     tables = regressions_among(questions)
-    others = [own for own in questions if not any(own in terms for terms in tables)]
-    with gathered_warnings():  # `answers` gives those that concern the answers themselves
-        return [
-            *(_one(posterior, question) for question in others),
-            *(regression(posterior, terms) for terms in tables),
-        ]
+    others = [each for each in questions if not any(each in terms for terms in tables)]
+    return [
+        *(_single(answers, question) for question in others),
+        *(regression(answers, terms) for terms in tables),
+    ]
 
 
 def regressions_among(questions: Sequence[Question]) -> list[list[Coefficient]]:
@@ -97,78 +98,72 @@ def regressions_among(questions: Sequence[Question]) -> list[list[Coefficient]]:
     return [terms for terms in by_model.values() if len(terms) > 1]
 
 
-def _one(posterior: Posterior, question: Question) -> Finding:
-    def interval(draws: np.ndarray | None) -> Any:
+def _single(answers: Answers, question: Question) -> Finding:
+    def interval(draws: np.ndarray | None) -> Interval | None:
         return None if draws is None else Interval.of(draws, question.is_ratio)
 
-    words, level, leaves = in_words(question), no_effect(question), question.estimands
-    answer, alone = question.draws(posterior), _of_tested_alone(posterior, question)
-    sides = [
-        Line(_capitalised(in_words(own)), Interval.of(own.draws(posterior), own.is_ratio))
-        for own in (leaves if level is not None and len(leaves) > 1 else ())
-    ]
+    estimator, words, level = answers.estimator(question), in_words(question), no_effect(question)
+    (alone,) = _of_tested_alone(answers, [question])
+    line = Line(words, Interval.of(answers.draws(question), question.is_ratio), interval(alone))
+    sides = []
+    if level is not None and len(question.estimands) > 1:
+        for side in question.estimands:
+            found = Interval.of(estimator.draws(side), side.is_ratio)
+            sides.append(Line(_capitalised(in_words(side)), found))
+    crude = interval(_crude(estimator, question))
     return Finding(
-        _capitalised(words),
-        str(question),
-        [Line(words, interval(answer), interval(alone))],
-        question.is_ratio,
-        level,
-        crude=interval(_crude(posterior, question)),
-        sides=sides,
+        _capitalised(words), str(question), [line], question.is_ratio, level, None, crude, sides
     )
 
 
-def regression(posterior: Posterior, terms: list[Coefficient], ci_prob: float = 0.95) -> Finding:
+def regression(answers: Answers, terms: list[Coefficient], ci_prob: float = 0.95) -> Finding:
     """The intercept is no ratio or difference, so it has no line."""
-    first = terms[0]
+    first, shown = terms[0], [term for term in terms if term.term != INTERCEPT]
 
-    def interval(draws: np.ndarray | None) -> Any:
-        if draws is None:
-            return None
-        return Interval.of(
-            np.exp(draws) if first.is_log_ratio else draws, first.is_log_ratio, ci_prob
-        )
+    def interval(draws: np.ndarray) -> Interval:
+        values = np.exp(draws) if first.is_log_ratio else draws
+        return Interval.of(values, first.is_log_ratio, ci_prob)
 
     lines = [
-        Line(own.term, interval(own.draws(posterior)), interval(_of_tested_alone(posterior, own)))
-        for own in terms
-        if own.term != INTERCEPT
+        Line(term.term, interval(answers.draws(term)), None if alone is None else interval(alone))
+        for term, alone in zip(shown, _of_tested_alone(answers, shown), strict=True)
     ]
     words, measure = _capitalised(regression_in_words(first)), first.ratio_name or "coefficient"
     return Finding(words, first.model, lines, first.is_log_ratio, int(first.is_log_ratio), measure)
 
 
 def regression_in_words(coefficient: Coefficient) -> str:
-    model = coefficient.regression
-    name = model.family.capitalize() if model.family in ("cox", "poisson") else model.family
-    terms = ", ".join(":".join(own.text for own in term) for term in model.terms)
-    outcome = f"the time to {model.outcome} ({model.time})" if model.time else model.outcome
+    formula = coefficient.regression
+    name = formula.family.capitalize() if formula.family in ("cox", "poisson") else formula.family
+    terms = ", ".join(formula.term_names)
+    outcome = f"the time to {formula.outcome} ({formula.time})" if formula.time else formula.outcome
     return f"the {name} regression of {outcome} on {terms}{coefficient.conditions_in_words()}"
 
 
-def _of_tested_alone(posterior: Posterior, question: Question) -> np.ndarray | None:
-    """None if every case was tested, or too few were."""
-    with suppress(BDLError):
-        of_cases = corrected(posterior, [question])
-        tested = [own.tested.any(axis=1) for own in completions(of_cases, [question])]
-        if not np.all(tested) and min(own.sum() for own in tested) >= SMALLEST_GROUP:
-            return question.draws(tested_alone(of_cases, [question]))
-    return None
+def _of_tested_alone(answers: Answers, questions: Sequence[Question]) -> list[np.ndarray | None]:
+    """For questions about the same columns. Each is None if every case was tested, or too few."""
+    if not unseen_behind(answers.posterior, questions):
+        with suppress(BDLError):  # such as a regression that those cases alone cannot fit
+            weighted = answers.instance(AIPW)
+            tested = [each.tested.any(axis=1) for each in weighted.completions(questions)]
+            if not np.all(tested) and np.sum(tested, axis=1).min() >= SMALLEST_GROUP:
+                return list(map(CompleteCases(weighted).draws, questions))
+    return [None] * len(questions)
 
 
-def _crude(posterior: Posterior, question: Question) -> np.ndarray | None:
+def _crude(estimator: Estimator, question: Question) -> np.ndarray | None:
     """The same formula, with each do() as a plain condition."""
-    leaves: list[Any] = question.estimands
-    if any(own.interventions for own in leaves):
+    if question.is_causal:
         with suppress(BDLError):
-            plain = {own: _as_seen(own) if own.interventions else own for own in leaves}
-            return question.combined({own: plain[own].draws(posterior) for own in leaves})
+            plain = {each: _as_seen(each) for each in question.estimands}
+            return question.combined({each: estimator.draws(plain[each]) for each in plain})
     return None
 
 
 def _as_seen(estimand: Any) -> Estimand:
-    given = tuple(term for term in estimand.given if term not in estimand.among_exposed)
-    return replace(estimand, given=given + estimand.interventions, interventions=())
+    if not estimand.interventions:
+        return estimand
+    return replace(estimand, given=estimand.subgroup + estimand.interventions, interventions=())
 
 
 def in_words(question: Question) -> str:
@@ -221,7 +216,7 @@ def _capitalised(words: str) -> str:
 def forecast_in_words(plan: pd.DataFrame, questions: Sequence[Question]) -> list[str]:
     """What a plan that is not empty should do for the first few intervals."""
     sentences = []
-    asked = [own for own in questions if getattr(own, "term", None) != INTERCEPT] or questions
+    asked = [each for each in questions if getattr(each, "term", None) != INTERCEPT] or questions
     for question in asked[:_MOST_FORECASTS]:
         before, after = plan.attrs["widths"][str(question)], plan[f"predicted_width {question}"]
         name = in_words(question)

@@ -18,7 +18,7 @@ with r the odds ratio and k the state that it favours,
     new tables       ~  p(tables | the completed cases)
 
 With r = 1 that is one more Gibbs sweep, which leaves the posterior as it is. An answer that comes
-from the cases is tilted in those, as `what_if.py` describes.
+from the cases is tilted in those, as `two_phase/what_if.py` describes.
 
 References
 ----------
@@ -40,9 +40,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.checks.what_if import completions, tilts
 from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, TooLargeError, listing, warn
+from bdl_pymc.estimation.answers import Answers
+from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.posterior.summary import describe, tails
 from bdl_pymc.posterior.sweep import TableStep
 from bdl_pymc.posterior.trace import Posterior, from_trace
@@ -50,9 +51,12 @@ from bdl_pymc.propagation import sweeps
 from bdl_pymc.propagation.program import compile_cases, wanting
 from bdl_pymc.questions.arithmetic import Log, Number, Odds, Product, Sum, no_effect
 from bdl_pymc.questions.binding import one_query
-from bdl_pymc.questions.estimates import Estimand
-from bdl_pymc.questions.probability import Probability, Term
-from bdl_pymc.questions.question import Question, caveats
+from bdl_pymc.questions.confounders import confounders
+from bdl_pymc.questions.probability import Probability
+from bdl_pymc.questions.question import Question, causal_caveats
+from bdl_pymc.questions.terms import Term
+from bdl_pymc.two_phase.estimator import CaseEstimator
+from bdl_pymc.two_phase.what_if import Tilt
 
 ODDS_RATIOS = (0.1, 0.2, 0.33, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10)
 MAX_RATIOS = 200
@@ -126,7 +130,7 @@ def has_bounds(posterior: Posterior, question: Question) -> bool:
     for part in question.parts():
         if isinstance(part, Probability):
             if part.interventions and (
-                part.among_exposed or confounders(posterior, replace(part, given=()))
+                part.among_exposed or confounders(posterior.net, replace(part, given=()))
             ):
                 return False
         elif not isinstance(part, Number | Odds | Log | Sum | Product):
@@ -134,20 +138,11 @@ def has_bounds(posterior: Posterior, question: Question) -> bool:
     return True
 
 
-def confounders(posterior: Posterior, estimand: Estimand) -> list[str]:
-    """What the do() of an estimand is adjusted for."""
-    if estimand.is_of_the_cases(posterior):
-        return estimand.confounders(posterior.net)
-    causes = [term.variable for term in estimand.interventions]
-    parents = (parent for name in causes for parent in posterior.net.parents[name])
-    return [name for name in dict.fromkeys(parents) if name not in causes]
-
-
 def bounds_on(posterior: Posterior, question: Question) -> Bounds:
     """For a question that `has_bounds`."""
     with np.errstate(divide="ignore", invalid="ignore"):
         found = _Fillings(posterior).range_of(question)
-    notes = tuple(caveats([question]))
+    notes = tuple(causal_caveats([question]))
     return Bounds(str(question), float(found.lower), float(found.upper), found.sharp, notes)
 
 
@@ -303,7 +298,8 @@ def missing_sensitivity(
     >>> found["mean"].round(1).tolist()
     [0.6, 0.7]
     """
-    posterior, ratios = from_trace(idata, uses_weights=True), _checked_ratios(odds_ratios)
+    answers, ratios = Answers.of(idata), _checked_ratios(odds_ratios)
+    posterior = answers.posterior
     asked, powers = one_query(posterior.net, question), _powers(posterior, states)
     tails(ci_prob)
     if threshold is None:
@@ -313,10 +309,13 @@ def missing_sensitivity(
 
     tried = sorted({*ratios, 1.0})
     clipped = np.clip(tried, 1 / _LARGEST_RATIO, _LARGEST_RATIO).tolist()
-    if _can_tilt_cases(posterior, asked, states):
+    estimator = answers.estimator(asked)
+    if isinstance(estimator, CaseEstimator) and _can_tilt_cases(estimator, asked, states):
         ((name, state),) = states.items()
-        draws = tilts(posterior, asked, name, posterior.net.state_index(name, state), clipped)
+        tilt = Tilt(estimator, name, posterior.net.state_index(name, state))
+        draws: Iterator[np.ndarray] = (tilt.by(ratio).draws(asked) for ratio in clipped)
     else:
+        estimator = answers.instance(PlugIn)
         draws = _under_new_tables(posterior, asked, powers, clipped, random_seed)
     rows = {
         ratio: describe(values.reshape(len(posterior.theta), -1, 1), [""], ci_prob).iloc[0]
@@ -330,6 +329,7 @@ def missing_sensitivity(
     result = curve.loc[ratios, ["mean", "lower", "upper", "median", "mcse"]]
     result.attrs = {
         "question": str(asked),
+        "estimator": estimator.name,
         "states": favoured,
         "ci_prob": ci_prob,
         "threshold": threshold,
@@ -337,7 +337,7 @@ def missing_sensitivity(
         "bounds": [] if limits is None else [limits.lower, limits.upper],
         "verdict": _verdict(asked, favoured, curve, threshold, points),
     }
-    return with_caveats(result, caveats([asked]))
+    return with_caveats(result, causal_caveats([asked]))
 
 
 def _checked_ratios(given: Any) -> list[float]:
@@ -367,25 +367,26 @@ def _powers(posterior: Posterior, states: Any) -> np.ndarray:
     return powers
 
 
-def _can_tilt_cases(posterior: Posterior, question: Question, states: Mapping[str, Any]) -> bool:
-    """If not, the tables must answer. That is refused, or warned of, if they usually do not."""
-    is_of_tables = all(isinstance(own, Probability) for own in question.estimands)
-    if is_of_tables and not posterior.answers_from_cases:
-        return False
-    read = [own.variables for own in completions(posterior, [question]) if own.variables]
-    if numeric := [name for own in read for name in own if posterior.net.is_number(name)]:
+def _can_tilt_cases(
+    estimator: CaseEstimator, question: Question, states: Mapping[str, Any]
+) -> bool:
+    """If not, the tables must answer, which is refused or warned of."""
+    posterior = estimator.posterior
+    scopes = [completion.scope for completion in estimator.completions([question])]
+    read = [scope.variables for scope in scopes if scope.variables]
+    if numeric := [name for names in read for name in names if posterior.net.is_number(name)]:
         raise BDLError(
             f"{question} reads {numeric[0]}, which has gaps and keeps its numbers, so it has no "
             "odds to change. To use this check, give it bins when you start the study."
         )
-    if len(states) == 1 and read and all(set(states) <= set(own) for own in read):
+    if len(states) == 1 and read and all(set(states) <= set(names) for names in read):
         return True
-    common = [name for name in (read[0] if read else ()) if all(name in own for own in read)]
+    common = [name for name in (read[0] if read else ()) if all(name in names for names in read)]
     limit = (
         f"{question} is answered from the cases, where the odds can change in just one variable, "
         f"which has gaps and which every part of it reads: {listing(common) or 'there is none'}."
     )
-    if posterior.net.varying or not is_of_tables:
+    if posterior.net.varying or not question.is_function_of_tables:
         raise BDLError(limit)
     warn(f"{limit} So this curve trusts the net, with no correction and no survey weights.")
     return False

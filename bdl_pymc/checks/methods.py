@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from bdl_pymc.acquisition.groups import SMALLEST_GROUP
+from bdl_pymc.buying.groups import SMALLEST_GROUP
 from bdl_pymc.checks.findings import in_words, regression_in_words, regressions_among
-from bdl_pymc.checks.gaps import confounders
-from bdl_pymc.checks.what_if import completions
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.errors import listing
+from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.posterior.trace import Posterior, software
-from bdl_pymc.questions.probability import Probability
-from bdl_pymc.questions.question import Question
+from bdl_pymc.questions.confounders import confounders
+from bdl_pymc.questions.question import Question, estimands_of
 from bdl_pymc.questions.regressions import Coefficient
+from bdl_pymc.two_phase.estimator import CaseEstimator
 
 _MOST_NAMES = 30
 _SAMPLERS = {
@@ -40,13 +40,14 @@ _CITATION = re.compile(rf"\[({'|'.join(_REFERENCES)})\]")
 
 
 def methods(
-    posterior: Posterior, questions: Sequence[Question], run: Mapping[Any, Any]
+    answers: Answers, questions: Sequence[Question], run: Mapping[Any, Any]
 ) -> tuple[str, list[str]]:
     """The paragraph and its references. `run` holds the attributes of the trace's study."""
+    posterior = answers.posterior
     sentences = [
         *_data(posterior, questions),
         *_model(posterior),
-        *_estimation(posterior, questions),
+        *_estimation(answers, questions),
         *_computation(posterior, run),
     ]
     text = " ".join(sentences)
@@ -113,42 +114,57 @@ def _model(posterior: Posterior) -> Iterator[str]:
         )
 
 
-def _estimation(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
-    leaves: list[Any] = [own for question in questions for own in question.estimands]
-    if posterior.answers_from_cases or not all(isinstance(own, Probability) for own in leaves):
-        yield "Estimates were computed over the cases, by the Bayesian bootstrap [Rubin 1981]."
-        yield from _corrections(posterior, questions)
-    else:
-        yield "Estimates were computed from the network's tables, and assume its graph."
-    for names in dict.fromkeys(
-        tuple(confounders(posterior, own)) for own in leaves if own.interventions
-    ):
-        if not names:
-            yield "The effect was not adjusted, as if the exposure had been randomised."
-            continue
-        means = "an outcome regression" if posterior.answers_from_cases else "the network"
-        yield (
-            f"The effect was standardised over {listing(names, _MOST_NAMES)} by {means} [Hernan "
-            "and Robins 2020], which assumes that no other common cause exists."
-        )
+def _estimation(answers: Answers, questions: Sequence[Question]) -> Iterator[str]:
+    by_estimator = answers.by_estimator(questions)
+    for estimator, asked in by_estimator.items():
+        subject = f"Estimates of {listing(asked, 4)}" if len(by_estimator) > 1 else "Estimates"
+        if isinstance(estimator, CaseEstimator):
+            yield f"{subject} were computed over the cases, by the Bayesian bootstrap [Rubin 1981]."
+            yield from _gaps_and_design(estimator, asked)
+            means = "an outcome regression"
+        else:
+            yield (
+                f"{subject} were computed from the network's tables in each draw (a plug-in "
+                "estimator), and assume its graph."
+            )
+            means = "the network"
+        effects = [estimand for estimand in estimands_of(asked) if estimand.interventions]
+        adjustments = (tuple(confounders(answers.posterior.net, effect)) for effect in effects)
+        for names in dict.fromkeys(adjustments):
+            if names:
+                yield (
+                    f"The effect was standardised over {listing(names, _MOST_NAMES)} by {means} "
+                    "[Hernan and Robins 2020], which assumes that no other common cause exists."
+                )
+            else:
+                yield "The effect was not adjusted, as if the exposure had been randomised."
 
 
-def _corrections(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
-    found = completions(posterior, questions)
-    if names := dict.fromkeys(name for own in found for name in own.corrected):
+def _gaps_and_design(estimator: CaseEstimator, questions: Sequence[Question]) -> Iterator[str]:
+    posterior = estimator.posterior
+    weighted: list[str] = []
+    imputed: list[str] = []
+    incomplete: list[str] = []
+    for completion in estimator.completions(questions):
+        scope, in_weights = completion.scope, completion.weighting.variables
+        weighted += in_weights
+        imputed += [name for name in scope.variables if name not in in_weights]
+        incomplete += scope.incomplete
+    if names := dict.fromkeys(weighted):
         yield (
-            f"They were corrected for each case's chance of having {listing(names)} measured "
-            "[Robins, Rotnitzky and Zhao 1994], draw by draw [Yiu, Fong, Holmes and Rousseau "
-            "2023], so that they are consistent if either the model or those chances are right. "
-            "The chances came from a cross-fitted stack of ridge regressions and a pruned tree "
-            "[Van der Laan, Polley and Hubbard 2007]."
+            "We used augmented inverse probability weighting (AIPW) for each case's propensity to "
+            f"have {listing(names)} measured [Robins, Rotnitzky and Zhao 1994], draw by draw [Yiu, "
+            "Fong, Holmes and Rousseau 2023], so that the estimates are consistent if either the "
+            "outcome model or the propensities are right. The propensities came from a "
+            "cross-fitted stack of ridge regressions and a pruned tree [Van der Laan, Polley and "
+            "Hubbard 2007]."
         )
-    if names := dict.fromkeys(n for own in found for n in own.variables if n not in own.corrected):
+    if names := dict.fromkeys(imputed):
         yield f"Missing values of {listing(names)} were drawn from the model, which was trusted."
-    if names := dict.fromkeys(name for own in found for name in own.incomplete):
+    if names := dict.fromkeys(incomplete):
         yield (
             f"Cases that lacked {listing(names)} were left out, and the others were weighted by "
-            "the inverse of their fitted chance of being complete."
+            "the inverse of their fitted propensity to be complete."
         )
     if posterior.cases.weights is not None:
         yield "Cases were weighted by their survey weights."

@@ -1,4 +1,4 @@
-"""A second answer to a question, from the cases, corrected so that it need not trust the graph.
+"""A second answer to a question, by AIPW, which need not trust the graph.
 
 Both answers come from the same cases. If the first graph is right, its answer is the more precise,
 and the difference between the two has the variance of the second less that of the first:
@@ -23,13 +23,16 @@ import xarray as xr
 from scipy.special import chdtrc
 
 from bdl_pymc.errors import BDLError, listing
+from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.summary import describe
 from bdl_pymc.posterior.trace import Posterior, from_trace
 from bdl_pymc.questions.arithmetic import on_its_scale
 from bdl_pymc.questions.binding import all_queries
-from bdl_pymc.questions.outline import outline_of
+from bdl_pymc.questions.confounders import columns_behind
+from bdl_pymc.questions.estimator import Answering
 from bdl_pymc.questions.question import Question
+from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.validation import as_tuple
 
 LEVEL = 0.05
@@ -95,10 +98,10 @@ def second_opinion(
     adjust: Sequence[str] | None = None,
     random_seed: Any = None,
 ) -> SecondOpinion:
-    """Answer a question again with the correction that the nets of `net_for` have.
+    """Answer a question again by AIPW, the estimator that the nets of `net_for` have.
 
     Agreement does not prove a graph right: with few cases, only a large error can be seen.
-    If the trace's own answers are corrected, they are the second, and the first trusts its net.
+    If the trace's own answers are by AIPW, they are the second, and the first trusts its net.
 
     Parameters
     ----------
@@ -130,73 +133,56 @@ def second_opinion(
     posterior = from_trace(idata)
     if adjust is not None:
         adjust = [adjust] if isinstance(adjust, str) else as_tuple(adjust, "`adjust`")
-    questions = all_queries(posterior.net, question)
-    if posterior.is_corrected:
-        net = posterior.net.replace(study=posterior.net.study.but(corrected=False))
-        cases = replace(posterior.cases, weights=None, clusters=None, strata=None)
-        posterior = replace(posterior, net=net, cases=cases)
-    if posterior.is_corrected:
+    net = posterior.net
+    questions = all_queries(net, question)
+    for name in adjust or ():
+        net.values_of(name)  # which refuses an unknown one
+    cases = replace(posterior.cases, weights=None, clusters=None, strata=None)
+    trusted = net.replace(study=net.study.but(corrected=False))
+    first = Answers(replace(posterior, net=trusted, cases=cases))
+    if isinstance(first.case_estimator, AIPW):
         raise BDLError(
-            "A net that keeps its numbers is never trusted: all of its answers are corrected, so "
-            "there is no second opinion."
+            "A net that keeps its numbers, or whose columns apply only to some cases, is never "
+            "trusted: all of its answers are corrected, so there is no second opinion."
         )
-    return opinion_on(posterior, questions, adjust, random_seed)
+    corrected = net.replace(study=net.study.but(corrected=True, adjust=adjust))
+    seed = int(posterior.generator(random_seed).integers(2**63))
+    second = AIPW(replace(first.posterior, net=corrected, seed=seed), propensities={})
+    if unseen := unseen_behind(second.posterior, questions):
+        raise BDLError(
+            f"No case has a value for {listing(unseen)}, so only the graph and the prior can "
+            "answer this question, and there is no second opinion."
+        )
+    return compared(first, second, questions)
 
 
-def opinion_on(
-    first: Posterior,
-    questions: Sequence[Question],
-    adjust: Sequence[str] | None,
-    random_seed: Any = None,
-) -> SecondOpinion:
-    second = corrected(first, questions, adjust, random_seed)
-    names, nets = list(map(str, questions)), {"fitted": first, "question first": second}
-    answers = {name: _estimates(own, questions, names) for name, own in nets.items()}
-    table = pd.concat(answers, names=["net", "question"]).swaplevel().loc[names]
+def unseen_behind(posterior: Posterior, questions: Sequence[Question]) -> list[str]:
+    """The variables that some questions need, and that no case has."""
+    net, is_seen = posterior.net, (posterior.cases.codes >= 0).any(axis=0)
+    needed = columns_behind(net, questions)
+    return [name for name in net.variables if name in needed and not is_seen[net.index(name)]]
 
+
+def compared(first: Answering, second: Answering, questions: Sequence[Question]) -> SecondOpinion:
+    names = list(map(str, questions))
+    by_net = {
+        "fitted": _estimates(first, questions, names),
+        "question first": _estimates(second, questions, names),
+    }
+    table = pd.concat(by_net, names=["net", "question"]).swaplevel().loc[names]
     scaled = [on_its_scale(question) for question in questions]
     one, other = _estimates(first, scaled, names), _estimates(second, scaled, names)
     larger = np.maximum(one["sd"], other["sd"]) ** 2
     variance = np.maximum(abs(other["sd"] ** 2 - one["sd"] ** 2), _LEAST_SHARE_OF_VARIANCE * larger)
     variance += one["mcse_mean"].fillna(0) ** 2 + other["mcse_mean"].fillna(0) ** 2
     z = ((one["mean"] - other["mean"]) / np.sqrt(variance)).fillna(0).rename("z")
-    draws = pd.DataFrame([question.draws(second) for question in scaled]).T
+    draws = pd.DataFrame([second.draws(question) for question in scaled]).T
     spread = max(np.sum(draws.corr().fillna(0).to_numpy() ** 2) / len(z), 1)
     p_value = float(chdtrc(len(z) / spread, np.sum(z**2) / spread))
-    return SecondOpinion(table[["mean", "lower", "upper", "mcse_mean"]], z, p_value, second.net)
+    columns = ["mean", "lower", "upper", "mcse_mean"]
+    return SecondOpinion(table[columns], z, p_value, second.posterior.net)
 
 
-def corrected(
-    first: Posterior,
-    questions: Sequence[Question],
-    adjust: Sequence[str] | None = None,
-    random_seed: Any = None,
-) -> Posterior:
-    """The same draws, with their answers corrected. It is kept, with all that it has worked out."""
-    if first.is_corrected:
-        return first
-    asked = outline_of(questions)
-    net, is_seen = first.net, (first.cases.codes >= 0).any(axis=0)
-    parents = [parent for name in asked.interventions for parent in net.parents.get(name, ())]
-    needed = {*asked.variables, *(parents if adjust is None else adjust)}
-    if unseen := [
-        name for name in net.variables if name in needed and not is_seen[net.index(name)]
-    ]:
-        raise BDLError(
-            f"No case has a value for {listing(unseen)}, so only the graph and the prior can "
-            "answer this question, and there is no second opinion."
-        )
-    for name in adjust or ():
-        net.values_of(name)  # which refuses an unknown one
-    study = net.study.but(corrected=True, adjust=adjust)
-    seed = int(first.generator(random_seed).integers(2**63))
-    if (key := (corrected, study.adjust, seed)) not in first.answered:
-        first.answered[key] = replace(first, net=net.replace(study=study), seed=seed)
-    return first.answered[key]
-
-
-def _estimates(
-    posterior: Posterior, questions: Sequence[Question], names: list[str]
-) -> pd.DataFrame:
-    draws = np.stack([question.draws(posterior) for question in questions], axis=-1)
-    return describe(draws.reshape(*posterior.theta.shape[:2], -1), names)
+def _estimates(answers: Answering, questions: Sequence[Question], names: list[str]) -> pd.DataFrame:
+    draws = np.stack([answers.draws(question) for question in questions], axis=-1)
+    return describe(draws.reshape(*answers.posterior.theta.shape[:2], -1), names)

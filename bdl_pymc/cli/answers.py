@@ -79,10 +79,9 @@ def query(
         Save that analysis as a picture, such as tipping.png.
     """
     from bdl_pymc.checks.findings import regression, regressions_among
-    from bdl_pymc.posterior.summary import describe
-    from bdl_pymc.posterior.trace import from_trace
+    from bdl_pymc.estimation.answers import Answers
+    from bdl_pymc.estimation.queries import summary_with_caveats
     from bdl_pymc.questions.binding import all_queries
-    from bdl_pymc.questions.queries import answers, notes_on
     from bdl_pymc.questions.regressions import INTERCEPT
 
     if given and (
@@ -95,7 +94,8 @@ def query(
         raise BDLError("--accuracy stands alone, or with --positive, as in: --accuracy infection")
     check_plot(plot, trace, overwrite=overwrite)
     idata = bdl.read_trace(trace)
-    posterior = from_trace(idata, uses_weights=True)
+    answers = Answers.of(idata)
+    posterior = answers.posterior
     say(f"Prior: {posterior.prior_description}.")
     texts = [f"P({text} | {', '.join(given)})" if given else text for text in queries]
     texts = texts or list(posterior.net.study.question)
@@ -103,8 +103,7 @@ def query(
     if accuracy:
         estimates = bdl.accuracy(idata, accuracy, None, positive, ci_prob)
     elif texts:
-        estimates = describe(answers(posterior, questions), list(map(str, questions)), ci_prob)
-        estimates.attrs["caveats"] = notes_on(posterior, questions)
+        estimates = summary_with_caveats(answers, questions, ci_prob)
     elif bounds or missing_sensitivity:
         raise BDLError('A check on the gaps needs a question, such as "P(relapse=yes)".')
     else:
@@ -130,12 +129,16 @@ def query(
         return
     others = estimates
     for terms in regressions_among(questions):
-        print_finding(regression(posterior, terms, ci_prob), ci_prob)
+        print_finding(regression(answers, terms, ci_prob), ci_prob)
         others = others.drop(index=[str(own) for own in terms if own.term != INTERCEPT])
     if len(others):
-        print_estimates(others.drop(columns="question", errors="ignore"), ci_prob)
-    for line in [*caveats, *(replace(own, caveats=()) for own in limits)]:
-        show(str(line))
+        print_estimates(others.drop(columns=["question", "estimator"], errors="ignore"), ci_prob)
+    if accuracy:
+        questions = all_queries(posterior.net, estimates["question"].tolist())
+    for line in [*answers.estimators_in_words(questions), *caveats]:
+        show(line)
+    for limit in limits:
+        show(str(replace(limit, caveats=())))
     if missing_sensitivity:
         show()
         print_table(curve, dict.fromkeys(curve.columns, ".4f") | {"mcse": ".5f"})

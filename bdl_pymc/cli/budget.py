@@ -178,7 +178,7 @@ def _stated(
     """The net that the rates state, and the columns of the table that it names."""
     from bdl_pymc.data.cases import open_cases
     from bdl_pymc.data.study import Study
-    from bdl_pymc.study.budgets.rates import net_from_rates
+    from bdl_pymc.two_phase.rates import net_from_rates
 
     guesses = {}
     for item in aucs or []:

@@ -27,7 +27,7 @@ from bdl_pymc.errors import BDLError, listing
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bdl_pymc.acquisition.losses.loss import Loss
+    from bdl_pymc.buying.losses.loss import Loss
     from bdl_pymc.posterior.trace import Posterior
 
 MOST_KINDS_SHOWN = 25
@@ -116,8 +116,8 @@ def next(
     progressbar
         Show progress on stderr, if a plan takes over two seconds.
     """
-    from bdl_pymc.acquisition.losses.parameter import with_parameters
-    from bdl_pymc.acquisition.problem import Problem
+    from bdl_pymc.buying.losses.parameter import with_parameters
+    from bdl_pymc.buying.problem import Problem
     from bdl_pymc.data.worklists.worklist import STUDY_COLUMN, check_worklist_name, would_lose
     from bdl_pymc.files import check_writable
     from bdl_pymc.posterior.trace import from_trace
@@ -189,7 +189,7 @@ def _print_ranking(ranking: pd.DataFrame, loss: Loss, json: bool) -> None:
 
 
 def _print_plan(posterior: Posterior, plan: pd.DataFrame, budget: float, before: float) -> None:
-    from bdl_pymc.acquisition.planning.shopping import promises, shopping_list
+    from bdl_pymc.acquisition.shopping import promises, shopping_list
 
     if plan.empty:
         show(f"Nothing to buy: no cell that would teach anything is for sale within {budget:g}.")

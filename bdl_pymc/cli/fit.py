@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
     from bdl_pymc.checks.answer import Answer
-    from bdl_pymc.posterior.trace import Posterior
+    from bdl_pymc.estimation.answers import Answers
     from bdl_pymc.questions.question import Question
 
 DISAGREEMENT = 3  # the exit status; 1 and 2 are for bad input
@@ -94,8 +94,8 @@ def fit(
     json
         Print the answer, J and every CPT entry as JSON.
     """
+    from bdl_pymc.estimation.answers import Answers
     from bdl_pymc.io.traces import TRACE
-    from bdl_pymc.posterior.trace import from_trace
     from bdl_pymc.questions.binding import all_queries
 
     check_output(output, network, cases, kind=TRACE, overwrite=overwrite)
@@ -111,8 +111,9 @@ def fit(
             idata = bdl.fit(
                 net, frame, method, draws, tune, chains, cores, random_seed, progressbar, thin=thin
             )
-        posterior = from_trace(idata, uses_weights=True)
-        found = _answer(posterior, questions) if questions else None
+        answers = Answers.of(idata)
+        posterior = answers.posterior
+        found = _answer(answers, questions) if questions else None
     if cases is not None and net.study and network.suffix.lower() == ".toml":
         # Worklists pass this on, so that `bdl record` reads the table as it was read here.
         way = Path(os.path.relpath(network, cases.parent))
@@ -148,7 +149,7 @@ def fit(
             print_finding(finding)
         for line in [*(f"Doubt: {own}" for own in [*doubts, *found.doubts]), *found.assumptions]:
             show(line)
-        show("\n".join(["", *_what_money_buys(posterior)]))
+        show("\n".join(["", *_what_money_buys(answers)]))
     elif posterior.notes:
         show("\n".join([*posterior.notes, ""]))
     if found and entries:
@@ -168,23 +169,25 @@ def _print_tables(idata: DataTree, with_entries: bool) -> None:
     show("Largest shares: " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items()))
 
 
-def _answer(posterior: Posterior, questions: list[Question]) -> Answer:
+def _answer(answers: Answers, questions: list[Question]) -> Answer:
     from bdl_pymc.checks.answer import answer  # slow to import, and a fit with no question skips it
 
-    return answer(posterior, questions)
+    return answer(answers, questions)
 
 
-def _what_money_buys(posterior: Posterior) -> list[str]:
-    from bdl_pymc.acquisition.planning.plan import plan_for
-    from bdl_pymc.acquisition.planning.shopping import example_budget
-    from bdl_pymc.acquisition.problem import Problem, forecast_caveats
+def _what_money_buys(answers: Answers) -> list[str]:
+    from bdl_pymc.acquisition.choice import forecast_for
+    from bdl_pymc.acquisition.plans import plan_from
+    from bdl_pymc.acquisition.shopping import example_budget
+    from bdl_pymc.buying.problem import Problem, forecast_caveats
     from bdl_pymc.checks.findings import forecast_in_words
 
+    posterior = answers.posterior
     with gathered_warnings():  # they are about a plan, and `bdl next` gives them with it
         problem = Problem.of(posterior.net, posterior.cases)
         budget = example_budget(problem)
         try:
-            plan = plan_for(posterior, problem, budget, posterior.generator(None))
+            plan = plan_from(forecast_for(answers, problem), budget, posterior.generator(None))
         except BDLError as error:
             return [f"What more money would buy cannot be said. {error}"]
     if plan.empty:

@@ -71,8 +71,8 @@ def init(
     from bdl_pymc.data.study import Study
     from bdl_pymc.io.networks.formats import check_destination, save_text
     from bdl_pymc.io.networks.native_writer import commented
-    from bdl_pymc.study.question_first.columns import describe_left_out
-    from bdl_pymc.study.question_first.proposal import propose
+    from bdl_pymc.two_phase.question_first.columns import describe_left_out
+    from bdl_pymc.two_phase.question_first.proposal import propose
 
     check_output(output, cases)
     if output.suffix.lower() != ".toml":

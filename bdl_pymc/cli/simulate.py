@@ -111,7 +111,7 @@ def simulate(
         The network file's text encoding, if it is not UTF-8.
     """
     from bdl_pymc.io.traces import write_netcdf
-    from bdl_pymc.study.simulation.compare import compare_policies
+    from bdl_pymc.study.compare import compare_policies
 
     buying = buying or BuyingOptions()
     if truth is not None and replay is not None:
@@ -160,7 +160,7 @@ def simulate(
 def _print_comparison(
     race: xr.Dataset, tables: dict[str, pd.DataFrame], budget: float, replicates: int
 ) -> None:
-    from bdl_pymc.study.simulation.compare import loss_label
+    from bdl_pymc.study.compare import loss_label
 
     def with_error(value: float, error: float, digits: str) -> str:
         return f"{value:{digits}}" + (f" ± {error:.2g}" if error > 0 else "")

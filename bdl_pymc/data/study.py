@@ -33,7 +33,8 @@ class Study:
     enrolment_cost: float = 0.0
     explore: float = 0.0
     adjust: tuple[str, ...] | None = None  # what do() adjusts for; by default, what the graph says
-    corrected: bool = False  # whether answers allow for the net being wrong
+    corrected: bool | None = None  # whether answers allow for the net being wrong, if that is said
+    learned: bool = False  # whether a search chose the graph from data
     missing: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # By column: groups of spellings, each read as its first; values that are just what they say;
     # and the condition under which the column applies.
@@ -178,4 +179,5 @@ _CHECKS: dict[str, Any] = {
     "applies": _conditions,
     "adjust": _texts,
     "corrected": _switch,
+    "learned": _switch,
 }

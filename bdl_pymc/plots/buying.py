@@ -9,8 +9,8 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bdl_pymc.acquisition.protocols.protocol import Protocol
-from bdl_pymc.acquisition.protocols.rules import Condition, Visit
+from bdl_pymc.buying.protocol import Protocol
+from bdl_pymc.buying.rules import Condition, Visit
 from bdl_pymc.errors import BDLError
 from bdl_pymc.plots.style import COLORS, axes, literal
 

@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from bdl_pymc.plots.style import COLORS, axes, literal
-from bdl_pymc.study.simulation.compare import baseline_of, loss_label, losses_of, standard_error
+from bdl_pymc.study.compare import baseline_of, loss_label, losses_of, standard_error
 
 _Z_95 = 1.96
 

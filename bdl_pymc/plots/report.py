@@ -11,23 +11,25 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bdl_pymc.acquisition.losses.targets import loss_of, measured
-from bdl_pymc.acquisition.planning.plan import plan_for
-from bdl_pymc.acquisition.planning.shopping import (
+from bdl_pymc.acquisition.choice import checked_forecast
+from bdl_pymc.acquisition.plans import plan_from
+from bdl_pymc.acquisition.ranking import ranking_from
+from bdl_pymc.acquisition.shopping import (
     example_budget,
     promises,
     shopping_list,
 )
-from bdl_pymc.acquisition.problem import Problem, forecast_caveats
-from bdl_pymc.acquisition.ranking import ranking_for
+from bdl_pymc.buying.losses.targets import loss_of, measured
+from bdl_pymc.buying.problem import Problem, forecast_caveats
 from bdl_pymc.checks.answer import answer
-from bdl_pymc.checks.cohort import bands_of_chance, cohort_table, who_was_tested
+from bdl_pymc.checks.cohort import cohort_table, propensity_bands, who_was_tested
 from bdl_pymc.checks.findings import Finding, forecast_in_words
 from bdl_pymc.checks.methods import methods
 from bdl_pymc.checks.movement import movement_of
 from bdl_pymc.checks.pairwise import checked_pairs
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import gathered_warnings, listing
+from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.files import (
     SEAL,
     PathLike,
@@ -42,7 +44,7 @@ from bdl_pymc.plots.study import draw_cpts, draw_missing, draw_net, draw_shares,
 from bdl_pymc.posterior.labelling import warn_about_labelling
 from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
 from bdl_pymc.posterior.summary import convergence_problem, describe
-from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.progress import PATIENCE, progress
 from bdl_pymc.questions.question import Question
 from bdl_pymc.validation import checked_price
@@ -96,33 +98,36 @@ def write_report(
     >>> bdl.plots.write_report(idata, "report.html", budget=10)
     """
     check_writable(as_path(path), unless_sealed(REPORT), overwrite)
-    posterior = from_trace(idata, uses_weights=True)
+    answers = Answers.of(idata)
     with progress("Reporting", None, progressbar, PATIENCE), warnings.catch_warnings():
         # The browser draws the pictures' text, so a script that Matplotlib lacks is no loss.
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        html = _page(posterior, idata["study"].attrs, buying, budget, random_seed, show_cases)
+        html = _page(answers, idata["study"].attrs, buying, budget, random_seed, show_cases)
     content = sealed(f"{html}<!-- {SEAL} -->\n".encode(), REPORT)
     write_bytes(path, content, unless_sealed(REPORT), overwrite, private=show_cases)
 
 
 def _page(
-    posterior: Posterior,
+    answers: Answers,
     run: Mapping[Any, Any],
     buying: dict[str, Any],
     budget: float | None,
     random_seed: Any,
     show_cases: bool,
 ) -> str:
+    posterior = answers.posterior
     with gathered_warnings() as doubts:
         problem = Problem.of(posterior.net, posterior.cases, **buying)
         questions = problem.loss.queries
         warn_about_labelling(posterior)
         warn_about_prior_shift(posterior)
-        found = answer(posterior, questions) if questions else None
+        found = answer(answers, questions) if questions else None
+    if found:
+        doubts += found.doubts
     if posterior.method == "prior_imputation":
         doubts.append("This method is a baseline, and does not target the posterior. Use gibbs.")
     with gathered_warnings() as notes:
-        purchases = list(_buying(posterior, problem, budget, random_seed, show_cases))
+        purchases = list(_buying(answers, problem, budget, random_seed, show_cases))
     purchases += [text(note, "warning") for note in notes if note not in doubts]
     with gathered_warnings() as misfits:
         pairs = list(_pairs(posterior))
@@ -132,21 +137,21 @@ def _page(
         folded("What rests on the prior alone", _movement(posterior)),
     ]
     if found is None:
-        net, warned = _net(posterior, with_loss=True), (text(own, "warning") for own in doubts)
+        net, warned = _net(answers, with_loss=True), (text(own, "warning") for own in doubts)
         size = f"{listing(posterior.net.variables, 5)} in {len(posterior.cases.ids):,} cases"
         return page(f"A study of {size}", [*net, *warned, *purchases, *pairs, *details])
 
     titles = [own.words for own in found.findings]
-    paragraph, references = methods(posterior, questions, run)
+    paragraph, references = methods(answers, questions, run)
     body = [
         *(part for own in found.findings for part in _finding(own)),
-        *_doubts([*doubts, *found.doubts], found.assumptions),
-        *_who_was_tested(posterior, questions),
+        *_doubts(doubts, found.assumptions),
+        *_who_was_tested(answers, questions),
         *purchases,
         text("Methods", tag="h2"),
         text(paragraph),
         *(text(own, "note") for own in references),
-        folded("The net, and how well it fits", [*_net(posterior, with_loss=False), *pairs]),
+        folded("The net, and how well it fits", [*_net(answers, with_loss=False), *pairs]),
         *details,
     ]
     return page(listing(titles, 1), body)
@@ -177,8 +182,8 @@ def _doubts(doubts: list[str], assumptions: list[str]) -> Iterator[str]:
     yield from map(text, assumptions)
 
 
-def _who_was_tested(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
-    tested = who_was_tested(posterior, questions)
+def _who_was_tested(answers: Answers, questions: Sequence[Question]) -> Iterator[str]:
+    tested = who_was_tested(answers, questions)
     if tested is None or not tested.can_be_shown:
         return
     yield text("Who was tested", tag="h2")
@@ -187,20 +192,21 @@ def _who_was_tested(posterior: Posterior, questions: Sequence[Question]) -> Iter
         "The columns in which they differ most from the others come first. Counts are unweighted, "
         "and groups of fewer than ten are merged or left out."
     )
-    yield from table(cohort_table(posterior, tested))
+    yield from table(cohort_table(answers.posterior, tested))
     yield text(
-        "These are the cases by their fitted chance of being tested, with the tested in blue. "
-        "Where the chance is low, each tested case speaks for many."
+        "These are the cases by their fitted chance of being tested (their propensity), with the "
+        "tested in blue. Where the chance is low, each tested case speaks for many."
     )
     yield bars(
         [
             (f"A chance of {band}", yes, no, f"{yes:,} of {yes + no:,} tested")
-            for band, yes, no in bands_of_chance(tested)
+            for band, yes, no in propensity_bands(tested)
         ]
     )
 
 
-def _net(posterior: Posterior, with_loss: bool) -> Iterator[str]:
+def _net(answers: Answers, with_loss: bool) -> Iterator[str]:
+    posterior = answers.posterior
     net, codes, (chains, draws, _) = posterior.net, posterior.cases.codes, posterior.theta.shape
     yield text(
         f"Variables: {len(net.variables):,}. Empty cells: {(codes < 0).sum():,}. "
@@ -209,7 +215,7 @@ def _net(posterior: Posterior, with_loss: bool) -> Iterator[str]:
     )
     yield from map(text, posterior.notes)
     if with_loss:
-        kl = measured(posterior, loss_of(net))
+        kl = measured(answers, loss_of(net))
         yield text(
             f"{kl}. J is the expected KL divergence from the true distribution to the estimate: "
             "what the study still leaves unknown."
@@ -223,12 +229,12 @@ def _net(posterior: Posterior, with_loss: bool) -> Iterator[str]:
 
 
 def _buying(
-    posterior: Posterior, problem: Problem, budget: float | None, random_seed: Any, show_cases: bool
+    answers: Answers, problem: Problem, budget: float | None, random_seed: Any, show_cases: bool
 ) -> Iterator[str]:
     yield text("What more money would buy", tag="h2")
-    ranking = None
+    posterior, forecast, ranking = answers.posterior, checked_forecast(answers, problem), None
     if not problem.loss.queries:  # on a question, one cell's gain is mostly lost in the noise
-        ranking = ranking_for(posterior, problem, posterior.generator(random_seed))
+        ranking = ranking_from(forecast, posterior.generator(random_seed))
     if budget is None and ranking is None:
         budget = example_budget(problem)
         yield text(f"No budget was given, so this shows what {budget:,.10g} would buy.")
@@ -236,7 +242,7 @@ def _buying(
         budget = float(f"{DEFAULT_CELLS * ranking['cost'].mean():.2g}") if len(ranking) else 0
         yield text(f"No budget was given, so this is the price of about {DEFAULT_CELLS} cells.")
     budget, rng = checked_price("The budget", budget), posterior.generator(random_seed)
-    plan = plan_for(posterior, problem, budget, rng)
+    plan = plan_from(forecast, budget, rng)
     if plan.empty:
         yield text(f"No cell that would teach anything is for sale within {budget:g}.")
     else:
@@ -244,7 +250,7 @@ def _buying(
             gains = forecast_in_words(plan, problem.loss.queries)
         else:
             name = f"The loss for {listing(problem.loss.names)}" if problem.target else "J"
-            gains = promises(plan, problem.loss.estimate(posterior).mean, name)
+            gains = promises(plan, problem.loss.estimate(answers).mean, name)
         spent = f"{len(plan):,} cells cost {plan['cost'].sum():,.10g} of {budget:,.10g}."
         yield text(" ".join([spent, *gains, *forecast_caveats(problem)]))
         kinds = shopping_list(plan, posterior, show_cases)

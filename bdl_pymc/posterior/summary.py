@@ -104,19 +104,37 @@ def r_hat(draws: np.ndarray) -> np.ndarray:
     return diagnostic("rhat", draws)
 
 
-def convergence_problem(posterior: Posterior) -> str | None:
-    """A message that names the CPT rows whose R-hat or ESS is poor, if there are any."""
-    net, (chains, length, size) = posterior.net, posterior.theta.shape
-    if length < _LEAST_DRAWS:
-        return f"With {length} draws a chain, convergence cannot be checked. Take more draws."
-    # ArviZ is slow on thousands of entries, so batch means pick those that mix worst.
+def worst_mixing(draws: np.ndarray) -> tuple[float, float]:
+    """The largest R-hat and the least bulk ESS among (chain, draw, X); NaN if none varies."""
+    draws = draws[..., np.ptp(draws, axis=(0, 1)) > 0]
+    if not draws.shape[-1] or draws.shape[1] < _LEAST_DRAWS:
+        return np.nan, np.nan
+    ess = diagnostic("ess", draws, method="bulk")
+    return float(np.fmax.reduce(r_hat(draws))), float(np.fmin.reduce(ess))
+
+
+def slowest_entries(posterior: Posterior, among: np.ndarray) -> np.ndarray:
+    """The places of the few entries, under a mask (F,), that mix worst.
+
+    ArviZ is slow on thousands of entries, so batch means pick those for it.
+    """
+    length, entries = posterior.theta.shape[1], np.flatnonzero(among)
+    if length < _LEAST_DRAWS or len(entries) <= _SUSPECTS:
+        return entries[:_SUSPECTS]
     batch = length // min(_BATCHES, length // 2)
-    batches = posterior.theta[:, : length - length % batch].reshape(-1, batch, size)
+    batches = posterior.theta[:, : length - length % batch].reshape(-1, batch, len(among))
     roots = np.array([np.sqrt(draws).mean(axis=0) for draws in batches])  # roots tame long tails
     spread = np.maximum(batches.mean(axis=(0, 1)) - roots.mean(axis=0) ** 2, 1e-300)
     between = roots.var(axis=0) / spread
-    free = np.flatnonzero(net.free)
-    suspects = free[np.argsort(-between[free])[:_SUSPECTS]]
+    return entries[np.argsort(-between[entries])[:_SUSPECTS]]
+
+
+def convergence_problem(posterior: Posterior) -> str | None:
+    """A message that names the CPT rows whose R-hat or ESS is poor, if there are any."""
+    net, (chains, length, _) = posterior.net, posterior.theta.shape
+    if length < _LEAST_DRAWS:
+        return f"With {length} draws a chain, convergence cannot be checked. Take more draws."
+    suspects = slowest_entries(posterior, net.free)
     draws = posterior.theta[..., suspects]
     ess, mixing = diagnostic("ess", draws, method="bulk"), r_hat(draws)
     poor = np.flatnonzero((mixing > MOST_R_HAT) | (ess < LEAST_ESS_A_CHAIN * chains))

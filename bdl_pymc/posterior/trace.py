@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from importlib.metadata import version
@@ -111,23 +111,6 @@ class Posterior:
     def family_probabilities(self) -> np.ndarray:
         return family_probabilities(self.net.layout, self.draws)
 
-    @property
-    def is_corrected(self) -> bool:
-        """Whether answers allow for the net being wrong, as it is about a design or numbers."""
-        cases = self.cases
-        is_survey = any(own is not None for own in (cases.weights, cases.clusters, cases.strata))
-        return self.net.study.corrected or is_survey or cases.numbers is not None
-
-    @property
-    def answers_from_cases(self) -> bool:
-        """Whether a question is asked of the completed cases, and not of the tables alone."""
-        return len(self.cases.ids) > 0 and (self.is_corrected or bool(self.net.covariates))
-
-    @cached_property
-    def answered(self) -> dict[Hashable, Any]:
-        """The draws (S,) of each question so far, and the work behind them, to be used again."""
-        return {}
-
     def positions(self, column: str) -> np.ndarray:
         """Each case's state of a variable, or level of a covariate, as (N,); -1 for a gap."""
         if self.cases.covariates is not None and column in self.cases.covariates:
@@ -182,11 +165,6 @@ class Posterior:
     def spaced(self, count: int) -> np.ndarray:
         """Their places (count,) among the draws."""
         return ((np.arange(count) + 0.5) * len(self.draws) / count).astype(int)
-
-
-def warn_if_weighted(posterior: Posterior) -> None:
-    if posterior.cases.weights is not None:
-        warn_of_ignored_weights()
 
 
 def sample_labels(idata: xr.DataTree) -> dict[str, np.ndarray]:

@@ -1,1 +1,1 @@
-"""What can be asked of a net, with the value and the gradient of each answer."""
+"""What can be asked: the grammar, estimands and their arithmetic. No estimator is here."""

@@ -1,26 +1,18 @@
 """Where a column applies, as the study's `applies` says, and so which cells cannot be bought."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.data.covariates import levels_of, positions_in
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
-
-if TYPE_CHECKING:
-    from bdl_pymc.questions.estimates import Term
+from bdl_pymc.questions.binding import one_query
+from bdl_pymc.questions.probability import Probability
+from bdl_pymc.questions.terms import Term
 
 
 def conditions_of(net: BeliefNet, column: str) -> tuple[Term, ...]:
     """Those under which a column applies; none if it always does."""
-    # The binder knows every kind of question, and those need this module.
-    from bdl_pymc.questions.binding import one_query
-    from bdl_pymc.questions.probability import Probability
-
     if (text := net.study.applies.get(column)) is None:
         return ()
     found = one_query(net, text)

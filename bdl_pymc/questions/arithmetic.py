@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bdl_pymc.errors import BDLError, warn
+from bdl_pymc.errors import BDLError
 from bdl_pymc.questions.probability import Probability
-from bdl_pymc.questions.question import ROUNDING, Estimands, Question
+from bdl_pymc.questions.question import ROUNDING, ByEstimand, Question
 from bdl_pymc.questions.regressions import INTERCEPT, Coefficient, Risk
 
 
@@ -22,10 +22,10 @@ class Number(Question):
     def formula(self) -> str:
         return repr(self.number).removesuffix(".0")
 
-    def combined(self, values: Estimands) -> np.ndarray:
+    def combined(self, values: ByEstimand) -> np.ndarray:
         return np.array([self.number])
 
-    def slope(self, values: Estimands, slopes: Estimands) -> Any:
+    def slope(self, values: ByEstimand, slopes: ByEstimand) -> Any:
         return 0.0
 
 
@@ -68,19 +68,19 @@ class Sum(Chain):
                 text = f"-{_bracketed(item, Chain)}" if subtracted else _bracketed(item, Sum)
         return text
 
-    def combined(self, values: Estimands) -> np.ndarray:
+    def combined(self, values: ByEstimand) -> np.ndarray:
         total, size = np.zeros(1), np.zeros(1)
         for item, subtracted in self._steps():
-            own = item.combined(values)
+            operand = item.combined(values)
             with np.errstate(over="ignore"):
-                total = total - own if subtracted else total + own
-            size = np.maximum(size, np.abs(own))
+                total = total - operand if subtracted else total + operand
+            size = np.maximum(size, np.abs(operand))
         # Equal terms must cancel exactly, or a ratio over their difference would pass for huge.
         return np.where(np.abs(_finite(self, total)) > ROUNDING * size, total, 0)
 
-    def slope(self, values: Estimands, slopes: Estimands) -> Any:
+    def slope(self, values: ByEstimand, slopes: ByEstimand) -> Any:
         terms = [(item.slope(values, slopes), subtracted) for item, subtracted in self._steps()]
-        return sum(-own if subtracted else own for own, subtracted in terms)
+        return sum(-slope if subtracted else slope for slope, subtracted in terms)
 
 
 class Product(Chain):
@@ -101,26 +101,26 @@ class Product(Chain):
             text += _bracketed(item, Chain)
         return text
 
-    def combined(self, values: Estimands) -> np.ndarray:
+    def combined(self, values: ByEstimand) -> np.ndarray:
         product = np.ones(1)
         for item, divides in self._steps():
-            own = item.combined(values)
+            operand = item.combined(values)
             if divides:
-                self._check_divisor(item, own)
+                self._check_divisor(item, operand)
             with np.errstate(over="ignore", invalid="ignore"):
-                product = product / own if divides else product * own
+                product = product / operand if divides else product * operand
         return _finite(self, product)
 
-    def slope(self, values: Estimands, slopes: Estimands) -> Any:
+    def slope(self, values: ByEstimand, slopes: ByEstimand) -> Any:
         product, slope = 1.0, 0.0
         for item, divides in self._steps():
-            value, own = item.combined(values).item(), item.slope(values, slopes)
+            value, inner = item.combined(values).item(), item.slope(values, slopes)
             if divides:
                 self._check_divisor(item, np.array([value]))
                 product /= value
-                slope = (slope - product * own) / value
+                slope = (slope - product * inner) / value
             else:
-                slope = slope * value + product * own
+                slope = slope * value + product * inner
                 product *= value
         return slope
 
@@ -128,11 +128,6 @@ class Product(Chain):
         if (values == 0).any():
             raise BDLError(
                 f"{self} is undefined: it divides by {divisor}, which is zero{_where(values == 0)}."
-            )
-        if values.min() < 0 < values.max():
-            warn(
-                f"{self} divides by {divisor}, which may lie on either side of zero. Such a ratio "
-                "has no mean or variance, and its interval misleads: ask for the divisor itself."
             )
 
 
@@ -150,17 +145,17 @@ class Odds(Question):
     def formula(self) -> str:
         return "odds" + self.probability.formula().removeprefix("P")
 
-    def combined(self, values: Estimands) -> np.ndarray:
-        chance = values[self.probability]
-        certain = 1 - chance <= ROUNDING
+    def combined(self, values: ByEstimand) -> np.ndarray:
+        probability = values[self.probability]
+        certain = 1 - probability <= ROUNDING
         if certain.any():
             raise BDLError(
                 f"{self} is undefined: {self.probability} is 1{_where(certain)}, so its odds "
                 "divide by zero."
             )
-        return chance / (1 - chance)
+        return probability / (1 - probability)
 
-    def slope(self, values: Estimands, slopes: Estimands) -> Any:
+    def slope(self, values: ByEstimand, slopes: ByEstimand) -> Any:
         return slopes[self.probability] * (1 + self.combined(values).item()) ** 2
 
 
@@ -177,19 +172,19 @@ class Log(Question):
     def formula(self) -> str:
         return f"log({self.operand.formula()})"
 
-    def combined(self, values: Estimands) -> np.ndarray:
+    def combined(self, values: ByEstimand) -> np.ndarray:
         return np.log(self._argument(values))
 
-    def slope(self, values: Estimands, slopes: Estimands) -> Any:
+    def slope(self, values: ByEstimand, slopes: ByEstimand) -> Any:
         return self.operand.slope(values, slopes) / self._argument(values).item()
 
-    def _argument(self, values: Estimands) -> np.ndarray:
-        own = self.operand.combined(values)
-        if (own <= 0).any():
+    def _argument(self, values: ByEstimand) -> np.ndarray:
+        argument = self.operand.combined(values)
+        if (argument <= 0).any():
             raise BDLError(
-                f"{self} is undefined: {self.operand} is zero or negative{_where(own <= 0)}."
+                f"{self} is undefined: {self.operand} is zero or negative{_where(argument <= 0)}."
             )
-        return own
+        return argument
 
 
 @dataclass(frozen=True)
@@ -208,12 +203,29 @@ class Exp(Question):
     def formula(self) -> str:
         return f"exp({self.operand.formula()})"
 
-    def combined(self, values: Estimands) -> np.ndarray:
+    def combined(self, values: ByEstimand) -> np.ndarray:
         with np.errstate(over="ignore"):
             return _finite(self, np.exp(self.operand.combined(values)))
 
-    def slope(self, values: Estimands, slopes: Estimands) -> Any:
+    def slope(self, values: ByEstimand, slopes: ByEstimand) -> Any:
         return self.operand.slope(values, slopes) * self.combined(values).item()
+
+
+def unsafe_divisions(question: Question, values: ByEstimand) -> list[str]:
+    """A sentence for each divisor whose draws lie on both sides of zero."""
+    sentences = []
+    for part in question.parts():
+        if not isinstance(part, Product):
+            continue
+        for divisor in part.inverse:
+            draws = divisor.combined(values)
+            if draws.min() < 0 < draws.max():
+                sentences.append(
+                    f"{part} divides by {divisor}, which may lie on either side of zero. Such a "
+                    "ratio has no mean or variance, and its interval misleads: ask for the divisor "
+                    "itself."
+                )
+    return sentences
 
 
 def on_its_scale(question: Question) -> Question:

@@ -19,13 +19,13 @@ from bdl_pymc.errors import BDLError, TooLargeError, listing, suggest
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.questions import grammar
 from bdl_pymc.questions.arithmetic import Exp, Log, Number, Odds, Product, Sum
-from bdl_pymc.questions.estimates import COMPARISONS, Measure, Term
 from bdl_pymc.questions.grammar import RANGE_OPERATORS, Call, Clause, Clauses, Column, Node, Word
 from bdl_pymc.questions.means import Mean, Quantile
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Question
-from bdl_pymc.questions.regressions import INTERCEPT, Coefficient, Model, Predictor, Risk
-from bdl_pymc.questions.undecided import refuse_undecided
+from bdl_pymc.questions.regressions import INTERCEPT, Coefficient, Formula, Predictor, Risk
+from bdl_pymc.questions.terms import COMPARISONS, Measure, Term
+from bdl_pymc.questions.undecided import refuse_unfounded_effects
 
 MAX_QUERIES = 1_000
 
@@ -66,7 +66,7 @@ def queries_of(
     else:
         raise BDLError("A query needs at least one variable to ask about.")
     questions = _Binder(net, text, _clauses_of(net, given or {})).questions(tree)
-    refuse_undecided(net, questions)
+    refuse_unfounded_effects(net, questions)
     return questions
 
 
@@ -166,7 +166,7 @@ class _Binder:
         given = self._terms(own.given + self.given, chosen, "condition")
         if own.terms:
             names = self._coefficients(own)
-            return Coefficient(self._model(own), chosen[_TERM] if names[1:] else names[0], given)
+            return Coefficient(self._formula(own), chosen[_TERM] if names[1:] else names[0], given)
         first, last = own.arguments[0], own.arguments[-1]
         assert isinstance(first, Column)
         if own.function.text == "risk":
@@ -177,18 +177,18 @@ class _Binder:
             return Mean(self._measure(first), given, interventions)
         return Quantile(self._measure(first), own.number or 0.5, given, interventions)
 
-    def _model(self, own: Call) -> Model:
+    def _formula(self, own: Call) -> Formula:
         *time, outcome = own.arguments
         terms = (tuple(dict.fromkeys(map(self._predictor, term))) for term in own.terms)
         distinct = {frozenset(term): term for term in reversed(list(terms))}
         times = [self._measure(column) for column in time if isinstance(column, Column)]
-        return Model(
+        return Formula(
             own.function.text, self._outcome(outcome), tuple(reversed(distinct.values())), *times
         )
 
     def _coefficients(self, own: Call) -> list[str]:
         """Those that a regression stands for: all but the intercept, or those of the term named."""
-        labels = self._model(own).labels()
+        labels = self._formula(own).labels()
         if own.chosen is None:
             return [name for _, name in labels if name != INTERCEPT] or [INTERCEPT]
         wanted = _term_key(own.chosen.text)

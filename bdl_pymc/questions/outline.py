@@ -1,16 +1,11 @@
-"""The roles that a question gives to its columns, and the empty cells that lie behind it."""
+"""The roles that a question gives to its columns."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from bdl_pymc.data.labels import number
 from bdl_pymc.errors import suggest
-from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.propagation.layout import MISSING
-from bdl_pymc.questions.estimates import Estimand
 from bdl_pymc.questions.grammar import (
     RANGE_OPERATORS,
     Call,
@@ -20,7 +15,6 @@ from bdl_pymc.questions.grammar import (
     estimands_in,
     parse,
 )
-from bdl_pymc.questions.question import Question
 
 
 class Threshold(NamedTuple):
@@ -87,31 +81,5 @@ def outline(text: str, columns: Sequence[str]) -> Outline:
     )
 
 
-def outline_of(questions: Sequence[Question]) -> Outline:
-    """The roles of the variables in questions that already belong to a net."""
-    parts = [part for own in questions for part in own.parts() if isinstance(part, Estimand)]
-    outcomes = tuple(dict.fromkeys(name for part in parts for name in part.subject))
-    conditions, interventions = (
-        tuple(dict.fromkeys(term.variable for part in parts for term in getattr(part, role)))
-        for role in ("given", "interventions")
-    )
-    variables = tuple(dict.fromkeys(outcomes + conditions + interventions))
-    return Outline(variables, outcomes, conditions, interventions, thresholds={}, states={})
-
-
 def _variables(clauses: Iterable[Clause]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(clause.variable.text for clause in clauses))
-
-
-MANY_GAPS = 0.05  # a smaller share of empty cells can hardly turn an answer
-
-
-def gaps_behind(posterior: Posterior, questions: Sequence[Question]) -> dict[str, float]:
-    """The share of empty cells, where it is large, in what the questions name or adjust for."""
-    net, asked = posterior.net, outline_of(questions)
-    parents = [parent for name in asked.interventions for parent in net.parents.get(name, ())]
-    adjusters = parents if net.study.adjust is None or not asked.interventions else net.study.adjust
-    size = max(len(posterior.cases.ids), 1)
-    names = (*asked.variables, *adjusters)
-    gaps = {name: float(np.sum(posterior.positions(name) == MISSING) / size) for name in names}
-    return {name: share for name, share in gaps.items() if share >= MANY_GAPS}

@@ -1,6 +1,6 @@
-"""One probability, P(event | do(interventions), conditions), of the cases or of the tables.
+"""One probability, P(event | do(interventions), conditions), and its value under some tables.
 
-The tables answer by exact inference in a derived net. There, a variable under do() loses its
+The value comes by exact inference in a derived net. There, a variable under do() loses its
 parents and is certain to take its state. A term that allows several states becomes an observed
 child, which is true in just those states. Only the ancestors of the variables named are kept. With
 L the likelihood of a case in that net, and n the case's expected counts (F,),
@@ -23,17 +23,14 @@ import numpy as np
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.family import frozen
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import case_log_likelihoods, log_likelihood_and_counts
 from bdl_pymc.propagation.layout import MISSING, Layout
 from bdl_pymc.propagation.program import compile_cases
-from bdl_pymc.questions.estimates import Estimand, Rows, Solution, Term, generator_of
-from bdl_pymc.questions.means import mean_of
+from bdl_pymc.questions.question import Estimand
+from bdl_pymc.questions.terms import Term
 
 # The derived net takes each entry from the original, or from one of these two constants.
 _ZERO, _ONE = -2, -1
-_JEFFREYS = 0.5  # imagined cases for the event and against it, so that none seen is no certainty
 _TRUE = 1  # the state in which a term's child is observed
 
 
@@ -71,44 +68,10 @@ class Probability(Estimand):
         event = [f"{term.variable}={term.words[0]}" for term in self.event]
         return _written(event, [f"{term.variable}={term.words[0]}" for term in self.given])
 
-    def solve(self, rows: Rows) -> Solution:
-        return mean_of(self, rows, rows.holds(self.event)).as_probability(rows.size)
-
-    def drawn(self, rows: Rows, solution: Solution) -> np.ndarray:
-        """A plain share is a ratio of two totals, which is exact however few the events."""
-        if self.interventions:
-            return super().drawn(rows, solution)
-        posterior, holds = rows.completion.posterior, rows.holds(self.event)
-        one_case, totals = rows.expected.sum() / rows.size, []
-        for side in map(rows.spread, (holds, ~holds)):
-            # Seeded by the event, so that its probability and its opposite's add up to 1.
-            imagined = generator_of(posterior, side.tobytes()).gamma(
-                _JEFFREYS, one_case, len(posterior.draws)
-            )
-            totals.append(np.maximum(rows.completion.totals(side), 0) + imagined)
-        return totals[0] / (totals[0] + totals[1])
-
-    def bounds(self, rows: Rows, unknown: np.ndarray) -> tuple[float, float]:
-        """A plain share's extremes, if the gaps of some cases (N,) could hold anything."""
-        completion, holds, ends = rows.completion, rows.holds(self.event), []
-        weights, possible = completion.weights * unknown, completion.is_possible
-        for side in map(rows.spread, (holds, ~holds)):
-            known = max((side * completion.mean_masses)[~unknown].sum(), 0)
-            meets = side[:, : possible.shape[1]] > 0
-            must, may = (meets | ~possible).all(axis=1), (meets & possible).any(axis=1)
-            ends.append((known + weights @ must, known + weights @ may))
-        (least_yes, most_yes), (least_no, most_no) = ends
-        return least_yes / (least_yes + most_no or 1), 1 - least_no / (most_yes + least_no or 1)
-
-    def is_of_the_cases(self, posterior: Posterior) -> bool:
-        return posterior.answers_from_cases or bool(self.among_exposed)
-
-    def draws(self, posterior: Posterior) -> np.ndarray:
-        if self.is_of_the_cases(posterior):
-            return super().draws(posterior)
-        if self not in posterior.answered:
-            posterior.answered[self] = frozen(self.values(posterior.net, posterior.draws))
-        return posterior.answered[self]
+    @property
+    def is_function_of_tables(self) -> bool:
+        """An effect among the exposed needs each case's outcome under another exposure."""
+        return not self.among_exposed
 
     def values(self, net: BeliefNet, draws: np.ndarray) -> np.ndarray:
         derived = self._derived(net)
@@ -127,9 +90,9 @@ class Probability(Estimand):
         self._refuse_if_impossible(log_given)
         slope = np.zeros(len(theta))
         if log_both > -np.inf:
-            own = (derived.source >= 0) & (tables > 0)
-            chance = np.exp(log_both - log_given)
-            slope[derived.source[own]] = chance * (both - given)[own] / tables[own]
+            is_used = (derived.source >= 0) & (tables > 0)
+            probability = np.exp(log_both - log_given)
+            slope[derived.source[is_used]] = probability * (both - given)[is_used] / tables[is_used]
         return slope
 
     def outcomes(self, net: BeliefNet) -> int:
@@ -138,7 +101,7 @@ class Probability(Estimand):
 
     def ancestors(self, net: BeliefNet) -> set[str]:
         """The variables of its event and conditions, and their ancestors once do() has cut arcs."""
-        cut = {term.variable for term in self.interventions}
+        cut = set(self.exposures)
         waiting, found = [term.variable for term in self.event + self.given], set()
         while waiting:
             variable = waiting.pop()
@@ -149,7 +112,7 @@ class Probability(Estimand):
 
     def graph(self, net: BeliefNet) -> dict[str, tuple[str, ...]]:
         """The parents of each variable of the derived net."""
-        cut = {term.variable for term in self.interventions}
+        cut = set(self.exposures)
         kept = sorted(self.ancestors(net) | cut, key=net.index)
         return {variable: () if variable in cut else net.parents[variable] for variable in kept}
 
@@ -164,7 +127,7 @@ class Probability(Estimand):
         graph = self.graph(net)
         place = {variable: position for position, variable in enumerate(graph)}
         cards = [len(net.states[variable]) for variable in graph]
-        parents = [[place[parent] for parent in own] for own in graph.values()]
+        parents = [[place[parent] for parent in names] for names in graph.values()]
         entries = np.arange(net.layout.size)
         sources = [entries[net.layout.table(net.index(variable))] for variable in graph]
         for term in self.interventions:

@@ -1,4 +1,7 @@
-"""Whether a do() question depends on the direction of an arc that the data left undecided.
+"""The effects that a learned graph cannot support.
+
+A search drops weak arcs and may turn others, so an effect that its graph forces to zero is refused.
+So is one that depends on the direction of an arc that the data left undecided.
 
 Turning undecided arcs, without making a cycle or changing the colliders, gives DAGs that fit any
 cases equally well. Chickering showed that they are all linked by turning one covered arc at a time:
@@ -18,31 +21,55 @@ oriented graph", UCLA technical report R-185.
 """
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.questions.probability import Probability
-from bdl_pymc.questions.question import Question
+from bdl_pymc.questions.confounders import is_ancestor
+from bdl_pymc.questions.question import Estimand, Question, estimands_of
 
 type Parents = Mapping[str, frozenset[str]]
 
 
+_NAME_THE_CONFOUNDERS = "Or name the confounders yourself, as the study's `adjust`."
+
+
+def refuse_unfounded_effects(net: BeliefNet, questions: Sequence[Question]) -> None:
+    if net.study.adjust is not None:  # the user's confounders take the place of the graph's
+        return
+    refuse_undecided(net, questions)
+    if net.study.learned:
+        for estimand in estimands_of(questions):
+            _refuse_if_forced_to_zero(net, estimand)
+
+
+def _refuse_if_forced_to_zero(net: BeliefNet, estimand: Estimand) -> None:
+    for exposure in estimand.exposures:
+        if not any(is_ancestor(net, exposure, outcome) for outcome in estimand.subject):
+            outcomes = listing(estimand.subject)
+            raise BDLError(
+                f"The learned graph has no directed path from {exposure} to {outcomes}, so it "
+                f"forces the effect in {estimand} to zero. A search cannot show that there is no "
+                "effect: it drops weak arcs, and may turn others. Learn the net again with the arc "
+                f"{exposure} -> {estimand.subject[0]} in `required=` (`--required`). "
+                f"{_NAME_THE_CONFOUNDERS}"
+            )
+
+
 def refuse_undecided(net: BeliefNet, questions: Iterable[Question]) -> None:
-    """Refuse the first question with a probability that turning undecided arcs would change."""
+    """Refuse the first question with an estimand that turning undecided arcs would change."""
     if not net.undecided:
         return
     dags = _EquivalenceClass(net)
     for question in questions:
-        parts = [part for part in question.parts() if isinstance(part, Probability)]
-        doubtful = {ends for part in parts for ends in _arcs_behind(dags, part)}
+        doubtful = {ends for part in question.estimands for ends in _arcs_behind(dags, part)}
         if arcs := [" -> ".join(arc) for arc in net.undecided if frozenset(arc) in doubtful]:
             raise BDLError(
                 f"{question} depends on the direction of {listing(arcs, 20)}, which the data left "
                 "undecided. Say which way each arc goes, and fit again. If it is right as it "
                 "stands, take it out of `undecided`, in the net's file or with "
                 "`net.replace(undecided=...)`. Or learn the net again with the arc, either way "
-                "round, in `required=` (`--required`)."
+                f"round, in `required=` (`--required`). {_NAME_THE_CONFOUNDERS}"
             )
 
 
@@ -90,9 +117,9 @@ class _EquivalenceClass:
         return self.colliding(parents) == self.colliding(self.parents[name])
 
 
-def _arcs_behind(dags: _EquivalenceClass, asked: Probability) -> set[frozenset[str]]:
-    """The ends of each undecided arc whose direction matters to one probability."""
-    causes = [term.variable for term in asked.interventions]
+def _arcs_behind(dags: _EquivalenceClass, asked: Estimand) -> set[frozenset[str]]:
+    """The ends of each undecided arc whose direction matters to one estimand."""
+    causes = [name for name in asked.exposures if name in dags.parents]
     arcs = [(x, v) for x in causes for v in dags.undecided[x] if v not in causes]
     # No learner leaves an arc of a collider undecided. If a user does, turning it gives another
     # model altogether, of which nothing is known.
@@ -111,7 +138,7 @@ def _arcs_behind(dags: _EquivalenceClass, asked: Probability) -> set[frozenset[s
     return found
 
 
-def _reads_table(dag: Parents, asked: Probability, name: str) -> bool:
+def _reads_table(dag: Parents, asked: Estimand, name: str) -> bool:
     """Whether a new parent of a variable, which stands for its table, could inform the event."""
     import networkx as nx  # slow to import, and most nets have no undecided arc
 
@@ -120,7 +147,7 @@ def _reads_table(dag: Parents, asked: Probability, name: str) -> bool:
     graph = graph.reverse()
     table, event = object(), object()
     graph.add_edge(table, name)
-    graph.add_edges_from((term.variable, event) for term in asked.event)
+    graph.add_edges_from((outcome, event) for outcome in asked.subject)
     for term in asked.given:
         # A set of states leaves its variable partly unknown, so it acts as an observed child.
         graph.add_edge(term.variable, term)

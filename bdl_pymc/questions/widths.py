@@ -10,8 +10,8 @@ import numpy as np
 
 from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.summary import interval_width
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.arithmetic import on_its_scale
+from bdl_pymc.questions.estimator import Answering
 from bdl_pymc.questions.question import Question
 
 _BLOCKS = 16  # fewer than for a mean, since each needs draws in both tails
@@ -20,17 +20,17 @@ _BLOCKS = 16  # fewer than for a mean, since each needs draws in both tails
 class Widths:
     """A forecast should follow `watched`, and hand their shrinkage to `after`."""
 
-    def __init__(self, posterior: Posterior, questions: Sequence[Question]) -> None:
+    def __init__(self, answers: Answering, questions: Sequence[Question]) -> None:
         self.watched = [on_its_scale(question) for question in questions]
         self._is_ratio = np.array([question.is_ratio for question in questions], dtype=bool)
-        draws = len(posterior.draws)
-        answers = np.reshape([question.draws(posterior) for question in self.watched], (-1, draws))
-        lower, upper = np.quantile(answers, [0.025, 0.975], axis=-1)
+        size = len(answers.posterior.draws)
+        draws = np.reshape([answers.draws(question) for question in self.watched], (-1, size))
+        lower, upper = np.quantile(draws, [0.025, 0.975], axis=-1)
         self._middle, self._reach = (upper + lower) / 2, (upper - lower) / 2
         self.now = self.after(np.ones(len(questions)))
 
-        answers[self._is_ratio] = np.exp(answers[self._is_ratio])
-        by_block = [interval_width(answers[:, block]) for block in Blocks(draws, _BLOCKS).slices]
+        draws[self._is_ratio] = np.exp(draws[self._is_ratio])
+        by_block = [interval_width(draws[:, block]) for block in Blocks(size, _BLOCKS).slices]
         errors = np.std(by_block, axis=0, ddof=1) / np.sqrt(len(by_block))
         self.relative_errors = errors / np.where(self.now > 0, self.now, np.inf)
 

@@ -87,7 +87,7 @@ class Sample:
             parents[self.names[child]] = [self.names[own[axis]] for axis in axes]
             table = tables[child].reshape(self.cards[[*own, child]])
             arranged[self.names[child]] = table.transpose(*axes, len(own))
-        study = {"corrected": True}  # a graph that we chose is not to be trusted
+        study = {"learned": True}
         return BeliefNet(self.net.states, parents, None, self.net.costs, arranged, study)
 
 

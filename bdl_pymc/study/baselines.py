@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Sequence
 
-from bdl_pymc.acquisition import two_phase
+from bdl_pymc.model_based.fisher import baselines as classical
+from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.study.state import REFIT_AT, Cell, StudyState
 
 
@@ -59,8 +60,8 @@ class Balanced:
             return None
         return next(((row, v) for v in study.next_rows if study.on_offer(row, v)), None)
 
-    def _order(self, study: StudyState) -> two_phase.Order:
-        return two_phase.balanced(study.present_problem())
+    def _order(self, study: StudyState) -> classical.Order:
+        return classical.balanced(study.present_problem())
 
 
 class Neyman(Balanced):
@@ -68,8 +69,8 @@ class Neyman(Balanced):
 
     refit_at = REFIT_AT
 
-    def _order(self, study: StudyState) -> two_phase.Order:
+    def _order(self, study: StudyState) -> classical.Order:
         problem = study.present_problem()
         if not problem.for_sale.any():
-            return two_phase.balanced(problem)  # which is empty, and needs no draws
-        return two_phase.neyman(study.draws().resampled(problem.cases), problem)
+            return classical.balanced(problem)  # which is empty, and needs no draws
+        return classical.neyman(PlugIn(study.draws().resampled(problem.cases)), problem)

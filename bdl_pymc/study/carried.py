@@ -14,9 +14,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.acquisition.losses.loss import Gains, Loss
+from bdl_pymc.buying.losses.loss import Gains, Loss
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError, TooLargeError, whole_number
+from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.labelling import aligned
@@ -64,7 +65,7 @@ class WeightedDraws:
     def gains(self, loss: Loss, blocks: Blocks) -> Gains:
         """The scorer of these draws, which stays good while only the weights change."""
         if self._gains is None:
-            self._gains = loss.gains(self.fitted, blocks)
+            self._gains = loss.gains(PlugIn(self.fitted), blocks)
         return self._gains
 
 

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.acquisition.losses.targets import Target
-from bdl_pymc.acquisition.problem import Cells, Costs, Problem
+from bdl_pymc.buying.losses.targets import Target
+from bdl_pymc.buying.problem import Cells, Costs, Problem
 from bdl_pymc.data.cases import Cases, encode_cases, unknown_state
 from bdl_pymc.data.measurements import state_of_cell
 from bdl_pymc.data.worklists.purchases import new_case_ids
 from bdl_pymc.errors import BDLError, listing, warn
+from bdl_pymc.estimation.answers import warn_of
+from bdl_pymc.estimation.choice import estimator_for
+from bdl_pymc.model_based.forced import forced_doubts
+from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.feasibility import checked_net, refuse_impossible_cases
 from bdl_pymc.progress import progress
@@ -124,6 +128,7 @@ def run_study(
         _refuse_what_needs_strata(net, chooser, new_cases)
         net, new_cases = net.for_cases(start.covariates), False
     problem = Problem.of(net, start, costs, new_cases, enrolment_cost, unavailable, target, explore)
+    _warn_if_forced(problem)
     study, posterior = Setup(problem, budget, draws).begin(generator(random_seed))
     ids, fresh_ids = _ids_as_given(start, cases), new_case_ids(start.ids)
     try:
@@ -152,6 +157,15 @@ def run_study(
             f"The study spent only {study.spent:,.10g} of {budget:,.10g}. {problem.nothing_informs}"
         )
     return StudyResult(net, study, posterior, ids, finished=True)
+
+
+def _warn_if_forced(problem: Problem) -> None:
+    """Before any money is spent, warn of an answer that the graph alone would settle."""
+    net = problem.net
+    any_case = Cases(np.full((1, len(net.variables)), -1, dtype=np.int16), pd.RangeIndex(1))
+    cases = problem.cases if len(problem.cases.ids) else any_case
+    by_tables = [each for each in problem.loss.queries if estimator_for(net, cases, each) is PlugIn]
+    warn_of(forced_doubts(net, by_tables))
 
 
 def _refuse_what_needs_strata(net: BeliefNet, policy: Policy, new_cases: Any) -> None:

@@ -16,12 +16,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bdl_pymc.acquisition.losses.loss import Loss
 from bdl_pymc.acquisition.paper.adaptive import Induction, aga_choice
 from bdl_pymc.acquisition.paper.allocators import AllocationProblem, refuse_arcs
 from bdl_pymc.acquisition.paper.risk_curves import DirichletRisk, dirichlet_decrement
+from bdl_pymc.buying.losses.loss import Loss
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError, TooLargeError, whole_number
+from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.sweep import draw_tables
 from bdl_pymc.posterior.trace import Posterior
@@ -158,4 +159,4 @@ def figure_6(
         return values.reshape(count, rounds, -1).mean(axis=1)
 
     draws = Posterior(net, Cases(codes[:0], pd.RangeIndex(0)), theta)
-    return loss.shares(draws, by_table).sum(axis=1), theta.mean(axis=1)
+    return loss.shares(PlugIn(draws), by_table).sum(axis=1), theta.mean(axis=1)

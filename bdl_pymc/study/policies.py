@@ -14,19 +14,20 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bdl_pymc.acquisition.forecast import Forecast
-from bdl_pymc.acquisition.planning.plan import plan_by_influence
-from bdl_pymc.acquisition.planning.planner import Planner
-from bdl_pymc.acquisition.problem import affordable
-from bdl_pymc.acquisition.protocols.design import Designer
-from bdl_pymc.acquisition.protocols.rules import Rule, Visit, weighted_endings
-from bdl_pymc.acquisition.ranking import BLOCKS, OpenCells
+from bdl_pymc.acquisition.choice import forecast_for
+from bdl_pymc.buying.problem import affordable
+from bdl_pymc.buying.rules import Rule, Visit, weighted_endings
 from bdl_pymc.errors import BDLError, suggest
+from bdl_pymc.estimation.answers import Answers
+from bdl_pymc.model_based.fisher.gaussian import GaussianPosterior
+from bdl_pymc.model_based.fisher.protocols.design import Designer
+from bdl_pymc.model_based.fisher.reweighting import BLOCKS, OpenCells
+from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.study import baselines, paper_policies
+from bdl_pymc.study.compare import compare_policies
 from bdl_pymc.study.paper_policies import PaperGreedy
-from bdl_pymc.study.simulation.compare import compare_policies
 from bdl_pymc.study.state import REFIT_AT, Cell, Policy, StudyResult, StudyState
 
 __all__ = [
@@ -64,12 +65,17 @@ class Planned:
         self.refit_at = refit_at
         self._orders: deque[Cell] = deque()
         self._spent, self._explored = 0.0, 0.0  # on this policy's choices, and on the random ones
+        self._round_explores = False
 
     def __call__(self, study: StudyState) -> Cell | None:
+        while self._orders and not study.on_offer(*self._orders[0]):
+            self._orders.popleft()  # it was free, or has been explored
+        if not self._orders:
+            self._plan_round(study)
         if cell := self._cell_to_explore(study):
             self._explored += study.price(*cell)
-        else:
-            cell = self._next_order(study)
+        elif self._orders:
+            cell = self._orders.popleft()
         if cell:
             self._spent += study.price(*cell)
         return cell
@@ -77,46 +83,25 @@ class Planned:
     def _cell_to_explore(self, study: StudyState) -> Cell | None:
         """Exploring keeps pace with the spending, so that any start of the study has its share."""
         share = study.problem.explore
-        is_within_bundle = self._orders and self._orders[0][0] == study.purchases[-1].row
-        if (
-            not share
-            or study.net.covariates
-            or is_within_bundle
-            or self._explored > share * self._spent
-        ):
+        if not share or self._round_explores or self._explored > share * self._spent:
             return None
+        if self._orders and study.purchases and self._orders[0][0] == study.purchases[-1].row:
+            return None  # a bundle is not interrupted
         cells = [cell for cell in study.offers() if cell[0] < study.new_row]
         return cells[study.rng.integers(len(cells))] if cells else None
 
-    def _next_order(self, study: StudyState) -> Cell | None:
-        while self._orders and not study.on_offer(*self._orders[0]):
-            self._orders.popleft()  # it was free, or has been explored
-        if not self._orders:
-            self._plan_round(study)
-        return self._orders.popleft() if self._orders else None
-
     def _plan_round(self, study: StudyState) -> None:
-        allowance = study.end_of_round(self.refit_at) - study.spent
         problem = study.present_problem()
-        if study.net.covariates:
-            posterior, left = study.refitted(), study.budget - study.spent
-            # A round's own chances explore too. It must pay for at least one case.
-            money = min(max(allowance, problem.case_cost), left)
-            problem = replace(problem, cases=posterior.cases)
-            plan = plan_by_influence(posterior, problem, money, study.rng)
-            names = [study.net.variables[variable] for variable in plan.variables]
-            self._orders.extend(zip(plan.rows.tolist(), names, strict=True))
-            return
-        forecast = Forecast(study.draws().resampled(problem.cases), problem.loss)
-        planner = Planner(problem, forecast, study.budget - study.spent, study.rng)
-        for pick in (pick for batch in planner.batches() for pick in batch.picks):
-            names = [study.net.variables[variable] for variable in pick.bundle]
-            names.sort(key=lambda name: study.costs[name] == 0)  # a free cell cannot enrol a case
-            for case in pick.cases:
-                self._orders.extend((case, name) for name in names)
-                allowance -= pick.cost
-                if allowance <= 0:
-                    return
+        if study.net.covariates:  # its draws cannot be carried along by weights
+            posterior = study.refitted()
+        else:
+            posterior = study.draws().resampled(problem.cases)
+        forecast = forecast_for(Answers(posterior), replace(problem, cases=posterior.cases))
+        allowance = study.end_of_round(self.refit_at) - study.spent
+        cells, self._round_explores = forecast.next_round(
+            allowance, study.budget - study.spent, study.rng
+        )
+        self._orders.extend((row, study.net.variables[variable]) for row, variable in cells)
 
 
 class ByProtocol:
@@ -152,7 +137,7 @@ class ByProtocol:
         while (rule := _designed(study)) is not None:
             price, end = study.problem.price, study.end_of_round(self.refit_at)
             dearest = max(
-                price(own.variables, enrols=True) for _, own in weighted_endings(Visit(rule))
+                price(ending.variables, enrols=True) for _, ending in weighted_endings(Visit(rule))
             )
             while study.spent < end and _can_enrol(study, dearest):
                 yield from _one_case(study, rule)
@@ -167,7 +152,7 @@ def _designed(study: StudyState) -> Rule | None:
     if not _can_enrol(study, study.problem.case_cost):
         return None
     problem = study.present_problem()
-    forecast = Forecast(study.draws().resampled(problem.cases), problem.loss)
+    forecast = GaussianPosterior(PlugIn(study.draws().resampled(problem.cases)), problem.loss)
     with threadpool_limits(1):
         designer = Designer(problem, forecast, study.budget - study.spent)
         return designer.design().rule if designer.can_gain else None

@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from bdl_pymc.acquisition.protocols.protocol import Interval, Protocol
-from bdl_pymc.acquisition.protocols.rules import Branch, Rule, Step
+from bdl_pymc.buying.protocol import PredictedWidth, Protocol
+from bdl_pymc.buying.rules import Branch, Rule, Step
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.files import SEAL, PathLike, as_path, read_bytes, sealed, unless_sealed, write_bytes
 from bdl_pymc.network.beliefnet import BeliefNet
@@ -109,7 +109,7 @@ def _protocol_of(plain: Any) -> Protocol:
         net=net,
         first=_rule_of(plain["rule"], net, frozenset()),
         loss=str(plain["loss"]),
-        widths={question: Interval(**own) for question, own in plain["widths"].items()},
+        widths={question: PredictedWidth(**own) for question, own in plain["widths"].items()},
         covers=str(plain["covers"]),
         notes=tuple(map(str, plain["notes"])),
         covariates=covariates,

@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.acquisition.problem import Problem, affordable
+from bdl_pymc.buying.problem import Problem, affordable
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.data.table import OWN_WEIGHT_COLUMN
 from bdl_pymc.display import as_html
 from bdl_pymc.errors import TooLargeError
+from bdl_pymc.estimation.answers import store_answers
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior import summary
 from bdl_pymc.posterior.feasibility import refuse_impossible_cases
@@ -244,11 +245,6 @@ class Setup:
 
     def __post_init__(self) -> None:
         checked_price("The budget", self.budget)
-        net = self.problem.net
-        if net.study.corrected and not net.covariates:
-            # Policies and evaluations follow the tables, so they take the net at its word.
-            trusted = net.replace(study=replace(net.study, corrected=False))
-            object.__setattr__(self, "problem", replace(self.problem, net=trusted))
         checked_draws(self.problem.net, self.draws)
         refuse_impossible_cases(self.problem.net, self.problem.cases)
         self.problem.refuse_if_endless()
@@ -332,6 +328,7 @@ class StudyResult:
                 posterior = replace(posterior, net=net, cases=Cases(self._codes, ids))
             posterior = aligned(posterior)
             self._trace = to_trace(posterior)
+            store_answers(self._trace)
             warn_about_labelling(posterior)
             summary.warn_about_convergence(posterior)
             warn_about_prior_shift(posterior)

@@ -2,11 +2,17 @@ import numpy as np
 import pytest
 
 import bdl_pymc as bdl
-from bdl_pymc.acquisition.forecast import Criterion, Forecast, ReducedBlock, informed_subspace
-from bdl_pymc.acquisition.information import FisherInformation
-from bdl_pymc.acquisition.losses.targets import loss_of
+from bdl_pymc.buying.losses.targets import loss_of
+from bdl_pymc.model_based.fisher.gaussian import (
+    Criterion,
+    GaussianPosterior,
+    ReducedBlock,
+    informed_subspace,
+)
+from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.posterior.covariance import Covariance
 from bdl_pymc.posterior.trace import from_trace
+from bdl_pymc.propagation.information import FisherInformation
 
 EFFECT = "P(death=1 | do(qsmk=1)) - P(death=1 | do(qsmk=0))"
 
@@ -15,7 +21,7 @@ EFFECT = "P(death=1 | do(qsmk=1)) - P(death=1 | do(qsmk=0))"
 def test_plans_and_protocols_forecast_what_the_textbook_update_gives(wilms_trace, target):
     posterior = from_trace(wilms_trace)
     net, covariance = posterior.net, Covariance(posterior).block(0)
-    forecast = Forecast(posterior, loss_of(net, target))
+    forecast = GaussianPosterior(PlugIn(posterior), loss_of(net, target))
     panel = [net.index("central"), net.index("relapse")]
     information = FisherInformation(net.layout, posterior.mean).of_panel((), panel)
     rows = np.zeros((len(information.rows), net.layout.size))

@@ -9,11 +9,11 @@ import pytest
 from scipy.special import expit
 
 import bdl_pymc as bdl
-from bdl_pymc.acquisition.influence import InfluenceForecast
-from bdl_pymc.acquisition.planning.plan import plan_by_influence
-from bdl_pymc.acquisition.planning.shopping import shopping_list
-from bdl_pymc.acquisition.problem import Problem
+from bdl_pymc.acquisition.choice import forecast_for
+from bdl_pymc.acquisition.shopping import shopping_list
+from bdl_pymc.buying.problem import Problem
 from bdl_pymc.errors import BDLError
+from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.posterior.trace import from_trace
 
 SHARE, OTHER, JOINT = "P(z=yes)", "P(w=yes)", "P(w=yes | z=yes)"
@@ -96,11 +96,11 @@ def test_a_plan_is_neymans_allocation(full, pilot):
 def test_probabilities_are_frequencies_and_nothing_overspends(pair, explore):
     posterior, runs = from_trace(pair), 150
     problem = Problem.of(posterior.net, posterior.cases, new_cases=False, explore=explore)
-    forecast = InfluenceForecast(posterior, problem)
-    chances, counts = forecast.within(1000).chances, np.zeros(600)
-    assert set(forecast.prices) == {10, 13}
+    forecast = forecast_for(Answers(posterior), problem)
+    chances, counts = forecast.allocator.within(1000).inclusion, np.zeros(600)
+    assert set(forecast.allocator.prices) == {10, 13}
     for seed in range(runs):
-        plan = plan_by_influence(posterior, problem, 1000, np.random.default_rng(seed))
+        plan = forecast.plan(1000, np.random.default_rng(seed))
         assert 1000 - 26 <= plan.prices.sum() <= 1000
         assert plan.probabilities == pytest.approx(chances[plan.rows - 150])
         counts[np.unique(plan.rows)] += 1

@@ -8,8 +8,8 @@ import xarray as xr
 from scipy import stats
 
 import bdl_pymc as bdl
+from bdl_pymc.study.compare import compare_policies
 from bdl_pymc.study.policies import Planned
-from bdl_pymc.study.simulation.compare import compare_policies
 from tests.benchmarks.common import figure, header, row, run_parts, study
 
 QUIET = {"random_seed": 1, "progressbar": False}

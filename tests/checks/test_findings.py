@@ -6,11 +6,11 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import bdl_pymc as bdl
-from bdl_pymc.checks.cohort import bands_of_chance, cohort_table, who_was_tested
+from bdl_pymc.checks.cohort import cohort_table, propensity_bands, who_was_tested
 from bdl_pymc.checks.findings import findings
 from bdl_pymc.checks.methods import methods
 from bdl_pymc.cli.app import main
-from bdl_pymc.posterior.trace import from_trace
+from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.questions.binding import all_queries
 
 EFFECT = "P(ill=1 | do(drug=1)) - P(ill=1 | do(drug=0))"
@@ -30,13 +30,13 @@ def frame():
 
 
 @pytest.fixture(scope="module")
-def posterior(frame):
+def answers(frame):
     net = bdl.net_for(EFFECT, frame, adjust=["old"])
-    return from_trace(bdl.fit(net, frame, draws=400, chains=2, random_seed=1, progressbar=False))
+    return Answers.of(bdl.fit(net, frame, draws=400, chains=2, random_seed=1, progressbar=False))
 
 
-def test_the_figures_beside_an_answer_are_those_of_plain_means(frame, posterior):
-    share, effect = findings(posterior, all_queries(posterior.net, ["ill=1", EFFECT]))
+def test_the_figures_beside_an_answer_are_those_of_plain_means(frame, answers):
+    share, effect = findings(answers, all_queries(answers.posterior.net, ["ill=1", EFFECT]))
     alone, tested = share.lines[0].tested_alone, frame["ill"].dropna()
     assert abs(alone.middle - tested.mean()) < 0.2 * tested.sem()
     assert alone.upper - alone.lower == pytest.approx(3.92 * tested.sem(), rel=0.15)
@@ -50,9 +50,9 @@ def test_the_figures_beside_an_answer_are_those_of_plain_means(frame, posterior)
     assert effect.lines[0].answer.upper < effect.crude.lower
 
 
-def test_no_small_group_can_be_read_or_worked_out_from_who_was_tested(frame, posterior):
-    tested = who_was_tested(posterior, all_queries(posterior.net, EFFECT))
-    table = cohort_table(posterior, tested).set_index("")
+def test_no_small_group_can_be_read_or_worked_out_from_who_was_tested(frame, answers):
+    tested = who_was_tested(answers, all_queries(answers.posterior.net, EFFECT))
+    table = cohort_table(answers.posterior, tested).set_index("")
     counts = table.map(lambda cell: int(cell.split()[0].replace(",", "")))
     assert (
         counts.loc["old=1"].tolist() == pd.crosstab(frame["ill"].isna(), frame["old"])[1].tolist()
@@ -60,20 +60,20 @@ def test_no_small_group_can_be_read_or_worked_out_from_who_was_tested(frame, pos
     assert counts.min().min() >= 10 and "ward=attic" not in counts.index
     totals = [frame["ill"].count(), frame["ill"].isna().sum()]
     assert counts.filter(like="ward", axis=0).sum().tolist() == totals
-    bands = np.array([own[1:] for own in bands_of_chance(tested)])
+    bands = np.array([own[1:] for own in propensity_bands(tested)])
     assert bands.sum(axis=0).tolist() == totals and bands[bands > 0].min() >= 10
 
 
-def test_the_methods_claim_only_what_was_run(frame, posterior):
-    paragraph, references = methods(posterior, all_queries(posterior.net, EFFECT), {})
+def test_the_methods_claim_only_what_was_run(frame, answers):
+    paragraph, references = methods(answers, all_queries(answers.posterior.net, EFFECT), {})
     assert "standardised over old by an outcome regression" in paragraph and "seed" not in paragraph
     assert len(references) == len(re.findall(r" \d{4}\)", paragraph)) == 6
 
     net = bdl.BeliefNet({"ill": [0, 1], "drug": [0, 1]}, {"ill": ["drug"]})
-    own = from_trace(bdl.fit(net, frame[["ill", "drug"]].dropna(), "exact", random_seed=1))
+    own = Answers.of(bdl.fit(net, frame[["ill", "drug"]].dropna(), "exact", random_seed=1))
     paragraph, references = methods(own, all_queries(net, EFFECT), {"random_seed": "1"})
     assert "was not adjusted" in paragraph and "seed 1." in paragraph and not references
-    assert not re.search("corrected|Gibbs|missing|bootstrap", paragraph)
+    assert not re.search("AIPW|Gibbs|missing|bootstrap", paragraph)
 
 
 @pytest.fixture(scope="module")
@@ -90,8 +90,10 @@ def assays():
 
 def test_a_regression_is_a_table_of_ratios_beside_those_of_the_tested(assays, tmp_path, capsys):
     table, idata = assays
-    posterior = from_trace(idata)
-    (found,) = findings(posterior, all_queries(posterior.net, posterior.net.study.question))
+    answers = Answers.of(idata)
+    (found,) = findings(
+        answers, all_queries(answers.posterior.net, answers.posterior.net.study.question)
+    )
     tested = table.dropna()
     design = np.column_stack([np.log(tested["crp"]), tested["age"]])
     slopes = LogisticRegression(C=1e6).fit(design, tested["ill"]).coef_[0]

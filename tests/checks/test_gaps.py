@@ -9,7 +9,7 @@ from scipy import stats
 import bdl_pymc as bdl
 from bdl_pymc.checks.answer import answer
 from bdl_pymc.cli.app import main
-from bdl_pymc.posterior.trace import from_trace
+from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.questions.binding import all_queries
 
 pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")
@@ -94,8 +94,7 @@ def test_an_adjusted_effect_gets_no_bounds():
     curve = bdl.checks.missing_sensitivity(idata, effect, {"X": 1}, [1, 2])
     assert curve.attrs["bounds"] == []
     bdl.plots.plot_missing_sensitivity(curve)
-    posterior = from_trace(idata)
-    said = answer(posterior, all_queries(NET, [effect, "P(Y=2 | X=1)"])).assumptions
+    said = answer(Answers.of(idata), all_queries(NET, [effect, "P(Y=2 | X=1)"])).assumptions
     (sentence,) = (own for own in said if "However the gaps" in own)
     assert "do(" not in sentence
 

@@ -8,9 +8,9 @@ import pytest
 from scipy.special import expit
 
 import bdl_pymc as bdl
-from bdl_pymc.posterior.trace import from_trace
-from bdl_pymc.questions.chances import fitted_chances, never_tested
-from bdl_pymc.questions.completion import completion_of
+from bdl_pymc.estimation.answers import Answers
+from bdl_pymc.two_phase.positivity import never_tested
+from bdl_pymc.two_phase.propensities import fitted_propensities
 
 QUICK = {"draws": 400, "tune": 160, "chains": 2, "random_seed": 1, "progressbar": False}
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not mixed")
@@ -115,11 +115,11 @@ def test_a_group_that_is_never_tested_gets_bounds_and_the_next_purchases():
     assert set(site[bdl.plan_probes(idata, 40, new_cases=False)["case"]]) == {"west"}
 
 
-def test_fitted_chances_follow_a_threshold_and_a_slope():
+def test_fitted_propensities_follow_a_threshold_and_a_slope():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 6))
     for truth in (np.where(x[:, 0] > 1.7, 1, 0.08), expit(x[:, :3].sum(axis=1) / 2 - 2)):
-        chances = fitted_chances(x, rng.random(4000) < truth)
+        chances = fitted_propensities(x, rng.random(4000) < truth)
         assert np.mean(np.abs(np.log(chances / truth))) < 0.15
 
 
@@ -135,7 +135,7 @@ def test_cases_that_look_alike_get_like_chances_whether_or_not_they_were_tested(
     question = "P(central=unfavourable)"
     net = bdl.net_for(question, cases)
     idata = bdl.fit(net, cases, draws=250, random_seed=1, progressbar=False)
-    chances = completion_of(from_trace(idata), ["central"]).chances
+    chances = idata["propensities"]["propensity"].sel(phase="central").to_numpy()
     # The subcohort was drawn at random, so among those who did not relapse there is one chance.
     is_tested, is_well = cases["central"].notna(), cases["relapse"] == "no"
     for group in (is_tested & is_well, ~is_tested):
@@ -149,4 +149,4 @@ def test_cells_that_are_bought_together_leave_no_group_untested():
     frame[["z", "w"]] = frame[["z", "w"]].where(frame.index.to_series() < 300)
     net = bdl.BeliefNet({"z": [0, 1], "w": [0, 1]}, {"w": ["z"]}, bdl.Regression(["x"]))
     idata = bdl.fit(net, frame, draws=200, random_seed=1, progressbar=False)
-    assert not completion_of(from_trace(idata), ["z", "w"]).never_tested
+    assert not Answers.of(idata).case_estimator.untested_groups(("z", "w"))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import bdl_pymc as bdl
+from bdl_pymc.model_based.forced import forced_by_graph
 from bdl_pymc.questions.binding import queries_of
-from bdl_pymc.questions.forced import forced_by_graph
 
 # Z confounds X and Y, M carries the effect, and C is a collider of Y and the loner U.
 NET = bdl.BeliefNet(

@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 import bdl_pymc as bdl
-from bdl_pymc.posterior.feasibility import checked_cases
-from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.posterior.trace import from_trace
 from bdl_pymc.questions.binding import queries_of
 from tests import oracles
 
@@ -32,9 +31,7 @@ def test_a_query_gradient_matches_finite_differences(study):
     net = study[0]
     (query,), theta = queries_of(net, "P(v0=s1 | v3=s1, v1=s0)"), net.flatten(net.tables)
     step = 1e-6 * (net.layout.normalize(net.flat_prior) - theta)
-    up, down = query.draws(
-        Posterior(net, checked_cases(net, None), np.array([[theta + step, theta - step]]))
-    )
+    up, down = query.values(net, np.array([theta + step, theta - step]))
     assert query.gradient(net, theta) @ step == pytest.approx((up - down) / 2, rel=1e-5)
 
 

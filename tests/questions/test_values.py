@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 import bdl_pymc as bdl
-from bdl_pymc.posterior.feasibility import checked_cases
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.binding import queries_of
 from tests.questions.random_questions import enumerated, ordered_net, random_question
 
@@ -20,9 +18,7 @@ def test_random_questions_match_enumeration_and_finite_differences(seed):
     step = 1e-6 * (random_tables(net, rng) - theta)
     draws = np.array([theta, theta + step, theta - step])
     here, up, down = (answer(net.unflatten(draw)) for draw in draws)
-    assert question.draws(Posterior(net, checked_cases(net, None), draws[None])) == pytest.approx(
-        [here, up, down]
-    )
+    assert question.values(net, draws) == pytest.approx([here, up, down])
     assert question.gradient(net, theta) @ step == pytest.approx((up - down) / 2, rel=1e-5)
     assert queries_of(net, str(question)) == [question]
 
@@ -50,9 +46,7 @@ def test_an_intervention_needs_nothing_from_the_table_that_it_cuts():
     tables = net.unflatten(theta)
     by_stratum = tables["Y"][1, :, 1] - tables["Y"][0, :, 1]
     assert effect.value(net, theta) == pytest.approx(tables["Z"] @ by_stratum)
-    used = net.unflatten(
-        effect.depends_on(Posterior(net, checked_cases(net, None), theta[None, None]))
-    )
+    used = net.unflatten(effect.depends_on(net, theta))
     assert [v for v in used if used[v].any()] == ["Z", "Y"]
 
 

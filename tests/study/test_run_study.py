@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import bdl_pymc as bdl
-from bdl_pymc.acquisition.losses.targets import loss_of
-from bdl_pymc.acquisition.problem import Problem
+from bdl_pymc.buying.losses.targets import loss_of
+from bdl_pymc.buying.problem import Problem
 from bdl_pymc.data.cases import encode_cases
 from bdl_pymc.posterior.exact import exact_mixture
 from bdl_pymc.posterior.trace import from_trace

@@ -22,7 +22,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from bdl_pymc.acquisition.paper.allocators import AllocationProblem
 from bdl_pymc.acquisition.paper.risk_curves import RiskCurve
-from bdl_pymc.acquisition.problem import affordable
+from bdl_pymc.buying.problem import affordable
 from bdl_pymc.errors import BDLError, TooLargeError
 
 Situation = tuple[int, ...]  # for each variable, its place among the posteriors that it can reach

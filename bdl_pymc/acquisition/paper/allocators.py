@@ -31,7 +31,7 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.acquisition.paper.risk_curves import DirichletRisk, RiskCurve, as_curve
-from bdl_pymc.acquisition.problem import Costs, affordable, spendable
+from bdl_pymc.buying.problem import Costs, affordable, spendable
 from bdl_pymc.compiled import kernel
 from bdl_pymc.errors import BDLError, TooLargeError
 from bdl_pymc.network.beliefnet import BeliefNet

@@ -23,13 +23,12 @@ from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import digamma
 
+from bdl_pymc.buying.losses.kl import SERIES_FROM, log_gap
 from bdl_pymc.compiled import kernel
 from bdl_pymc.errors import BDLError, whole_number
 from bdl_pymc.validation import checked_price
 
-_SERIES_FROM = 100.0  # from here g and h would lose digits, and their series in 1/z do not
 _RESCALE_ABOVE = 1e100  # weights, well before they overflow
 _NEGLIGIBLE = 1e-30  # of the weight so far
 
@@ -165,13 +164,6 @@ def as_curve(curve: Callable[[int], float]) -> RiskCurve:
     return curve if isinstance(curve, RiskCurve) else _Function(curve)
 
 
-def log_gap(counts: np.ndarray) -> np.ndarray:
-    """g(z) = digamma(z + 1) - log z, for z > 0."""
-    r = 1 / np.maximum(counts, _SERIES_FROM)
-    series = r * (1 / 2 - r * (1 / 12 - r * r * (1 / 120 - r * r / 252)))
-    return np.where(counts < _SERIES_FROM, digamma(counts + 1) - np.log(counts), series)
-
-
 @lru_cache(maxsize=1 << 16)
 def _risk(counts: tuple[float, ...], probes: int) -> float:
     positive = np.array([a for a in counts if a > 0])
@@ -197,7 +189,7 @@ def dirichlet_decrement(counts: tuple[float, ...], probes: int) -> float:
 @kernel(inline="always")
 def _h(z: float) -> float:
     r = 1 / z
-    if z < _SERIES_FROM:
+    if z < SERIES_FROM:
         return (z + 1) * np.log1p(r) - 1
     return r * (1 / 2 - r * (1 / 6 - r * (1 / 12 - r * (1 / 20 - r * (1 / 30 - r / 42)))))
 

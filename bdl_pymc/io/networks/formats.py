@@ -188,8 +188,8 @@ def save_network(net: BeliefNet, path: Path, roles: Roles, overwrite: bool) -> N
             _COMMENTS[_NETS[extension(path)]],
         )
         text = _module(path).write(net) + "".join(comment.format(note) + "\n" for note in notes)
-    # Any learned net is corrected, so that alone makes no study.
-    is_study = is_native(path) and bool(net.study.but(corrected=False))
+    # How a net was made, and whether it is trusted, do not make it a study.
+    is_study = is_native(path) and bool(net.study.to_plain().keys() - {"learned", "corrected"})
     save_text(text, path, overwrite, is_study=is_study)
 
 

@@ -19,7 +19,7 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.tables.pooled import Pooled
 from bdl_pymc.network.variable import DEFAULT_COST, FLAT_COUNT
 
-FORMAT = 3
+FORMAT = 4
 
 type Section = list[str]
 

@@ -5,30 +5,29 @@ The curves come from the Gaussian forecast where that holds, and otherwise from 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.acquisition.by_draws import is_planned_by_draws
-from bdl_pymc.acquisition.influence import is_planned_by_influence
-from bdl_pymc.acquisition.losses.kl import require_cases
-from bdl_pymc.acquisition.losses.parameter import with_parameters
-from bdl_pymc.acquisition.losses.targets import Target
-from bdl_pymc.acquisition.problem import RIDGE_CAVEAT, Cells, Costs, Problem, lies_on_a_ridge
+from bdl_pymc.acquisition.choice import checked_forecast
+from bdl_pymc.buying.forecast import Curve, Forecast
+from bdl_pymc.buying.losses.kl import require_cases
+from bdl_pymc.buying.losses.parameter import with_parameters
+from bdl_pymc.buying.losses.targets import Target
+from bdl_pymc.buying.problem import RIDGE_CAVEAT, Cells, Costs, Problem
 from bdl_pymc.data.cases import encode_cases
 from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, TooLargeError, suggest, warn, whole_number
+from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.labelling import aligned
 from bdl_pymc.posterior.sweep import draw_prior
-from bdl_pymc.posterior.trace import Posterior, from_trace, warn_if_weighted
+from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.progress import PATIENCE, progress
 from bdl_pymc.questions.binding import all_queries
-from bdl_pymc.questions.question import Question, caveats
-from bdl_pymc.study.budgets.gaussian import Curve, DrawCurves, GaussianCurves, InfluenceCurves
+from bdl_pymc.questions.question import Question, causal_caveats
 from bdl_pymc.study.policies import named_policies
 from bdl_pymc.study.simulation.race import Race, Truth, run_race
 from bdl_pymc.study.state import MAX_PURCHASES, Setup
@@ -113,7 +112,8 @@ def budget_curve(
     sums = np.unique([checked_price("A budget", budget, finite=True) for budget in budgets])
     names = [*POLICIES, *(BASELINES if baselines else ())]
     rng = generator(random_seed)
-    posterior = posterior_of(idata, rng)
+    answers = answers_of(idata, rng)
+    posterior = answers.posterior
     problem = Problem.of(
         posterior.net,
         posterior.cases,
@@ -133,8 +133,9 @@ def budget_curve(
             "`budget_needed` (--goal-width or --goal-power), or centre the prior on them with "
             '`net.with_prior(strength, "tables")`.'
         )
-    predictor = Predictor(posterior, problem, asked, rng, method, replicates, cores, progressbar)
-    curves, used = predictor.predict(sums, names)
+    forecast = checked_forecast(answers, problem, asked)
+    forecaster = Forecaster(forecast, rng, method, replicates, cores, progressbar)
+    curves, used = forecaster.predict(sums, names)
 
     columns = {name: curves[name].values[:, 0] for name in names}
     columns |= {f"{name}_mcse": curves[name].errors[:, 0] for name in names}
@@ -144,8 +145,9 @@ def budget_curve(
     frame = pd.DataFrame(columns).iloc[np.searchsorted(sums, budgets)]
     frame.index = pd.Index(budgets, name="budget")
     frame.attrs = {"method": used, "queries": list(map(str, asked)), "loss": problem.loss.kind}
+    frame.attrs["forecast"] = forecast.name
     frame.attrs["aims"] = list(map(str, problem.loss.queries))
-    return with_caveats(frame, caveats(asked))
+    return with_caveats(frame, causal_caveats(asked))
 
 
 class PredictedCurves(NamedTuple):
@@ -154,10 +156,10 @@ class PredictedCurves(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
-    posterior: Posterior
-    problem: Problem
-    queries: Sequence[Question]
+class Forecaster:
+    """It takes curves from the forecast where that holds, and otherwise from simulation."""
+
+    forecast: Forecast
     rng: np.random.Generator
     method: str = "auto"
     replicates: int | None = None
@@ -169,68 +171,41 @@ class Predictor:
             raise BDLError(f"There is no method {self.method!r}. {suggest(self.method, _METHODS)}")
         if self.replicates is not None:
             whole_number("replicates", self.replicates, 2)
-        if self.is_by_draws and self.method == "simulation":
+        if self.method == "simulation" and self.forecast.why_not_simulated:
             raise BDLError(
-                "A simulation cannot follow a parameter, or refit your own model. Use the method "
-                '"gaussian", which is the default here.'
-            )
-        if not self.is_by_influence:
-            warn_if_weighted(self.posterior)
-        elif self.method == "simulation":
-            raise BDLError(
-                "This study's answers come from its cases, and a simulation cannot play that out. "
-                'Use the method "gaussian", which is the default here.'
+                f'{self.forecast.why_not_simulated} Use the method "gaussian", which is the '
+                "default here."
             )
 
     @property
-    def is_by_draws(self) -> bool:
-        return is_planned_by_draws(self.posterior, self.problem)
-
-    @property
-    def is_by_influence(self) -> bool:
-        return not self.is_by_draws and is_planned_by_influence(self.posterior, self.problem)
-
-    @cached_property
-    def gaussian(self) -> GaussianCurves | InfluenceCurves | DrawCurves:
-        if self.is_by_draws:
-            return DrawCurves(self.posterior, self.problem, self.queries)
-        curves = InfluenceCurves if self.is_by_influence else GaussianCurves
-        return curves(self.posterior, self.problem, self.queries)
-
-    @cached_property
-    def is_unidentified(self) -> bool:
-        return not self.is_by_draws and lies_on_a_ridge(self.problem, self.queries)
+    def may_simulate(self) -> bool:
+        # A simulation would refit under the net's prior, which an attached trace may not have.
+        is_attached = self.forecast.posterior.method == "attached"
+        return self.method == "auto" and not is_attached and not self.forecast.why_not_simulated
 
     def predict(
         self, budgets: np.ndarray, names: Sequence[str] = tuple(POLICIES)
     ) -> PredictedCurves:
         """The named curves at some ascending budgets."""
-        # A simulation would refit under the net's prior, which an attached trace may not have.
-        may_simulate = self.method == "auto" and self.posterior.method != "attached"
-        may_simulate &= not (self.is_by_influence or self.is_by_draws)
-        is_within_limit = self.problem.most_purchases(budgets[-1]) <= MAX_PURCHASES
-        if may_simulate and is_within_limit and self.is_unidentified:
+        forecast = self.forecast
+        is_within_limit = forecast.problem.most_purchases(budgets[-1]) <= MAX_PURCHASES
+        is_on_a_ridge = self.may_simulate and is_within_limit and forecast.is_unidentified
+        if self.method == "simulation" or is_on_a_ridge:
             return PredictedCurves(self._simulated(budgets, names), "simulation")
         curves = {}
         for name in sorted(names, key=lambda name: name != "round_robin"):  # the quickest first
-            if self.method != "simulation":
-                with progress(f"Forecasting {name}", None, self.progressbar, PATIENCE):
-                    curves[name] = self._forecast(name, budgets)
-            if self.method == "simulation" or (may_simulate and self.gaussian.is_rough):
+            with progress(f"Forecasting {name}", None, self.progressbar, PATIENCE):
+                curves[name] = forecast.curve(budgets, name, self.rng)
+            if self.may_simulate and forecast.is_rough:
                 return PredictedCurves(self._simulated(budgets, names), "simulation")
-        if self.is_unidentified:
+        if forecast.is_unidentified:
             warn(RIDGE_CAVEAT)
-        elif self.gaussian.is_rough:
+        elif forecast.is_rough:
             warn("Some estimates rest on very few cases, so this Gaussian forecast is rough.")
         return PredictedCurves(curves, "gaussian")
 
-    def _forecast(self, name: str, budgets: np.ndarray) -> Curve:
-        if name == "planned":
-            return self.gaussian.planned(budgets, self.rng)
-        return self.gaussian.unplanned(budgets, self.rng, name)
-
     def _simulated(self, budgets: np.ndarray, names: Sequence[str]) -> dict[str, Curve]:
-        problem, budget = self.problem, float(budgets[-1])
+        problem, budget = self.forecast.problem, float(budgets[-1])
         try:
             setup = Setup(problem, budget, _SIMULATED_DRAWS)
         except TooLargeError as error:
@@ -242,25 +217,25 @@ class Predictor:
             _ENTRY_WORK / problem.net.layout.size,
             _PURCHASE_WORK / (problem.most_purchases(budget) + 1),
         )
-        most = _MOST_REPLICATES_ON_A_RIDGE if self.is_unidentified else _MOST_REPLICATES
+        most = _MOST_REPLICATES_ON_A_RIDGE if self.forecast.is_unidentified else _MOST_REPLICATES
         count = self.replicates or int(np.clip(within_work, _FEWEST_REPLICATES, most))
         policies = named_policies({name: POLICIES.get(name, name) for name in names})
         truth, entropy = Truth(problem.net, problem.cases), int(self.rng.integers(2**63))
-        race = Race(setup, truth, policies, budgets, self.queries, entropy)
+        race = Race(setup, truth, policies, budgets, self.forecast.watched, entropy)
         results = run_race(race, count, checked_cores(self.cores), self.progressbar)
-        runs = np.array([np.dstack([own["expected_kl"], own["interval_width"]]) for own in results])
+        runs = np.array([np.dstack([run["expected_kl"], run["interval_width"]]) for run in results])
         means, errors = runs.mean(axis=0), runs.std(axis=0, ddof=1) / np.sqrt(count)
         return dict(zip(names, map(Curve, means, errors), strict=True))
 
 
-def posterior_of(source: xr.DataTree | BeliefNet, rng: np.random.Generator) -> Posterior:
-    """A trace's draws; or, for a net, draws from its prior."""
+def answers_of(source: xr.DataTree | BeliefNet, rng: np.random.Generator) -> Answers:
+    """A trace's; or, for a net, those from draws of its prior."""
     if not isinstance(source, BeliefNet):
-        return from_trace(source, uses_weights=True)
+        return Answers.of(source)
     require_cases(source, 0)
     states = draw_prior(source, _PRIOR_DRAWS, rng)
     prior = Posterior.of_states(source, encode_cases(source, None), states[None], method="exact")
-    return aligned(prior, np.isinf(list(source.costs.values())))
+    return Answers(aligned(prior, np.isinf(list(source.costs.values()))))
 
 
 def watched_queries(problem: Problem, queries: Any) -> list[Question]:

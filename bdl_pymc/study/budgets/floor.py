@@ -21,8 +21,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bdl_pymc.acquisition.problem import Problem, is_unsettled, on_offer
+from bdl_pymc.buying.forecast import Curve
+from bdl_pymc.buying.goal import Goal
+from bdl_pymc.buying.problem import Problem, is_unsettled, on_offer
 from bdl_pymc.errors import listing
+from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.posterior.summary import interval_width
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import case_log_likelihoods
@@ -30,8 +33,6 @@ from bdl_pymc.propagation.program import compile_cases
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
 from bdl_pymc.questions.identification import Identification
 from bdl_pymc.questions.question import Question
-from bdl_pymc.study.budgets.criteria import Goal
-from bdl_pymc.study.budgets.gaussian import Curve
 
 _TRUTHS = 40  # ridges over which the floor is averaged
 _NEAREST = 0.25  # the share of the draws in each regression
@@ -90,8 +91,8 @@ def floor_of(posterior: Posterior, problem: Problem, queries: Sequence[Question]
         slopes = np.linalg.lstsq(design, roots[near])[0][1:]
         moved = np.maximum((roots[near] - offsets[near] @ slopes) ** 2, SMALLEST_ENTRY)
         theta = np.where(net.free, net.layout.normalize(moved * net.allowed), net.centre)
-        ridge = replace(posterior, theta=theta[None], hyperparameters=None)
-        widths = [interval_width(query.draws(ridge)) for query in queries]
+        ridge = PlugIn(replace(posterior, theta=theta[None], hyperparameters=None))
+        widths = [interval_width(ridge.draws(query)) for query in queries]
         found.append([problem.loss.estimate(ridge).mean, *widths])
     values, errors = np.mean(found, axis=0), np.std(found, axis=0, ddof=1) / np.sqrt(_TRUTHS)
     unsettled = identification.unsettled(queries)

@@ -13,25 +13,26 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.acquisition.losses.parameter import with_parameters
-from bdl_pymc.acquisition.losses.targets import Target
-from bdl_pymc.acquisition.planning.plan import plan_by_strata
-from bdl_pymc.acquisition.problem import Cells, Costs, Problem
+from bdl_pymc.acquisition.choice import checked_forecast, forecast_for
+from bdl_pymc.buying.forecast import Curve
+from bdl_pymc.buying.goal import Goal
+from bdl_pymc.buying.losses.parameter import with_parameters
+from bdl_pymc.buying.losses.targets import Target
+from bdl_pymc.buying.problem import Cells, Costs, Problem
 from bdl_pymc.data.cases import encode_cases, read_cases
 from bdl_pymc.data.formats.sources import TableSource
 from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, TooLargeError, listing
+from bdl_pymc.estimation.answers import Answers, warn_of
+from bdl_pymc.model_based.forced import forced_doubts
+from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior.trace import from_trace
-from bdl_pymc.questions.probability import Probability
-from bdl_pymc.questions.question import Question, caveats
-from bdl_pymc.study.budgets.criteria import Goal
-from bdl_pymc.study.budgets.curve import POLICIES, Predictor, posterior_of, watched_queries
+from bdl_pymc.questions.question import Question, causal_caveats
+from bdl_pymc.study.budgets.curve import POLICIES, Forecaster, answers_of, watched_queries
 from bdl_pymc.study.budgets.floor import Floor
-from bdl_pymc.study.budgets.gaussian import Curve, DrawCurves, InfluenceCurves
-from bdl_pymc.study.budgets.grant import MOST_STATES, Design, Grant, count_states, needed_by
-from bdl_pymc.study.budgets.rates import Rates, stated_rates, unstated
 from bdl_pymc.study.state import MAX_PURCHASES
+from bdl_pymc.two_phase.grant import MOST_STATES, Design, Grant, count_states, needed_by
+from bdl_pymc.two_phase.rates import Rates, stated_rates, unstated
 from bdl_pymc.validation import generator
 
 MOST_NEW_CELLS = 200_000  # the search for a budget goes no further
@@ -110,32 +111,34 @@ def budget_needed(
     >>> int(bdl.budget_needed(coin, width=0.1, queries="A=heads").at["whole_cases", "cases"])
     385
     """
-    if sum(own is not None for own in (expected_kl, width, power)) != 1:
+    if sum(level is not None for level in (expected_kl, width, power)) != 1:
         raise BDLError("Give one goal: expected_kl, or the width or the power for some queries.")
     rng = generator(random_seed)
     if isinstance(idata, BeliefNet):
-        net, posterior = idata, None
+        net, answers = idata, None
         held = encode_cases(net, None if cases is None else read_cases(cases, net))
     elif cases is not None:
         raise BDLError("A trace has its own cases. `cases` goes with a net that states its rates.")
     else:
-        posterior = from_trace(idata, uses_weights=True)
-        net, held = posterior.net, posterior.cases
-        target = with_parameters(posterior, target)
+        answers = Answers.of(idata)
+        net, held = answers.posterior.net, answers.posterior.cases
+        target = with_parameters(answers.posterior, target)
     if target is None and expected_kl is None:
         target = queries
     problem = Problem.of(net, held, costs, new_cases, enrolment_cost, unavailable, target, explore)
     asked = watched_queries(problem, queries) if expected_kl is None else []
     goal = Goal.of(expected_kl, width, power, problem.loss.kind, asked)
 
-    has_no_data = posterior is None or (not len(held.ids) and posterior.method != "attached")
+    has_no_data = answers is None or (not len(held.ids) and answers.posterior.method != "attached")
     if has_no_data and asked and _has_rates(problem, asked):
+        warn_of(forced_doubts(net, asked))
         return _from_rates(problem, asked, goal, stated_rates(net, rng))
     if cases is not None:
         raise BDLError("`cases` needs stated rates, and a width or a power as the goal.")
-    posterior = posterior or posterior_of(net, rng)
-    predictor = Predictor(posterior, problem, asked, rng, method, replicates, cores, progressbar)
-    return _from_draws(predictor, goal.as_width(posterior))
+    answers = answers or answers_of(net, rng)
+    forecast = checked_forecast(answers, problem, asked)
+    forecaster = Forecaster(forecast, rng, method, replicates, cores, progressbar)
+    return _from_draws(answers, forecaster, goal.as_width(forecast.answers))
 
 
 def _has_rates(problem: Problem, asked: Sequence[Question]) -> bool:
@@ -150,7 +153,7 @@ def _has_rates(problem: Problem, asked: Sequence[Question]) -> bool:
             "has none. Give the net `tables` (in a file, `table`), state them to `bdl budget` as "
             f'in --rate "P({absent[0]}={net.states[absent[0]][-1]})=0.2", or fit a pilot.'
         )
-    if not _is_of_the_tables(asked):
+    if not all(question.is_function_of_tables for question in asked):
         raise BDLError(
             "Stated rates serve questions that are made of P() and odds(). For a mean, a "
             "regression or an effect among the exposed, fit a pilot."
@@ -163,11 +166,6 @@ def _has_rates(problem: Problem, asked: Sequence[Question]) -> bool:
             "State the rates of only those that the study will measure, or fit a pilot."
         )
     return is_small
-
-
-def _is_of_the_tables(questions: Sequence[Question]) -> bool:
-    estimands = [own for question in questions for own in question.estimands]
-    return all(isinstance(own, Probability) and not own.among_exposed for own in estimands)
 
 
 def _from_rates(
@@ -199,49 +197,56 @@ def _from_rates(
     floor = 0.0 if grant.is_identified else np.inf
     result.attrs |= {"floor": floor, "floor_mcse": 0.0, "remedies": remedies}
     result.attrs["assumed"] = dict(zip(map(str, asked), grant.assumed.tolist(), strict=True))
-    notes = ["The goal is met on average over the stated uncertainty."] * is_unsure
+    notes = ["The goal is met on average over the stated uncertainty."] if is_unsure else []
     if planned.mcse > _UNSTEADY * planned.cost:
         notes.append(
             "That uncertainty is so wide that the budget is unsteady. Narrow it, if you can."
         )
-    return with_caveats(result, [*notes, *_roughness(last), *caveats(asked)])
+    return with_caveats(result, [*notes, *_roughness(last), *causal_caveats(asked)])
 
 
-def _from_draws(predictor: Predictor, goal: Goal) -> pd.DataFrame:
-    posterior, problem, asked = predictor.posterior, predictor.problem, predictor.queries
+def _from_draws(answers: Answers, forecaster: Forecaster, goal: Goal) -> pd.DataFrame:
+    problem, asked = forecaster.forecast.problem, forecaster.forecast.watched
     most_cases = MOST_NEW_CELLS // max(len(problem.variables), 1)
     caps = {"cohort": 0, "with_new_cases": min(problem.new_cases or np.inf, most_cases)}
     designs: dict[str, dict[str, Design]] = {}
     best: dict[str, float] = {}
     used, floor, notes = "gaussian", Floor(0.0, 0.0, []), []
-    if not (predictor.is_by_influence or predictor.is_by_draws):
-        floor = Floor.of(posterior, problem, asked, goal)
+    follows_tables = not forecaster.forecast.why_not_simulated
+    if follows_tables:
+        floor = Floor.of(answers.posterior, problem, asked, goal)
+
     for column, cap in caps.items():
         if column == "with_new_cases" and not problem.new_cases and best["cohort"] <= goal.level:
             continue
-        if cap and best["cohort"] > goal.level and (large := _beyond_pilot(predictor, goal)):
+        falls_short = cap and best["cohort"] > goal.level
+        if falls_short and follows_tables and (large := _beyond_pilot(answers, forecaster, goal)):
             designs[column], used, notes = _for_each_policy(large), "rates", _roughness(large)
             continue
-        own = replace(problem, new_cases=cap)
-        limit = own.cohort_cost + cap * own.case_cost  # which buys everything
-        if cap == most_cases and own.case_cost:  # a cap slows a plan, and this one does not bind
-            own = replace(own, new_cases=np.inf)
-        within = replace(predictor, problem=own)
+        capped = replace(problem, new_cases=cap)
+        limit = capped.cohort_cost + cap * capped.case_cost  # which buys everything
+        if cap == most_cases and capped.case_cost:  # a cap slows a plan, and this one does not bind
+            capped = replace(capped, new_cases=np.inf)
         if cap == most_cases and floor.level:
             best[column] = floor.level
         else:
-            best[column] = _with_everything(within, goal, limit)
-        if within.method != "gaussian" and within.is_unidentified and not within.is_by_influence:
+            # It has a forecast of its own, since roughness there says nothing of the search.
+            spendthrift = replace(forecaster, forecast=forecast_for(answers, capped, asked))
+            best[column] = _with_everything(spendthrift, goal, limit)
+        within = replace(forecaster, forecast=forecast_for(answers, capped, asked))
+        if within.method != "gaussian" and follows_tables and within.forecast.is_unidentified:
             used = "simulation"
         needed = np.tile([np.inf, np.nan], (len(POLICIES), 1))
         if best[column] <= goal.level:
-            needed, simulated = _search(within, goal, limit)
-            used = "simulation" if simulated else used
+            needed, was_simulated = _search(within, goal, limit)
+            if was_simulated:
+                used = "simulation"
         found = {
             policy: _purchases(within, policy, *money)
             for policy, money in zip(POLICIES, needed, strict=True)
         }
         designs[column] = found | {"whole_cases": found["round_robin"]}
+
     result, last = _table(designs), list(designs.values())[-1]
     verdict = _verdict(result.loc["planned"], goal, best["cohort"], problem, floor)
     if goal.is_width and 0 < last["planned"].cost < np.inf:
@@ -252,18 +257,18 @@ def _from_draws(predictor: Predictor, goal: Goal) -> pd.DataFrame:
             notes = ["This goal is worked out from the prior. A width or a power uses the tables."]
     result.attrs |= {"method": used, "cohort_best": best["cohort"], "verdict": verdict}
     result.attrs |= {"floor": floor.level, "floor_mcse": floor.mcse, "remedies": floor.remedies}
-    return with_caveats(result, [*notes, *caveats([*asked, *problem.loss.queries])])
+    return with_caveats(result, [*notes, *causal_caveats([*asked, *problem.loss.queries])])
 
 
-def _beyond_pilot(predictor: Predictor, goal: Goal) -> dict[str, Design] | None:
+def _beyond_pilot(answers: Answers, forecaster: Forecaster, goal: Goal) -> dict[str, Design] | None:
     """Designs with the posterior for their rates, if the new cases will dwarf the present ones."""
-    posterior, problem, asked = predictor.posterior, predictor.problem, predictor.queries
-    net, draws = posterior.net, posterior.draws
-    is_plain = not (posterior.answers_from_cases or predictor.is_by_draws)
-    is_plain &= posterior.cases.weights is None
-    if not (goal.is_width and predictor.method == "auto" and is_plain) or problem.hidden.any():
+    problem, asked = forecaster.forecast.problem, forecaster.forecast.watched
+    posterior, net, draws = answers.posterior, answers.posterior.net, answers.posterior.draws
+    if not goal.is_width or forecaster.method != "auto" or problem.hidden.any():
         return None
-    if not _is_of_the_tables(asked) or count_states(net, needed_by(net, asked)) > MOST_STATES:
+    if not all(isinstance(answers.estimator(question), PlugIn) for question in asked):
+        return None
+    if count_states(net, needed_by(net, asked)) > MOST_STATES:
         return None
     rates = Rates(posterior.mean, draws[:: max(len(draws) // _PILOT_DRAWS, 1)])
     afresh = replace(problem, cases=encode_cases(net, None), for_sale=problem.for_sale[:0])
@@ -282,8 +287,8 @@ def _table(designs: dict[str, dict[str, Design]]) -> pd.DataFrame:
     last = list(designs.values())[-1]
     result = pd.DataFrame(index=pd.Index(list(last), name="policy"))
     for column in ("cohort", "with_new_cases"):
-        own = designs.get(column, dict.fromkeys(last, Design(np.nan))).values()
-        result[[column, f"{column}_mcse"]] = [(design.cost, design.mcse) for design in own]
+        found = designs.get(column, dict.fromkeys(last, Design(np.nan))).values()
+        result[[column, f"{column}_mcse"]] = [(design.cost, design.mcse) for design in found]
     result["cases"] = [float(design.cases) for design in last.values()]
     result.attrs["enrolled"] = {policy: design.enrolled for policy, design in last.items()}
     result.attrs["tests"] = {policy: design.tests for policy, design in last.items()}
@@ -291,46 +296,36 @@ def _table(designs: dict[str, dict[str, Design]]) -> pd.DataFrame:
     return result
 
 
-def _purchases(predictor: Predictor, policy: str, budget: float, mcse: float) -> Design:
+def _purchases(forecaster: Forecaster, policy: str, budget: float, mcse: float) -> Design:
     """What a policy buys with a budget, on average."""
-    problem = predictor.problem
+    problem = forecaster.forecast.problem
     if np.isinf(budget):
         return Design()
-    if policy != "planned":
+    if policy == "planned":
+        tests, present, enrolled = forecaster.forecast.workload(budget, forecaster.rng)
+    else:
         share = min(budget / problem.cohort_cost, 1) if problem.cohort_cost else 1
         enrolled = max(budget - problem.cohort_cost, 0) / (problem.case_cost or np.inf)
         tests = share * problem.for_sale.sum(axis=0) + enrolled * np.isfinite(problem.costs)
-        cells = problem.for_sale.sum(axis=1)
-        old = (1 - (1 - share) ** (cells if policy == "random" else cells.clip(0, 1))).sum()
-    elif isinstance(predictor.gaussian, InfluenceCurves):
-        forecast = predictor.gaussian.forecast
-        chances, enrolled = forecast.best(budget)
-        in_new_cases = np.isin(range(len(problem.costs)), forecast.measured_in_new_cases)
-        tests = chances @ forecast.cells + enrolled * in_new_cases
-        old = np.bincount(forecast.rows, chances).clip(0, 1).sum()
-    else:
-        if isinstance(predictor.gaussian, DrawCurves):
-            plan = predictor.gaussian.planner.plan(budget, predictor.rng)
-        else:
-            plan = plan_by_strata(predictor.posterior, problem, budget, predictor.rng, True, float)
-        tests, rows = (
-            np.bincount(plan.variables, minlength=len(problem.costs)),
-            np.unique(plan.rows),
-        )
-        enrolled = int((rows >= len(problem.for_sale)).sum())
-        old = len(rows) - enrolled
-    counts = {
-        name: round(n) for name, n in zip(problem.net.variables, tests, strict=True) if round(n)
-    }
-    return Design(budget, mcse, round(old) + round(enrolled), round(enrolled), counts)
+        # At random, a case has as many tickets as it has cells for sale.
+        tickets = problem.for_sale.sum(axis=1)
+        if policy != "random":
+            tickets = tickets.clip(0, 1)
+        present = (1 - (1 - share) ** tickets).sum()
+    counts = dict(zip(problem.net.variables, map(round, tests), strict=True))
+    counts = {name: count for name, count in counts.items() if count}
+    return Design(budget, mcse, round(present) + round(enrolled), round(enrolled), counts)
 
 
 def _in_cases(designs: dict[str, Design]) -> str:
     """The plan's purchases, and what it saves."""
     planned, whole = designs["planned"], designs["whole_cases"]
     tests = ", ".join(f"{name} in {count:,}" for name, count in planned.tests.items())
-    steps = [f"enrols {planned.enrolled:,} cases"] * bool(planned.enrolled)
-    steps += [f"measures {tests}"] * bool(planned.tests)
+    steps = []
+    if planned.enrolled:
+        steps.append(f"enrols {planned.enrolled:,} cases")
+    if planned.tests:
+        steps.append(f"measures {tests}")
     text = f"It {', and '.join(steps) or 'buys nothing'}."
     if not planned.cost < 0.99 * whole.cost < np.inf:
         return text
@@ -350,26 +345,25 @@ def _roughness(designs: dict[str, Design]) -> list[str]:
     ]
 
 
-def _with_everything(predictor: Predictor, goal: Goal, limit: float) -> float:
+def _with_everything(forecaster: Forecaster, goal: Goal, limit: float) -> float:
     """What buying every cell gives. The order does not matter, so whole cases stand for all."""
     budgets = np.array([limit])
-    predictor = replace(predictor)  # a copy, since a rough forecast here says nothing of the search
-    if predictor.problem.most_purchases(limit) <= MAX_PURCHASES:
-        curve = predictor.predict(budgets, ["round_robin"]).curves["round_robin"]
+    if forecaster.forecast.problem.most_purchases(limit) <= MAX_PURCHASES:
+        curve = forecaster.predict(budgets, ["round_robin"]).curves["round_robin"]
     else:  # too many to simulate, and so many that the start's few counts hardly matter
-        curve = predictor.gaussian.unplanned(budgets, predictor.rng, "round_robin")
+        curve = forecaster.forecast.curve(budgets, "round_robin", forecaster.rng)
     return float(goal.measure(curve).values[0])
 
 
-def _search(predictor: Predictor, goal: Goal, limit: float) -> tuple[np.ndarray, bool]:
+def _search(forecaster: Forecaster, goal: Goal, limit: float) -> tuple[np.ndarray, bool]:
     """Each policy's budget and its error, for a goal that `limit` can buy; and if it simulated."""
-    first = min(predictor.problem.cheapest_purchase(), limit)
+    first = min(forecaster.forecast.problem.cheapest_purchase(), limit)
     budgets: list[float] = []
     stages: dict[str, list[Curve]] = {name: [] for name in POLICIES}
     grid = np.unique([0, *_grid(first / _GRID_RATIO, min(_FIRST_STAGE * first, limit))])
     while True:
         try:
-            prediction = predictor.predict(grid)
+            prediction = forecaster.predict(grid)
         except TooLargeError as error:
             raise TooLargeError(
                 f"The search for this goal's budget had to stop. {error}"

@@ -1,8 +1,10 @@
-"""One estimator for every policy: what the cells bought by each checkpoint leave unknown.
+"""One judge for every policy: what the cells bought by each checkpoint leave unknown.
 
 Where the posterior is a product of Dirichlets and the loss has a closed form, the answer is exact.
 Elsewhere it comes from Gibbs draws of the evaluator's own, so that no policy is scored on the draws
-that it chose by. Shapes: C checkpoints and Q queries.
+that it chose by. It scores the tables, so its estimator is always the plug-in.
+
+Shapes: C checkpoints and Q queries.
 """
 
 from collections.abc import Sequence
@@ -12,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.acquisition.losses.loss import Estimate
-from bdl_pymc.acquisition.problem import spendable
+from bdl_pymc.buying.losses.loss import Estimate
+from bdl_pymc.buying.problem import spendable
 from bdl_pymc.data.cases import Cases
+from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.posterior.exact import conjugate_counts
 from bdl_pymc.posterior.jackknife import BLOCKS, Blocks
 from bdl_pymc.posterior.labelling import Labelling, aligned
@@ -101,36 +104,38 @@ class Evaluator:
             exact = self.loss.closed_form(counts[None], self.truth)
         if exact is not None and not self.queries:
             return [exact[0, 0], 0.0, exact[0, 1]]
-        posterior, estimate = self._mixed_draws(codes, GIBBS_TUNE if counts is None else 0)
-        widths = [interval_width(query.draws(posterior)) for query in self.queries]
+        answers, estimate = self._mixed_draws(codes, GIBBS_TUNE if counts is None else 0)
+        widths = [interval_width(answers.draws(query)) for query in self.queries]
         if exact is not None:
             return [exact[0, 0], 0.0, exact[0, 1], *widths]
-        blocks = Blocks(len(posterior.draws))
+        blocks = Blocks(len(answers.posterior.draws))
         truth = replace(self.truth, theta=labelling.align(self.truth.draws)[None])
-        realised, _ = blocks.correct(self.loss.realised(posterior, blocks.means, truth))
+        realised, _ = blocks.correct(self.loss.realised(answers, blocks.means, PlugIn(truth)))
         return [estimate.mean, estimate.mcse, float(realised), *widths]
 
-    def _mixed_draws(self, codes: np.ndarray, tune: int) -> tuple[Posterior, Estimate]:
+    def _mixed_draws(self, codes: np.ndarray, tune: int) -> tuple[PlugIn, Estimate]:
         """Draws whose memory is much shorter than a block of the jackknife, which needs that."""
         rng, cases = np.random.default_rng(self._seed), Cases(codes, pd.RangeIndex(len(codes)))
         longest_memory = max(self.draws / BLOCKS / 4, _LEAST_MEMORY)
         for thin in _THINNINGS:
             run = Run(rng, self.draws // _CHAINS, tune, _CHAINS, thin)
-            posterior = aligned(sample_gibbs(self.net, cases, run), self.hidden)
-            estimate = self.loss.estimate(posterior)
+            answers = PlugIn(aligned(sample_gibbs(self.net, cases, run), self.hidden))
+            estimate = self.loss.estimate(answers)
             # The plain average falls short of the loss by the share (autocorrelation time) / draws.
             shortfall = estimate.mean - estimate.plug_in
             has_mixed = shortfall <= estimate.mean * longest_memory / self.draws + 1e-14
-            if has_mixed and (thin == _THINNINGS[-1] or not self._creeps(posterior)):
+            if has_mixed and (thin == _THINNINGS[-1] or not self._creeps(answers)):
                 break
         else:
             self.unmixed += 1
-        return posterior, estimate
+        return answers, estimate
 
-    def _creeps(self, posterior: Posterior) -> bool:
+    def _creeps(self, answers: PlugIn) -> bool:
         """Whether a query moves so slowly along a ridge that its interval comes out too narrow."""
-        for query in self.queries if self.hidden.any() else ():
-            values = query.draws(posterior)
+        if not self.hidden.any():
+            return False
+        for query in self.queries:
+            values = answers.draws(query)
             values = values - values.mean()
             if values[1:] @ values[:-1] > _MOST_AUTOCORRELATION * (values @ values):
                 return True

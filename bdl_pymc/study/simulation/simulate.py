@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.acquisition.losses.targets import Target
-from bdl_pymc.acquisition.problem import Cells, Costs, Problem
+from bdl_pymc.buying.losses.targets import Target
+from bdl_pymc.buying.problem import Cells, Costs, Problem
 from bdl_pymc.data.cases import encode_cases
 from bdl_pymc.errors import BDLError, TooLargeError, whole_number
+from bdl_pymc.estimation.answers import warn_of
+from bdl_pymc.model_based.forced import forced_doubts
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.feasibility import checked_net
 from bdl_pymc.questions.binding import all_queries
-from bdl_pymc.questions.question import caveats
+from bdl_pymc.questions.question import causal_caveats
 from bdl_pymc.study.baselines import round_robin
 from bdl_pymc.study.policies import Policies, named_policies
 from bdl_pymc.study.simulation.race import Race, Results, Truth, run_race
@@ -143,6 +145,7 @@ def simulate(
             own, start, costs, new_cases, enrolment_cost, unavailable, target, explore
         )
         problem = replace(problem, new_cases=min(problem.new_cases, source.spare_cases))
+        warn_of(forced_doubts(problem.net, problem.loss.queries))
         return Setup(problem, budget, draws), source
 
     baseline = next((name for name, policy in named.items() if policy is round_robin), None)
@@ -169,7 +172,7 @@ def simulate(
         "prior": "drawn for each replicate" if callable(net) else first.prior_description,
         "loss": race.setup.problem.loss.kind,
     }
-    if notes := caveats([*race.queries, *race.setup.problem.loss.queries]):
+    if notes := causal_caveats([*race.queries, *race.setup.problem.loss.queries]):
         attrs["caveats"] = " ".join(notes)
     return _dataset(race, results).assign_attrs(
         attrs | ({"baseline": baseline} if baseline else {})

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import bdl_pymc as bdl
-from bdl_pymc.acquisition import information
 from bdl_pymc.cli.app import main
+from bdl_pymc.propagation import information
 from bdl_pymc.study.policies import Planned
 from tests import oracles
 

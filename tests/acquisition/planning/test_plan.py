@@ -4,10 +4,10 @@ import pytest
 from scipy import stats
 
 import bdl_pymc as bdl
-from bdl_pymc.acquisition import information
-from bdl_pymc.acquisition.information import FisherInformation
 from bdl_pymc.posterior import covariance
 from bdl_pymc.posterior.exact import exact_mixture
+from bdl_pymc.propagation import information
+from bdl_pymc.propagation.information import FisherInformation
 from tests import oracles
 
 QUIET = {"random_seed": 2, "progressbar": False}

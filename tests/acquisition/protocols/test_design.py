@@ -138,7 +138,7 @@ def test_a_net_too_large_to_enumerate_gets_a_good_protocol_and_says_so(wilms, mo
     idata, (costs, fee) = sure_trace(wilms, 1e4), WILMS
     best = bdl.design_protocol(idata, 1e7, costs, target, fee, max_gap=0.05)
     for module in ("design", "backward_induction"):
-        name = f"bdl_pymc.acquisition.protocols.{module}.can_enumerate"
+        name = f"bdl_pymc.model_based.fisher.protocols.{module}.can_enumerate"
         monkeypatch.setattr(name, lambda problem, criterion, variables: len(variables) <= 3)
     protocol = bdl.design_protocol(idata, 1e7, costs, target, fee)
     assert best.covers == "all protocols" and "screen by one variable" in protocol.covers

@@ -7,7 +7,7 @@ from scipy import optimize, stats
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.app import main
-from bdl_pymc.study.budgets.rates import net_from_rates
+from bdl_pymc.two_phase.rates import net_from_rates
 from tests.benchmarks.grant import DIFFERENCE, NO_YES, RATIO, cohort, simulated
 
 Z = stats.norm.ppf(0.975)

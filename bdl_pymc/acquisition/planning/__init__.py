@@ -1,1 +1,0 @@
-"""Spending a whole budget. `planner.py` says how a plan is made."""

@@ -1,0 +1,1 @@
+"""What every forecast works with: prices, losses, sampling designs, plans and protocols."""

@@ -1,0 +1,69 @@
+"""The constants that change answers, each with its reason.
+
+The others, which only cap work or size a batch, stay beside the code that they limit. The priors of
+pooled and regression tables are part of those models, in `network/tables/`.
+"""
+
+# Propensities
+
+FOLDS = 5
+"""A case's propensity comes from fits to the other folds, so that it cannot have learnt that case.
+A variable with fewer results than folds is not corrected for, and rests on the net alone."""
+
+RIDGE_VARIANCES = (0.003, 0.03, 1.0)
+"""The prior variances of a standardised coefficient in the candidate ridge regressions. They span
+testing that is almost at random to testing by one strong column, and held-out cases choose."""
+
+LEAST_LEAF = 15
+"""The fewest cases in a leaf of the candidate tree. A smaller leaf's rate is mostly noise."""
+
+LEAST_PROPENSITY = 0.1
+"""A floor on each fitted propensity, as a share of the overall rate. No tested case then stands for
+more than ten times as many as the average one does."""
+
+MISSED_TESTS = 12
+"""Positivity fails in a group with no result that would have had this many at the overall rate, for
+each condition that it takes to describe it. Luck leaves such a group empty with probability
+exp(-12), which allows for the many groups that a tree tries."""
+
+# Estimating equations
+
+JEFFREYS = 0.5
+"""The imagined cases for an event and against it. With them a share has the Jeffreys interval, and
+seeing no event is no certainty."""
+
+RECALIBRATION_PRIOR = 10.0
+"""The imagined cases for which the net is right, in the regression of its errors on the propensity.
+They keep a small pilot from bending the outcome model."""
+
+CONFOUNDER_SD = {"intercept": 5.0, "main effect": 2.5, "curve": 0.5, "interaction": 0.1}
+"""Prior standard deviations in the outcome regression behind do(), in log odds or in those of the
+outcome. The main effects' are wide, since shrinkage would leave confounding."""
+
+CONFOUNDER_KNOTS = (-1.5, -0.75, 0.0, 0.75, 1.5)
+"""Where a numeric confounder's curve may bend, as normal scores. A table's regression has only two,
+but here a curve that is too stiff would leave confounding."""
+
+MOST_CURVATURE = 2.0
+"""AIPW weights may be negative, and so may the information that they give. In each direction it is
+held within this factor of the outcome model's own, since beyond that it is noise."""
+
+FEWEST_EVENTS = 5
+"""With fewer events, or fewer than it has coefficients, a regression is refused."""
+
+MANY_GAPS = 0.05
+"""An asked column with this share of gaps is modelled, and the answer says what it assumes of
+them."""
+
+# Plans
+
+MODEL_DOUBT = 0.05
+"""This share of the mean variance of the influence function is added to each case's own. The net
+may be wrong about a case, so none gets an inclusion probability near zero."""
+
+LEAST_INCLUSION_PROBABILITY = 0.02
+"""The least with which a protocol or a grant tests any stratum, so that positivity holds even if
+the pilot or the stated rates are wrong."""
+
+SMALL_PILOT = 30
+"""With fewer tested cases, the net hardly knows which cases matter, and a plan says to refit."""

@@ -1,0 +1,1 @@
+"""Which estimator answers a question, and the answers that users get."""

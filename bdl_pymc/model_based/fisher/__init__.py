@@ -1,0 +1,1 @@
+"""The forecast from Fisher information, with its greedy planner."""

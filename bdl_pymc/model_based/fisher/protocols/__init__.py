@@ -1,0 +1,1 @@
+"""Protocols as decision trees, designed by Fisher information."""

@@ -1,0 +1,112 @@
+"""What an estimator must provide. `estimation/choice.py` says which one is in force.
+
+Shapes: N cases, and S draws.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.family import frozen
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.questions.arithmetic import unsafe_divisions
+from bdl_pymc.questions.identification import identification_doubts
+from bdl_pymc.questions.question import ByEstimand, Estimand, Question
+
+
+class Answering(Protocol):
+    """Whatever gives a question's draws: one estimator, or `Answers`, which picks one for each."""
+
+    @property
+    def posterior(self) -> Posterior: ...
+
+    def draws(self, question: Question) -> np.ndarray: ...
+
+    def doubts_about_aims(self, questions: Sequence[Question]) -> list[str]: ...
+
+
+class Caveats(NamedTuple):
+    """Sentences. Only a public function turns the doubts into warnings."""
+
+    doubts: list[str]  # signs that an answer is wrong
+    assumptions: list[str]  # what no check can vouch for
+
+
+class Support(NamedTuple):
+    """Counts of the cases behind an estimand."""
+
+    possible: int  # those that may meet its conditions, whatever their gaps hold
+    direct: int  # those that are seen to meet them, and that show its subject too
+
+
+class Estimator(ABC):
+    """Answers questions from one posterior, and keeps all that it has worked out."""
+
+    name: ClassVar[str]  # as users see it, and as the glossary explains it
+    description: ClassVar[str]  # a sentence for those who do not know the name
+
+    def __init__(self, posterior: Posterior) -> None:
+        self.posterior = posterior
+        self._draws: dict[Question, np.ndarray] = {}
+
+    @abstractmethod
+    def _estimand_draws(self, estimand: Estimand) -> np.ndarray:
+        """Its value (S,) under each draw."""
+
+    def draws(self, question: Question) -> np.ndarray:
+        """A question's value (S,) under each draw."""
+        if question not in self._draws:
+            if isinstance(question, Estimand):
+                values = self._estimand_draws(question)
+            else:
+                values = question.combined(self.draws_by_estimand(question))
+            self._draws[question] = frozen(values)
+        return self._draws[question]
+
+    def draws_by_estimand(self, question: Question) -> ByEstimand:
+        return {estimand: self.draws(estimand) for estimand in question.estimands}
+
+    def sampled_quantities(self, question: Question) -> np.ndarray:
+        """Draws (S, any number) that show how the chains mixed, where the answer's own cannot."""
+        return np.empty((len(self.posterior.draws), 0))
+
+    def support(self, estimand: Estimand) -> Support:
+        posterior = self.posterior
+        is_possible = np.ones(len(posterior.cases.ids), dtype=bool)
+        is_direct = is_possible.copy()
+        for column in estimand.columns:
+            is_direct &= posterior.positions(column) >= 0
+        for term in estimand.subgroup + estimand.interventions:
+            positions = posterior.positions(term.variable)
+            if term.numbers:
+                meets = term.holds_for(posterior.numbers(term.variable))
+            else:
+                meets = np.isin(positions, list(term.states))
+            is_direct &= meets
+            is_possible &= meets | (positions < 0)
+        return Support(int(is_possible.sum()), int(is_direct.sum()))
+
+    def doubts_about_aims(self, questions: Sequence[Question]) -> list[str]:
+        """The doubts that no further data would remove, which therefore concern a plan too."""
+        sentences = []
+        for question in questions:
+            sentences += unsafe_divisions(question, self.draws_by_estimand(question))
+        return sentences
+
+    def caveats(self, questions: Sequence[Question]) -> Caveats:
+        doubts = self.doubts_about_aims(questions)
+        return Caveats(doubts + identification_doubts(self.posterior, questions), [])
+
+
+def stated_priors(net: BeliefNet) -> list[str]:
+    """The variables whose priors say something: known or tied tables, zeros, or counts above 1."""
+    names = []
+    for name, variable in net.specification.items():
+        kind = variable.prior
+        is_informative = kind.is_dirichlet and (kind.counts > 1).any()
+        if not kind.is_learned or kind.source or (kind.counts == 0).any() or is_informative:
+            names.append(name)
+    return names

@@ -1,0 +1,1 @@
+"""The net as an outcome model: estimating equations over the cases, AIPW and Neyman allocation."""

@@ -1,0 +1,184 @@
+"""Augmented inverse probability weighting (AIPW), with the net as the outcome model.
+
+With r = 1 where a case was tested, pi its propensity, and m the net's probabilities given its other
+cells, the case's masses over the states are
+
+    (r / pi) [the state observed] + (1 - r / pi) m
+
+Any mean over these masses is doubly robust: it is right if either the outcome model or the
+propensities are. Several variables are taken in their order of purchase. Each then has a propensity
+given the cells before it, and r / pi multiplies up along the way.
+
+A case's own result must not help to predict it, so m is moved to its leave-one-out value.
+
+Shapes: N cases, C joint states, and T of the draws.
+
+References
+----------
+Robins, Rotnitzky and Zhao (1994), "Estimation of regression coefficients when some regressors are
+not always observed", JASA 89.
+Yiu, Fong, Holmes and Rousseau (2023), "Semiparametric posterior corrections", arXiv 2306.06059.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from bdl_pymc.constants import FOLDS, MODEL_DOUBT, RECALIBRATION_PRIOR
+from bdl_pymc.data.features import Features
+from bdl_pymc.data.scales import Ordered
+from bdl_pymc.errors import listing
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.questions.estimator import Caveats, stated_priors
+from bdl_pymc.questions.question import Question, estimands_of
+from bdl_pymc.two_phase.cohort import Cohort, OutcomeModel, Scope
+from bdl_pymc.two_phase.completion import Completion, Weighting, complete
+from bdl_pymc.two_phase.estimator import CaseEstimator, Propensities
+from bdl_pymc.two_phase.importance import Importance
+from bdl_pymc.two_phase.positivity import Group
+from bdl_pymc.two_phase.propensities import fitted_propensities
+
+_MOST_MASSES = 2_000_000  # cases times states times draws; the answer hardly depends on the draw
+_SMALLEST = 1e-6
+
+
+class AIPW(CaseEstimator):
+    name = "AIPW"
+    description = (
+        "The answer comes from the cases. The net only helps to predict the empty cells, and the "
+        "tested cases put its errors right."
+    )
+
+    def __init__(self, posterior: Posterior, propensities: Propensities) -> None:
+        super().__init__(Cohort(posterior, _MOST_MASSES), propensities)
+        self._importance = Importance(self.cohort, propensities)
+
+    def scope(self, columns: Iterable[str]) -> Scope:
+        return self.cohort.scope(columns, with_earlier_phases=True)
+
+    def groups_to_test_first(self, variables: tuple[str, ...]) -> list[Group]:
+        return [group for _, group in self.untested_groups(variables)]
+
+    def caveats(self, questions: Sequence[Question]) -> Caveats:
+        found = super().caveats(questions)
+        asked = {name for estimand in estimands_of(questions) for name in estimand.subject}
+        overruled = [
+            name
+            for name in stated_priors(self.posterior.net)
+            if name in asked and self.cohort.is_seen[name].sum() >= FOLDS
+        ]
+        if overruled:
+            found.assumptions.append(
+                f"The answer follows the cases, and not the prior of {listing(overruled, 3)}."
+            )
+        return found
+
+    def _complete(self, scope: Scope) -> Completion:
+        cohort, weights = self.cohort, self.case_weights(scope)
+        model = cohort.outcome_model(scope.variables, bool(scope.ranged))
+        weighting = Weighting.none(cohort.size)
+        for variable in scope.variables:
+            is_candidate = (weighting.inverse_propensities > 0) & cohort.may_apply[variable]
+            # With fewer results, as for a hidden variable, the outcome model is all there is.
+            if cohort.is_seen[variable][is_candidate].sum() >= FOLDS:
+                propensities = self._propensities(variable, weighting.variables, is_candidate)
+                weighting = _with_phase(weighting, model, variable, propensities, weights)
+        return complete(cohort, scope, weights, weighting)
+
+    def _propensities(
+        self, variable: str, earlier: tuple[str, ...], is_candidate: np.ndarray
+    ) -> np.ndarray:
+        """(N,), fitted among the candidates, which are the cases that have the earlier phases."""
+        key = (variable,), earlier
+        if key in self.propensities:
+            return self.propensities[key]
+        cohort = self.cohort
+        # Clinics test where a finding is likely, and plans where it matters.
+        model = cohort.outcome_model((variable,), cohort.has_ranges(variable))
+        log_odds, variance = _finding(model, variable, model.probabilities_before(variable))
+        importance = self._importance.of(variable) + MODEL_DOUBT
+        scores = np.column_stack([log_odds, np.log(variance), np.log(importance)])
+
+        known = cohort.known_before(variable)
+        features = Features(known).of(known)
+        is_tested, clusters = cohort.is_seen[variable][is_candidate], cohort.cases.clusters
+        propensities = np.full(cohort.size, is_tested.mean())
+        propensities[is_candidate] = fitted_propensities(
+            features[is_candidate],
+            is_tested,
+            None if clusters is None else clusters[is_candidate],
+            scores[is_candidate],
+        )
+        self.propensities[key] = propensities
+        return propensities
+
+
+def _with_phase(
+    before: Weighting,
+    model: OutcomeModel,
+    variable: str,
+    propensities: np.ndarray,
+    weights: np.ndarray,
+) -> Weighting:
+    """The weighting for the earlier variables, carried on to one more."""
+    cohort = model.cohort
+    inverses = before.inverse_propensities * cohort.is_seen[variable] / propensities
+    expected = model.by_draw(cohort.codes_before(variable))
+    log_odds, _ = _finding(model, variable, expected.mean(axis=2, dtype=float))
+    _leave_one_out(expected, model.is_possible)
+    if variable == model.variables[-1]:
+        scores = np.column_stack([np.log(propensities), log_odds])
+        expected += _recalibration(model, expected, weights * inverses, scores)[..., None]
+    expected *= (before.inverse_propensities - inverses)[:, None, None]
+    if before.augmentation is not None:
+        expected += before.augmentation
+    in_all = before.propensities * propensities
+    return Weighting((*before.variables, variable), in_all, inverses, expected)
+
+
+def _finding(
+    model: OutcomeModel, variable: str, probabilities: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The log odds (N,) of any state but the first, and the result's variance (N,).
+
+    For ordered states, those are of the mean and the variance of their rank, from 0 to 1.
+    """
+    states = model.cohort.net.states[variable]
+    is_state = model.states_of(variable)[:, None] == np.arange(len(states))
+    margins = np.clip(probabilities @ is_state, _SMALLEST, 1)
+    if isinstance(states, Ordered):
+        ranks = np.linspace(0, 1, len(states))
+        mean = margins @ ranks
+        variance = margins @ ranks**2 - mean**2
+    else:
+        mean = 1 - margins[:, 0]
+        variance = 1 - (margins**2).sum(axis=1)
+    log_odds = np.log(np.maximum(mean, _SMALLEST) / np.maximum(1 - mean, _SMALLEST))
+    return log_odds, np.maximum(variance, _SMALLEST)
+
+
+def _leave_one_out(expected: np.ndarray, is_possible: np.ndarray) -> None:
+    """Shift each case's probabilities (N, C, T) to forget its cells, by importance sampling."""
+    rows = np.flatnonzero(~is_possible.all(axis=1))
+    by_draw = expected[rows]
+    likelihoods = np.einsum("nc,nct->nt", is_possible[rows], by_draw)
+    weights = 1 / np.maximum(likelihoods, _SMALLEST)
+    without = np.einsum("nt,nct->nc", weights / weights.sum(axis=1, keepdims=True), by_draw)
+    expected[rows] = by_draw + (without - by_draw.mean(axis=2))[..., None]
+
+
+def _recalibration(
+    model: OutcomeModel, expected: np.ndarray, weights: np.ndarray, scores: np.ndarray
+) -> np.ndarray:
+    """What to add (N, C) to the outcome model, by a regression of its errors on a few scores.
+
+    As in raking, this spares the answer most of the noise in the fitted propensities.
+    """
+    weights = weights * model.is_complete
+    if not weights.any():
+        return np.zeros(model.is_possible.shape)
+    weights = weights * weights.sum() / (weights @ weights)  # they add up to Kish's number
+    design = np.column_stack([np.ones(len(scores)), scores - scores.mean(axis=0)])
+    gram = design.T * weights @ design + RECALIBRATION_PRIOR * np.eye(design.shape[1])
+    errors = model.is_possible - expected.mean(axis=2, dtype=float)
+    return design @ np.linalg.solve(gram, design.T * weights @ errors)

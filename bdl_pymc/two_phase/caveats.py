@@ -1,0 +1,133 @@
+"""What must be said beside an answer that comes from the cases. Shapes: N cases and S draws."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from bdl_pymc.data.cases import Cases
+from bdl_pymc.errors import BDLError, listing
+from bdl_pymc.questions.confounders import confounders
+from bdl_pymc.questions.means import Quantile
+from bdl_pymc.questions.probability import Probability
+from bdl_pymc.questions.question import Estimand, Question
+from bdl_pymc.two_phase.equations.rows import Rows
+from bdl_pymc.two_phase.estimates import SolvedEstimand
+from bdl_pymc.two_phase.positivity import Group
+
+_MOST_BOUNDED = 10  # probabilities in one question, whose bounds are combined in every way
+
+
+def of_survey(cases: Cases) -> list[str]:
+    sentences = []
+    if cases.weights is not None:
+        sentences.append("For the population, by the survey weights.")
+    if cases.clusters is not None:
+        sentences.append(f"The interval allows for {cases.clusters.max() + 1:,} clusters.")
+    if cases.strata is not None:
+        sentences.append(f"The interval allows for {cases.strata.max() + 1:,} strata.")
+    return sentences
+
+
+def of_estimand(solved: SolvedEstimand, draws: np.ndarray) -> list[str]:
+    """What one estimand's answer assumes, given its draws (S,)."""
+    estimand, completion, sentences = solved.estimand, solved.completion, []
+    cohort, scope = completion.model.cohort, completion.scope
+    if estimand.interventions:
+        adjusted = listing(confounders(cohort.net, estimand), 20)
+        sentences.append(f"The effect is adjusted for {adjusted or 'nothing'}.")
+    for name in completion.weighting.variables:
+        sentences.append(f"The answer is corrected for each case's chance of having {name}.")
+    for name in scope.incomplete:
+        sentences.append(f"Cases that have {name} stand for the like cases that lack it.")
+    if scope.conditions:
+        where = " and ".join(dict.fromkeys(term.in_words() for term in scope.conditions))
+        sentences.append(f"The answer is for the cases in which {where}.")
+    for name in scope.ranged:
+        if count := _ranges_that_matter(cohort.cases, estimand, draws, name):
+            sentences.append(
+                f"The answer rests on what lies inside {count:,} results of {name} that are "
+                "ranges. Those follow a normal regression, on the log scale if it is positive."
+            )
+    return sentences
+
+
+def _ranges_that_matter(cases: Cases, estimand: Estimand, draws: np.ndarray, name: str) -> int:
+    """All do in a mean or a regression. A cut or a quantile has to fall inside one."""
+    limits = cases.limits_of(name)
+    assert limits is not None
+    is_probability = isinstance(estimand, Probability)
+    terms = [*estimand.given, *estimand.interventions]
+    if isinstance(estimand, Probability):
+        terms += estimand.event
+    cuts = [cut for term in terms if term.variable == name for cut in term.numbers]
+    if isinstance(estimand, Quantile) and name in estimand.subject:
+        cuts += list(np.quantile(draws, [0.025, 0.5, 0.975]))
+    elif not cuts or (name in estimand.subject and not is_probability):
+        return int((~np.isnan(limits[:, 0])).sum())
+    lower, upper = limits[:, :1], np.nextafter(limits[:, 1:], -np.inf)
+    return int(((lower < cuts) & (upper > cuts)).any(axis=1).sum())
+
+
+def positivity_doubts(
+    question: Question,
+    solved: Sequence[SolvedEstimand],
+    untested: Sequence[list[tuple[str, Group]]],
+) -> list[str]:
+    """A sentence, if any of the `untested` groups of each of its estimands bears on a question."""
+    places, masks = [], []
+    for estimand, groups in zip(solved, untested, strict=True):
+        for name, group in groups:
+            if estimand.influence[group.members].any():
+                count = group.members.sum()
+                places.append(f"{name} is never seen where {group.words} ({count:,} cases)")
+                masks.append(group.members)
+    if not places:
+        return []
+    return [
+        f"{question} is not identified: {listing(dict.fromkeys(places), 3)}. Its interval "
+        "assumes that the tested cases speak for those. "
+        f"{_bounds_in_words(question, solved, np.any(masks, axis=0))}"
+        "The next plan will buy there first. "
+        "If the column does not apply there, say so in the study (applies=, --applies)."
+    ]
+
+
+def _bounds_in_words(
+    question: Question, solved: Sequence[SolvedEstimand], is_unknown: np.ndarray
+) -> str:
+    """Only for shares, each of which appears once, so that the extremes lie at corners."""
+    appearances = sum(isinstance(part, Estimand) for part in question.parts())
+    if appearances > len(solved) or appearances > _MOST_BOUNDED:
+        return ""
+    ends = []
+    for each in solved:
+        if not isinstance(each.estimand, Probability) or each.estimand.interventions:
+            return ""
+        ends.append(_bounds_of_share(each.estimand, each.rows, is_unknown))
+    corners = np.array(list(itertools.product(*ends))).T
+    try:
+        values = question.combined(dict(zip(question.estimands, corners, strict=True)))
+    except BDLError:
+        return "Without that, it has no bounds. "
+    low, high = values.min(), values.max()
+    return f"Without that, it could be anything from about {low:.2g} to {high:.2g}. "
+
+
+def _bounds_of_share(share: Probability, rows: Rows, is_unknown: np.ndarray) -> tuple[float, float]:
+    """Its extremes, if the gaps of some cases (N,) could hold anything."""
+    completion, is_possible = rows.completion, rows.completion.model.is_possible
+    weights = completion.weights * is_unknown
+
+    def least_and_most(is_counted: np.ndarray) -> tuple[float, float]:
+        side = rows.by_case(is_counted)
+        known = max((side * completion.mean_masses)[~is_unknown].sum(), 0)
+        meets = side[:, : completion.state_count] > 0
+        must, may = (meets | ~is_possible).all(axis=1), (meets & is_possible).any(axis=1)
+        return known + weights @ must, known + weights @ may
+
+    has_event = rows.holds(share.event)
+    least_events, most_events = least_and_most(has_event)
+    least_others, most_others = least_and_most(~has_event)
+    lower = least_events / (least_events + most_others or 1)
+    return lower, 1 - least_others / (most_events + least_others or 1)

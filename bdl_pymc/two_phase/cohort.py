@@ -1,0 +1,190 @@
+"""The cases as a two-phase sample: what was known of them, and in which order it was bought.
+
+The variables are taken to have been bought from the most often seen to the least. The *outcome
+model* is the net's distribution for the variables with gaps, given a case's other cells.
+
+Shapes: N cases, V variables, C joint states of some variables, and T of the S draws.
+"""
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.constants import FOLDS, LEAST_PROPENSITY
+from bdl_pymc.errors import TooLargeError, listing
+from bdl_pymc.posterior.missing import joint_probabilities
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.propagation.layout import MISSING
+from bdl_pymc.questions.applicability import conditions_of, does_not_apply
+from bdl_pymc.questions.terms import Term
+from bdl_pymc.two_phase.bootstrap import Bootstrap, bootstrap_of
+
+MAX_MASSES = 400_000_000  # cases times states times draws: 1.6 GB
+NUMBERS_A_RANGE = 8  # that stand for the inside of a result such as `<0.5`
+_FEWEST_DRAWS = 100
+
+
+class Scope(NamedTuple):
+    """What has to be completed before some columns can be read."""
+
+    variables: tuple[str, ...]  # those with gaps, in order of purchase
+    incomplete: tuple[str, ...]  # covariates with gaps
+    ranged: tuple[str, ...]  # columns in which some results are ranges
+    conditions: tuple[Term, ...]  # under which all of the columns apply
+
+
+class Cohort:
+    """An outcome model uses as many draws as `most_masses` allows, in cases times states."""
+
+    def __init__(self, posterior: Posterior, most_masses: int) -> None:
+        self.posterior, self.most_masses = posterior, most_masses
+        self.net, self.cases, self.size = posterior.net, posterior.cases, len(posterior.cases.ids)
+        self.is_seen = dict(zip(self.net.variables, (self.cases.codes != MISSING).T, strict=True))
+        self.order = sorted(
+            self.net.variables, key=lambda name: (-self.is_seen[name].sum(), self.net.costs[name])
+        )
+        self._outcome_models: dict[tuple[tuple[str, ...], bool], OutcomeModel] = {}
+
+    @cached_property
+    def covariates(self) -> pd.DataFrame:
+        if self.cases.covariates is None:
+            return pd.DataFrame(index=self.cases.ids)
+        return self.cases.covariates
+
+    @cached_property
+    def survey_weights(self) -> np.ndarray:
+        return np.ones(self.size) if self.cases.weights is None else self.cases.weights
+
+    @cached_property
+    def bootstrap(self) -> Bootstrap:
+        return bootstrap_of(self.posterior)
+
+    @cached_property
+    def may_apply(self) -> dict[str, np.ndarray]:
+        """For each variable, a mask (N,) that leaves out the cases where it is known not to."""
+        return dict(zip(self.net.variables, ~does_not_apply(self.net, self.cases).T, strict=True))
+
+    def scope(self, columns: Iterable[str], with_earlier_phases: bool) -> Scope:
+        """An earlier phase is a variable that a case must have had before it got one of these."""
+        names = set(columns)
+        conditions = tuple(term for name in sorted(names) for term in conditions_of(self.net, name))
+        names.update(term.variable for term in conditions)
+        ranged = tuple(name for name in sorted(names) if self.has_ranges(name))
+        with_gaps = [name for name in self.order if not self.is_seen[name].all()]
+        if with_earlier_phases:
+            for place, later in reversed(list(enumerate(with_gaps))):
+                if later in names:
+                    names.update(name for name in with_gaps[:place] if self._follows(later, name))
+        variables = tuple(name for name in with_gaps if name in names)
+        incomplete = tuple(
+            name for name in self.net.covariates if name in names and self.covariates[name].hasnans
+        )
+        return Scope(variables, incomplete, ranged, conditions)
+
+    def has_ranges(self, column: str) -> bool:
+        return self.cases.limits_of(column) is not None
+
+    def outcome_model(self, variables: tuple[str, ...], has_ranges: bool) -> "OutcomeModel":
+        if (variables, has_ranges) not in self._outcome_models:
+            self._outcome_models[variables, has_ranges] = OutcomeModel(self, variables, has_ranges)
+        return self._outcome_models[variables, has_ranges]
+
+    def bought_before(self, variable: str) -> list[str]:
+        return self.order[: self.order.index(variable)]
+
+    def codes_before(self, variable: str) -> np.ndarray:
+        """The table (N, V) as it stood when cases were chosen for a variable."""
+        is_earlier = np.isin(self.net.variables, self.bought_before(variable))
+        return np.where(is_earlier, self.cases.codes, MISSING)
+
+    def known_before(self, variable: str) -> pd.DataFrame:
+        """The columns by which cases can have been chosen for a variable."""
+        earlier = self.posterior.frame()[self.bought_before(variable)]
+        # A column that comes with this variable's result is a covariate only of later ones.
+        covariates = self.net.specification[variable].prior.covariates or self.covariates.columns
+        return self.with_survey_weights(earlier.join(self.covariates[list(covariates)]))
+
+    def with_survey_weights(self, columns: pd.DataFrame) -> pd.DataFrame:
+        if self.cases.weights is None:
+            return columns
+        return columns.assign(**{"survey weight": self.cases.weights})
+
+    def _follows(self, later: str, earlier: str) -> bool:
+        """Whether one variable is hardly ever bought in a case that lacks another."""
+        has_later, lacks_earlier = self.is_seen[later], ~self.is_seen[earlier]
+        expected = has_later.mean() * lacks_earlier.sum()
+        found = has_later[lacks_earlier].sum()
+        return bool(expected >= FOLDS and found < LEAST_PROPENSITY * expected)
+
+
+class OutcomeModel:
+    """The net's probabilities for the joint `states` (C, variables) of some variables.
+
+    `is_possible` (N, C) marks the states that agree with each case's cells. Each run of `stride`
+    draws shares one of the T sets of `tables`, and the MCSE of an answer shows what that loses.
+    """
+
+    def __init__(self, cohort: Cohort, variables: tuple[str, ...], has_ranges: bool) -> None:
+        self.cohort, self.variables = cohort, variables
+        self.columns = [cohort.net.index(name) for name in variables]
+        cards = cohort.net.layout.cards[self.columns].tolist()
+        count = math.prod(cards)
+        self.stride = self._stride(count + NUMBERS_A_RANGE if has_ranges else count)
+        self.tables = cohort.posterior.states[:: self.stride]
+        self.states = np.indices(cards).reshape(len(cards), count).T
+        cells = cohort.cases.codes[:, self.columns][:, None]
+        self.is_possible = ((cells == self.states) | (cells == MISSING)).all(axis=2)
+        self._before: dict[str, np.ndarray] = {}
+
+    @cached_property
+    def is_complete(self) -> np.ndarray:
+        """A mask (N,) of the cases that have all the variables."""
+        return self.is_possible.sum(axis=1) == 1
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """(N, C), given all of each case's cells."""
+        return self.by_draw(self.cohort.cases.codes).mean(axis=2, dtype=float)
+
+    def probabilities_before(self, variable: str) -> np.ndarray:
+        """(N, C), given only the cells that were bought before a variable."""
+        if variable not in self._before:
+            by_draw = self.by_draw(self.cohort.codes_before(variable))
+            self._before[variable] = by_draw.mean(axis=2, dtype=float)
+        return self._before[variable]
+
+    def by_draw(
+        self,
+        codes: np.ndarray,
+        rows: np.ndarray | slice = slice(None),
+        tables: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """(rows, C, T), given some cells (N, V), and by default under its own tables."""
+        covariates = self.cohort.cases.covariates
+        return joint_probabilities(
+            self.cohort.net,
+            self.tables if tables is None else tables,
+            codes[rows],
+            None if covariates is None else covariates.iloc[rows],
+            self.columns,
+        )
+
+    def states_of(self, variable: str) -> np.ndarray:
+        """One variable's state (C,) in each joint state."""
+        return self.states[:, self.variables.index(variable)]
+
+    def _stride(self, states: int) -> int:
+        draws, size = len(self.cohort.posterior.draws), states * self.cohort.size
+        if size * min(_FEWEST_DRAWS, draws) > MAX_MASSES:
+            raise TooLargeError(
+                f"The question reads {listing(self.variables)}, which have gaps and {states:,} "
+                "joint states. Times the cases, that passes the limit of "
+                f"{MAX_MASSES // _FEWEST_DRAWS:,}."
+            )
+        if states == 1:
+            return draws
+        return math.ceil(draws / max(self.cohort.most_masses // size, _FEWEST_DRAWS))

@@ -1,0 +1,82 @@
+"""From an estimand's equation over the completed cases to its draws.
+
+A new kind of question needs an `Estimand` in `questions/`, and a line in `solve`.
+
+Shapes: N cases, C joint states of the variables that have gaps, and S draws.
+"""
+
+import zlib
+from functools import cached_property
+
+import numpy as np
+
+from bdl_pymc.constants import JEFFREYS
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.questions.means import Mean, Quantile
+from bdl_pymc.questions.probability import Probability
+from bdl_pymc.questions.question import Estimand
+from bdl_pymc.questions.regressions import Coefficient, Risk
+from bdl_pymc.two_phase.equations.means import solve_mean, solve_quantile
+from bdl_pymc.two_phase.equations.regressions import solve_coefficient
+from bdl_pymc.two_phase.equations.rows import Rows, Solution
+from bdl_pymc.two_phase.equations.survival import solve_risk
+
+
+def solve(estimand: Estimand, rows: Rows) -> Solution:
+    """Its value and its influence function, among the rows that meet its conditions."""
+    match estimand:
+        case Probability():
+            return solve_mean(estimand, rows, rows.holds(estimand.event)).as_probability(rows.size)
+        case Mean():
+            return solve_mean(estimand, rows, rows.values(estimand.measure))
+        case Quantile():
+            return solve_quantile(estimand, rows)
+        case Coefficient():
+            return solve_coefficient(estimand, rows)
+        case Risk():
+            return solve_risk(estimand, rows)
+    raise NotImplementedError(f"{type(estimand).__name__} has no estimating equation")
+
+
+class SolvedEstimand:
+    """`columns` are those that it reads, with any confounders that are variables of the net."""
+
+    def __init__(self, estimand: Estimand, columns: list[str], rows: Rows) -> None:
+        self.estimand, self.columns, self.rows = estimand, columns, rows
+        self.completion, self.solution = rows.completion, solve(estimand, rows)
+
+    @cached_property
+    def influence(self) -> np.ndarray:
+        """(N, C): the influence function, for each case in each state."""
+        by_case = self.rows.by_case(self.solution.influence)
+        return len(by_case) * by_case[:, : self.completion.state_count]
+
+    def draws(self) -> np.ndarray:
+        if isinstance(self.estimand, Probability) and not self.estimand.interventions:
+            return self._draws_of_share(self.rows.holds(self.estimand.event))
+        posterior, solution = self.completion.model.cohort.posterior, self.solution
+        shape = len(posterior.draws), len(solution.prior_noise)
+        from_priors = _generator(posterior, b"prior").standard_normal(shape) @ solution.prior_noise
+        change = self.completion.totals(self.rows.by_case(solution.influence)) + from_priors
+        return solution.finish(change) if solution.finish else solution.value + change
+
+    def _draws_of_share(self, has_event: np.ndarray) -> np.ndarray:
+        """A plain share is a ratio of two totals, which is exact however few the events."""
+        posterior, rows = self.completion.model.cohort.posterior, self.rows
+        one_case = rows.expected.sum() / rows.size
+
+        def total(is_counted: np.ndarray) -> np.ndarray:
+            # Seeded by the event, so that its probability and its opposite's add up to 1.
+            side = rows.by_case(is_counted)
+            rng = _generator(posterior, side.tobytes())
+            imagined = rng.gamma(JEFFREYS, one_case, len(posterior.draws))
+            return np.maximum(self.completion.totals(side), 0) + imagined
+
+        events, others = total(has_event), total(~has_event)
+        return events / (events + others)
+
+
+def _generator(posterior: Posterior, purpose: bytes) -> np.random.Generator:
+    """The same numbers for the same trace and purpose, so that answers combine draw by draw."""
+    seed = int(posterior.generator(None).integers(2**63))
+    return np.random.default_rng([seed, zlib.crc32(purpose)])

@@ -1,0 +1,119 @@
+"""The propensity model: each case's probability of having been tested, given what was known.
+
+People test by scores, by thresholds and by site, so no one model will do. Ridge regressions and a
+pruned tree are fitted, and stacked by how well each predicts cases that it has not seen. The
+propensities are cross-fitted: a case's own always comes from fits without it.
+
+Shapes: N cases and P features.
+
+References
+----------
+Van der Laan, Polley and Hubbard (2007), "Super learner", Statistical Applications in Genetics and
+Molecular Biology 6.
+"""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bdl_pymc.constants import FOLDS, LEAST_LEAF, LEAST_PROPENSITY, RIDGE_VARIANCES
+
+_MOST_FITTED = 15_000  # cases with the cell, and as many without, are plenty for one fit
+_STACKING_STEPS = 200
+
+
+class _Candidate(NamedTuple):
+    classifier: Any
+    width: int  # it reads the first so many features
+
+
+def fitted_propensities(
+    features: np.ndarray,
+    is_tested: np.ndarray,
+    clusters: np.ndarray | None = None,
+    scores: np.ndarray | None = None,
+) -> np.ndarray:
+    """The propensities (N,), given features (N, P) of what was known when the cases were chosen.
+
+    `scores` (N, a few) are features that the choice may well have followed. They also get a
+    regression of their own, in which the others cannot drown them.
+    """
+    from sklearn.exceptions import ConvergenceWarning  # slow to import
+
+    size, rate = len(is_tested), is_tested.mean()
+    scores = np.empty((size, 0)) if scores is None else scores
+    features = np.hstack([scores - scores.mean(axis=0), features])
+    folds = _folds(is_tested, clusters)
+    if folds is None or not features.shape[1]:
+        return np.full(size, rate)
+
+    candidates = _candidates(size * (1 - 1 / FOLDS), features.shape[1], scores.shape[1])
+    held_out = np.full((1 + len(candidates), size), rate)  # the first candidate is the overall rate
+    for fold in range(FOLDS):
+        is_held_out = folds == fold
+        rows, weights = subsample(np.flatnonzero(~is_held_out), is_tested)
+        for predicted, (classifier, width) in zip(held_out[1:], candidates, strict=True):
+            # A fit that has not converged predicts badly, and so gets no weight.
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                classifier.fit(features[rows, :width], is_tested[rows], sample_weight=weights)
+            predicted[is_held_out] = classifier.predict_proba(features[is_held_out, :width])[:, 1]
+    held_out = np.clip(held_out, LEAST_PROPENSITY * rate, 1)
+    return _stacking_weights(np.where(is_tested, held_out, 1 - held_out)) @ held_out
+
+
+def pruned_tree(cases: float, width: int, **options: Any) -> Any:
+    """A split must gain more in log-likelihood than the best of all splits would by luck."""
+    from sklearn.tree import DecisionTreeClassifier
+
+    return DecisionTreeClassifier(
+        criterion="entropy",
+        min_samples_leaf=LEAST_LEAF,
+        min_impurity_decrease=np.log2(cases * width) / cases,
+        random_state=0,
+        **options,
+    )
+
+
+def subsample(rows: np.ndarray, is_tested: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some of the rows, with weights that let them stand for all."""
+    rng, kept, weights = np.random.default_rng(0), [], []
+    for side in (rows[is_tested[rows]], rows[~is_tested[rows]]):
+        sample = rng.permutation(side)[:_MOST_FITTED]
+        kept.append(sample)
+        weights.append(np.full(len(sample), len(side) / len(sample)))
+    return np.concatenate(kept), np.concatenate(weights)
+
+
+def _folds(is_tested: np.ndarray, clusters: np.ndarray | None) -> np.ndarray | None:
+    """Each case's fold, with the tested spread evenly. None if they or the others are too few."""
+    units = np.arange(len(is_tested))
+    if clusters is not None:
+        labels, numbers = np.unique(clusters, return_inverse=True)
+        # A cluster that was tested as a whole stays in one fold, or it would give itself away.
+        if len(np.unique(2 * numbers + is_tested)) == len(labels):
+            units = numbers
+    unit_is_tested = np.bincount(units, is_tested) > 0
+    if min(unit_is_tested.sum(), (~unit_is_tested).sum()) < FOLDS:
+        return None
+    turns = np.lexsort((np.random.default_rng(0).random(len(unit_is_tested)), unit_is_tested))
+    return (np.argsort(turns) % FOLDS)[units]
+
+
+def _candidates(cases: float, width: int, scores: int) -> list[_Candidate]:
+    from sklearn.linear_model import LogisticRegression
+
+    candidates = [_Candidate(pruned_tree(cases, width), width)]
+    for variance in RIDGE_VARIANCES:
+        candidates.append(_Candidate(LogisticRegression(alpha=1 / variance, tol=1e-3), width))
+    if scores:
+        candidates.append(_Candidate(LogisticRegression(tol=1e-3), scores))
+    return candidates
+
+
+def _stacking_weights(likelihoods: np.ndarray) -> np.ndarray:
+    """The mixture with the greatest likelihood, by EM, given the candidates' (any number, N)."""
+    weights = np.full(len(likelihoods), 1 / len(likelihoods))
+    for _ in range(_STACKING_STEPS):
+        weights *= likelihoods @ (1 / (weights @ likelihoods)) / likelihoods.shape[1]
+    return weights

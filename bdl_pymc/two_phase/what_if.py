@@ -1,0 +1,112 @@
+"""A question of the cases, asked again with their gaps treated in another way.
+
+The tested cases alone give the answer that dropping incomplete rows would.
+
+A tilt multiplies by r the odds of one state in a variable's empty cells. If the net gives that
+state the probability m, then it has t(m) = r m / (1 - m + r m) in a gap. Whatever else a case adds
+to the state's mass, by the draw or by the weighting, is an error in m, and so is scaled by t'(m).
+
+Shapes are those of `completion.py`.
+
+References
+----------
+Scharfstein, Rotnitzky and Robins (1999), "Adjusting for nonignorable drop-out using semiparametric
+nonresponse models", JASA 94.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from bdl_pymc.propagation.layout import MISSING
+from bdl_pymc.two_phase.cohort import OutcomeModel, Scope
+from bdl_pymc.two_phase.completion import Completion, Weighting
+from bdl_pymc.two_phase.estimator import CaseEstimator
+
+_DRAWS = 100  # that m is averaged over
+_TINY = 1e-12
+
+
+class _Variant(CaseEstimator):
+    """It starts from another estimator's completions, and leaves those as they are."""
+
+    def __init__(self, usual: CaseEstimator) -> None:
+        super().__init__(usual.cohort, usual.propensities)
+        self.usual = usual
+
+    @abstractmethod
+    def _changed(self, completion: Completion) -> Completion: ...
+
+    def scope(self, columns: Iterable[str]) -> Scope:
+        return self.usual.scope(columns)
+
+    def _complete(self, scope: Scope) -> Completion:
+        return self._changed(self.usual.completion(scope))
+
+
+class CompleteCases(_Variant):
+    """The tested cases alone, with no weights but the survey's."""
+
+    name = "complete cases"
+
+    def _changed(self, completion: Completion) -> Completion:
+        is_tested = completion.tested.any(axis=1)
+        weights = is_tested * self.cohort.survey_weights
+        as_seen = (completion.as_seen * is_tested[:, None]).astype(np.float32)
+        return replace(
+            completion,
+            weights=weights / (weights.mean() or 1),
+            weighting=Weighting.none(self.cohort.size),
+            masses=np.broadcast_to(as_seen[..., None], completion.masses.shape),
+        )
+
+
+class Tilt:
+    """Changes the odds of one state of a variable, in its empty cells."""
+
+    def __init__(self, usual: CaseEstimator, variable: str, state: int) -> None:
+        self.usual, self.variable, self.state = usual, variable, state
+        self.cells = usual.cohort.cases.codes[:, usual.cohort.net.index(variable)]
+        self._if_untested: dict[OutcomeModel, np.ndarray] = {}
+
+    def by(self, odds_ratio: float) -> CaseEstimator:
+        return self.usual if odds_ratio == 1 else _Tilted(self, odds_ratio)
+
+    def if_untested(self, model: OutcomeModel) -> np.ndarray:
+        """Each case's probabilities (N, C), if it lacked the variable."""
+        if model not in self._if_untested:
+            cohort = model.cohort
+            codes = cohort.cases.codes.copy()
+            codes[:, cohort.net.index(self.variable)] = MISSING
+            by_draw = model.by_draw(codes, tables=cohort.posterior.spaced_states(_DRAWS))
+            self._if_untested[model] = by_draw.mean(axis=2, dtype=float) + _TINY
+        return self._if_untested[model]
+
+
+class _Tilted(_Variant):
+    name = "tilted"
+
+    def __init__(self, tilt: Tilt, odds_ratio: float) -> None:
+        super().__init__(tilt.usual)
+        self.tilt, self.odds_ratio = tilt, odds_ratio
+
+    def _changed(self, completion: Completion) -> Completion:
+        tilt, ratio, model = self.tilt, self.odds_ratio, completion.model
+        if tilt.variable not in model.variables:
+            return completion
+        is_favoured = model.states_of(tilt.variable) == tilt.state
+        favoured = tilt.if_untested(model) * is_favoured
+        others = tilt.if_untested(model) * ~is_favoured
+        m, rest = favoured.sum(axis=1, keepdims=True), others.sum(axis=1, keepdims=True)
+
+        is_gap = tilt.cells == MISSING
+        expected = np.where(is_gap, m[:, 0], tilt.cells == tilt.state)
+        errors = completion.masses[:, is_favoured].sum(axis=1) - expected[:, None]  # (N, T)
+        total = rest + ratio * m
+        tilted, slope = ratio * m / total, ratio / total**2  # t(m) and t'(m)
+        moved = is_gap[:, None] * (tilted - m) + (slope - 1) * errors
+        direction = (favoured / m - others / rest).astype(np.float32)
+        changes = direction[..., None] * moved.astype(np.float32)[:, None]
+        return replace(completion, masses=completion.masses + changes)
