@@ -332,4 +332,4 @@ def test_a_learned_net_races_as_a_written_one_does():
     )
     assert one.equals(other)
     study = bdl.run_study(learned, lambda case, name: 1, 6, target="P(B=1)", draws=200)
-    assert from_trace(study.trace).is_corrected
+    assert bdl.query(study.trace, "P(B=1)").attrs["estimator"] == "AIPW"
