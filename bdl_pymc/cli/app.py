@@ -5,16 +5,16 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from importlib.metadata import version
+from collections.abc import Sequence
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
 from bdl_pymc.cli import answers, budget, buying, demo, fit, init, nets, record, simulate
+from bdl_pymc.cli.dispatch import Commands, app_of
 from bdl_pymc.cli.output import say
 from bdl_pymc.errors import BDLError, BDLWarning
 
-COMMANDS: dict[str, Callable[..., int | None]] = {
+COMMANDS: Commands = {
     "demo": demo.demo,
     "init": init.init,
     "fit": fit.fit,
@@ -34,16 +34,7 @@ COMMANDS: dict[str, Callable[..., int | None]] = {
 
 
 def build_app() -> App:
-    app = App(
-        name="bdl",
-        help="Learn a belief net when data costs money.",
-        version=lambda: version("bdl-pymc"),
-        default_parameter=Parameter(negative=()),
-        result_action="return_value",
-    )
-    for position, (name, command) in enumerate(COMMANDS.items()):
-        app.command(command, name=name, sort_key=position)
-    return app
+    return app_of(COMMANDS)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -3,15 +3,18 @@
 import io
 import shlex
 import tempfile
-from contextlib import chdir, nullcontext, redirect_stdout
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
 import bdl_pymc as bdl
+from bdl_pymc.cli import buying, fit, init, record
+from bdl_pymc.cli.dispatch import Commands, app_of
 from bdl_pymc.cli.output import show
 from bdl_pymc.errors import BDLError
 
 QUESTION = "P(central=unfavourable)"
 BUDGET = 200
+_STEPS: Commands = {"init": init.init, "fit": fit.fit, "next": buying.next, "record": record.record}
 
 
 def demo(*, random_seed: int = 1, folder: Path | None = None) -> None:
@@ -24,30 +27,35 @@ def demo(*, random_seed: int = 1, folder: Path | None = None) -> None:
     folder
         A new folder in which to keep the table and the study's files, to go on from.
     """
-    if folder is not None:
-        try:
-            folder.mkdir(parents=True)
-        except OSError as error:
-            raise BDLError(f"Cannot make the folder {folder}: {error.strerror}.") from None
-    with nullcontext(folder) if folder else tempfile.TemporaryDirectory() as place, chdir(place):
+    if folder is None:
+        with tempfile.TemporaryDirectory() as temporary, chdir(temporary):
+            _run_the_study(random_seed)
+        return
+    try:
+        folder.mkdir(parents=True)
+    except OSError as error:
+        raise BDLError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    with chdir(folder):
         _run_the_study(random_seed)
 
 
 def _run_the_study(random_seed: int) -> None:
     import pandas as pd
 
-    (_, cases), (_, truth) = map(bdl.load_example, ("wilms", "wilms_complete"))
+    _, cases = bdl.load_example("wilms")
+    _, truth = bdl.load_example("wilms_complete")
     cases.to_csv("cases.csv", index_label="child")
-    kept, whole = ((own["central"].dropna() == "unfavourable").mean() for own in (cases, truth))
+    among_tested = (cases["central"].dropna() == "unfavourable").mean()
+    among_all = (truth["central"].dropna() == "unfavourable").mean()
     show(
         f"cases.csv holds {len(cases):,} children from the National Wilms Tumor Study (Breslow and "
         "Chatterjee 1999).\nHow many have unfavourable histology? The central laboratory's reading "
         f"is costly, and {cases['central'].isna().sum():,} lack it.\nEvery child who relapsed was "
-        f"tested, so dropping the incomplete rows gives {kept:.3f}, which is far too high."
+        f"tested, so dropping the incomplete rows gives {among_tested:.3f}, which is far too high."
     )
-    fit = f"fit study.toml cases.csv -o study.nc --random-seed {random_seed}"
+    fit_command = f"fit study.toml cases.csv -o study.nc --random-seed {random_seed}"
     _run(f'init cases.csv --question "{QUESTION}" --no-new-cases -o study.toml')
-    _run(fit)
+    _run(fit_command)
     _run(f"next study.nc --budget {BUDGET} -o worklist.csv")
 
     show("\nThe full study stands in for the laboratory, and fills in the worklist's results.")
@@ -55,14 +63,14 @@ def _run_the_study(random_seed: int) -> None:
     worklist["result"] = truth.loc[worklist["case"], "central"].tolist()
     worklist.to_csv("worklist.csv", index=False)
     _run("record cases.csv worklist.csv -o cases.csv")
-    _run(fit, paragraphs=1)
-    show(f"\nTesting every child gave {whole:.3f}.")
+    _run(fit_command, paragraphs=1)
+    show(f"\nTesting every child gave {among_all:.3f}.")
 
 
 def _run(command: str, paragraphs: int | None = None) -> None:
-    from bdl_pymc.cli.app import build_app
-
+    """Run a command, and show what it prints, or only so many paragraphs of that."""
     show(f"\n$ bdl {command}")
     with redirect_stdout(io.StringIO()) as printed:
-        build_app()(shlex.split(command))
-    show("\n\n".join(printed.getvalue().rstrip().split("\n\n")[:paragraphs]))
+        app_of(_STEPS)(shlex.split(command))
+    every_paragraph = printed.getvalue().rstrip().split("\n\n")
+    show("\n\n".join(every_paragraph[:paragraphs]))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from bdl_pymc.cli.inputs import StateOptions, TableOptions, named_texts, parse_costs
+from bdl_pymc.cli.inputs import StateOptions, TableOptions, name_and_value, parse_costs
 from bdl_pymc.cli.output import (
     Overwrite,
     check_output,
@@ -81,7 +81,8 @@ def init(
     settings = {"question": question, **(table_options or TableOptions()).settings()}
     settings |= {"new_cases": new_cases, "enrolment_cost": enrolment_cost, "explore": explore}
     conditions: dict[str, str] = {}
-    for name, text in named_texts("--applies", applies, "CONDITION"):
+    for item in applies or []:
+        name, text = name_and_value("--applies", item, "CONDITION")
         conditions[name] = f"{conditions[name]}, {text}" if name in conditions else text
     settings["applies"] = conditions
     states = (state_options or StateOptions()).declared()
@@ -91,7 +92,7 @@ def init(
     save_text(commented(net, proposal.reasons, left_out), output, overwrite, is_study=True)
 
     if json:
-        reasons = {name: " ".join(own) for name, own in proposal.reasons.items()}
+        reasons = {name: " ".join(sentences) for name, sentences in proposal.reasons.items()}
         summary = {"output": output, "variables": reasons, "covariates": net.covariates}
         summary |= {"left_out": proposal.left_out, "notes": proposal.notes}
         print_json(summary | {"study": net.study.to_plain()})

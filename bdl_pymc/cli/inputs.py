@@ -68,44 +68,75 @@ class TableOptions:
 
     @property
     def codes(self) -> dict[str, list[str]]:
-        """--missing, as the argument `missing` of `read_cases`."""
+        """The codes of --missing, in the form of the argument `missing` of `read_cases`."""
         from bdl_pymc.data.table import EVERY_COLUMN
 
         codes: dict[str, list[str]] = {}
         for item in self.missing or []:
-            name, _, listed = item.rpartition("=")
-            if not listed.strip():
+            if "=" in item:
+                name, listed = name_and_value("--missing", item, "CODE,CODE", at_last_sign=True)
+            elif item.strip():
+                name, listed = EVERY_COLUMN, item
+            else:
                 raise BDLError(f"--missing takes CODE,CODE or NAME=CODE,CODE, but got {item!r}.")
-            codes.setdefault(name.strip() or EVERY_COLUMN, []).extend(_values(listed))
+            codes.setdefault(name, []).extend(_values(listed))
         return codes
 
     def arguments(self) -> dict[str, Any]:
-        """The same, as keyword arguments of `read_cases`."""
+        """Give these options as keyword arguments of `read_cases`."""
         spellings: dict[str, list[list[str]]] = {}
         literal: dict[str, list[str]] = {}
-        for name, text in named_texts("--spellings", self.spellings, "STATE,SPELLING"):
+        for item in self.spellings or []:
+            name, text = name_and_value("--spellings", item, "STATE,SPELLING")
             spellings.setdefault(name, []).append(_values(text))
-        for name, text in named_texts("--literal", self.literal, "VALUE,VALUE"):
+        for item in self.literal or []:
+            name, text = name_and_value("--literal", item, "VALUE,VALUE")
             literal.setdefault(name, []).extend(_values(text))
         of_cells = {"missing": self.codes, "spellings": spellings, "literal": literal}
-        return asdict(self) | {name: own or None for name, own in of_cells.items()}
+        return asdict(self) | {name: setting or None for name, setting in of_cells.items()}
 
     def settings(self) -> dict[str, Any]:
-        """Those that were given, as the settings of a study."""
-        return {name: own for name, own in self.arguments().items() if own is not None}
+        """Give the options that were set, as the settings of a study."""
+        return {name: setting for name, setting in self.arguments().items() if setting is not None}
 
 
-def named_texts(flag: str, items: list[str] | None, form: str) -> list[tuple[str, str]]:
-    """The two sides of each NAME=TEXT."""
-    pairs = [item.partition("=")[::2] for item in items or []]
-    for item, pair in zip(items or [], pairs, strict=True):
-        if not all(map(str.strip, pair)):
-            raise BDLError(f"{flag} takes NAME={form}, but got {item!r}.")
-    return [(name.strip(), text.strip()) for name, text in pairs]
+def name_and_value(
+    flag: str, item: str, form: str, *, at_last_sign: bool = False
+) -> tuple[str, str]:
+    """Split a flag's NAME=VALUE. A refusal shows `form` in the place of VALUE.
+
+    The split is at the first "=", so that the value may hold more, as a condition does.
+    With `at_last_sign`, it is the name that may hold them.
+    """
+    name, _, value = item.rpartition("=") if at_last_sign else item.partition("=")
+    if not name.strip() or not value.strip():
+        raise _not_of_the_form(flag, item, form)
+    return name.strip(), value.strip()
+
+
+def named_numbers(flag: str, items: list[str] | None, form: str) -> dict[str, float]:
+    """Read each NAME=NUMBER of a repeated flag. A refusal shows `form` in the place of NUMBER."""
+    numbers: dict[str, float] = {}
+    for item in items or []:
+        name, text = name_and_value(flag, item, form, at_last_sign=True)
+        try:
+            number = float(text)
+        except ValueError:
+            raise _not_of_the_form(flag, item, form) from None
+        if math.isnan(number):
+            raise _not_of_the_form(flag, item, form)
+        if name in numbers and numbers[name] != number:
+            raise BDLError(f"{flag} gives {name} two values.")
+        numbers[name] = number
+    return numbers
+
+
+def _not_of_the_form(flag: str, item: str, form: str) -> BDLError:
+    return BDLError(f"{flag} takes NAME={form}, but got {item!r}.")
 
 
 def _values(text: str) -> list[str]:
-    """A value that holds a comma is quoted, as in CSV."""
+    """Split a list at its commas. A value that holds a comma is quoted, as in CSV."""
     return next(csv.reader([text.replace("\n", " ")]))
 
 
@@ -130,23 +161,25 @@ class StateOptions:
     ordered: list[str] | None = None
 
     def declared(self) -> dict[str, Any]:
-        """The same, as the argument `states` of `BeliefNet.from_arcs`."""
+        """Give these options as the argument `states` of `BeliefNet.from_arcs`."""
         from bdl_pymc.data.scales import Ordered
 
         declared: dict[str, Any] = {}
         flags = {"--bins": self.bins, "--states": self.states, "--ordered": self.ordered}
         for flag, items in flags.items():
             for item in items or []:
-                name, _, text = (part.strip() for part in item.partition("="))
+                name, text = name_and_value(flag, item, "VALUE,VALUE")
                 parts = [part.strip() for part in text.split(",") if part.strip()]
-                if not name or not parts:
-                    raise BDLError(f"{flag} takes NAME=VALUE,VALUE, but got {item!r}.")
+                if not parts:
+                    raise _not_of_the_form(flag, item, "VALUE,VALUE")
                 if name in declared:
                     raise BDLError(f"{flag} gives {name} states for the second time.")
                 if flag == "--bins":
                     declared[name] = _bins(text, parts)
+                elif flag == "--ordered":
+                    declared[name] = Ordered(parts)
                 else:
-                    declared[name] = Ordered(parts) if flag == "--ordered" else parts
+                    declared[name] = parts
         return declared
 
 
@@ -190,20 +223,11 @@ class NetOptions:
 
 
 def parse_costs(items: list[str] | None) -> dict[str, float]:
-    """Prices from the values of `--cost NAME=PRICE`."""
-    costs: dict[str, float] = {}
-    for item in items or []:
-        name, _, text = (part.strip() for part in item.rpartition("="))
-        try:
-            price = float(text)
-        except ValueError:
-            price = math.nan
-        if not name or not price >= 0:
-            raise BDLError(
-                f"--cost takes NAME=PRICE, with a price that is not negative, but got {item!r}."
-            )
-        if costs.setdefault(name, price) != price:
-            raise BDLError(f"--cost gives {name} two prices.")
+    """Read the prices that `--cost NAME=PRICE` gives."""
+    costs = named_numbers("--cost", items, "PRICE")
+    for name, price in costs.items():
+        if price < 0:
+            raise BDLError(f"--cost takes a price that is not negative, but {name} has {price:g}.")
     return costs
 
 
@@ -221,9 +245,10 @@ def load_study(
 
     options = table_options or TableOptions()
     encoding = (net_options or NetOptions()).net_encoding
-    encoding = encoding or (options.encoding if cases is None else None) or "utf-8"
+    if not encoding and cases is None:  # with no table, --encoding can only mean the net's
+        encoding = options.encoding
     states = (state_options or StateOptions()).declared()
-    net, opened = open_net(network, cases, encoding, options, states)
+    net, opened = open_net(network, cases, encoding or "utf-8", options, states)
     net = apply_options(net, net_options)
     if cases is None:
         frame = read_cases(pd.DataFrame(), net)
@@ -231,9 +256,10 @@ def load_study(
         frame = _told(read(cases, net, **options.settings())).frame(net, numbered=True)
     else:
         frame = _told(encode_table(net, opened.table, opened.study)).frame(net, numbered=True)
-    unused = net.tables is not None and net == net.replace(prior=None)
-    hint = " The file's probabilities are no prior without --strength N --center tables."
-    say(f"Prior: {net.prior_description}.{hint * unused}")
+    sentence = f"Prior: {net.prior_description}."
+    if net.tables is not None and net == net.replace(prior=None):
+        sentence += " The file's probabilities are no prior without --strength N --center tables."
+    say(sentence)
     return net, frame
 
 
@@ -300,16 +326,17 @@ def apply_options(net: BeliefNet, options: NetOptions | None) -> BeliefNet:
 
 
 def _with_prior(net: BeliefNet, prior: Prior) -> BeliefNet:
-    """Structural zeros, known tables and ties are kept."""
+    """Give each learned table this prior. Structural zeros, known tables and ties are kept."""
     from bdl_pymc.network.tables.pooled import Pooled
 
     pooled = net.replace(prior=Pooled())
     if prior == "pooled":
         return pooled
-    kinds = pooled.prior.items()
-    return net.replace(
-        prior={v: own.allowed if isinstance(own, Pooled) else own for v, own in kinds}
-    )
+    flat = {
+        variable: kind.allowed if isinstance(kind, Pooled) else kind
+        for variable, kind in pooled.prior.items()
+    }
+    return net.replace(prior=flat)
 
 
 def _say_bins(net: BeliefNet) -> None:

@@ -186,9 +186,8 @@ def learn(
         )
     else:
         _print_arcs(learned)
-        show(
-            f"\nScore: {learned.score:,.2f} nats ({score}{f', strength {strength:g}' * bayesian})."
-        )
+        settings = f"{score}, strength {strength:g}" if bayesian else score
+        show(f"\nScore: {learned.score:,.2f} nats ({settings}).")
     if output is not None:
         # The search sees only the names of the bins.
         states = {**learned.network.states, **{v: columns.states[v] for v in declared}}
@@ -292,7 +291,7 @@ def convert(
     if json:
         print_json({"output": str(target), **sizes, "posterior_mean": is_trace})
     else:
-        origin = ", with the posterior mean as its tables" * is_trace
+        origin = ", with the posterior mean as its tables" if is_trace else ""
         show(
             f"Wrote {target}: {sizes['variables']:,} variables and {sizes['arcs']:,} arcs{origin}."
         )

@@ -59,13 +59,16 @@ def record(
 
     check_output(output, net)
     results = read_results(worklist, worklist_encoding)
-    if net is None and (net := study_file_of(results[0], cases)):
+    if net is None:
+        net = study_file_of(results[0], cases)
         check_output(output, net)
     table = table or TableOptions()
     states = (state_options or StateOptions()).declared()
     if states and net is None:
         raise BDLError("--bins and --states go with a graph, given as --net.")
-    known = None if net is None else open_net(net, cases, net_encoding, table, states)[0]
+    known = None
+    if net is not None:
+        known, _ = open_net(net, cases, net_encoding, table, states)
     old, change, written = record_results(
         cases, results, output, known, by_position, overwrite, **table.settings()
     )

@@ -163,7 +163,16 @@ def _print_comparison(
     from bdl_pymc.study.simulation.compare import loss_label
 
     def with_error(value: float, error: float, digits: str) -> str:
-        return f"{value:{digits}}" + (f" ± {error:.2g}" if error > 0 else "")
+        if error > 0:
+            return f"{value:{digits}} ± {error:.2g}"
+        return f"{value:{digits}}"
+
+    def money_needed(money: float, error: float, table: pd.DataFrame) -> str:
+        if math.isfinite(money):
+            return with_error(money, error, ",.4g" if money < 1000 else ",.0f")
+        if money > 0:
+            return f"over {table.attrs['most_money']:,.10g}"
+        return "-"
 
     for loss, table in tables.items():
         baseline, rows = table.attrs["baseline"], [row for _, row in table.iterrows()]
@@ -174,9 +183,7 @@ def _print_comparison(
         ]
         shown["Wilcoxon p"] = ["-" if math.isnan(p) else f"{p:.2g}" for p in table["wilcoxon_p"]]
         shown[f"{baseline} needs"] = [
-            with_error(money, error, ",.4g" if money < 1000 else ",.0f")
-            if math.isfinite(money)
-            else (f"over {table.attrs['most_money']:,.10g}" if money > 0 else "-")
+            money_needed(money, error, table)
             for money, error in table[["money_to_match", "money_to_match_se"]].to_numpy()
         ]
         shown.loc[baseline, shown.columns[1:]] = "-"
