@@ -56,6 +56,7 @@ SURVEY_WEIGHTS = re.compile(
     rf"{_OF_A_SURVEY} ?{_WEIGHT}|{_WEIGHT} ?{_OF_A_SURVEY}|wt(mec|int|saf)\w*"
 )
 EVERY_COLUMN = "*"
+NEW_CASE = "new"  # what a ranking calls a case that does not exist yet, so no table may use it
 TOTALS = ("total", "totals", "total:", "grand total", "sum")
 
 _TIDY = r"[0-9A-Za-z]([ -~]*[!-~])?"  # text that `label` would leave as it is
@@ -217,7 +218,8 @@ def _ids(table: Table, position: int | None, rows: np.ndarray) -> pd.Index:
         texts = pd.Index(list(map(label, given.tolist())), dtype=str)
     faults = {
         "": "This row has no case id.",
-        "new": "The id 'new' is kept for a case that does not exist yet. Give it another.",
+        NEW_CASE: f"The id {NEW_CASE!r} is kept for a case that does not exist yet. "
+        "Give it another.",
     }
     for text, fault in faults.items():
         if (found := texts == text).any():

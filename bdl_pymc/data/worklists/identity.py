@@ -17,9 +17,10 @@ from bdl_pymc.data.row_order import is_in_order, row_names, row_numbers
 from bdl_pymc.data.scales import Bins
 from bdl_pymc.data.settling import respelled
 from bdl_pymc.data.study import Study
-from bdl_pymc.data.table import OWN_PLAN_COLUMN, MissingCodes, Roster, Table, roster
-from bdl_pymc.data.worklists.lines import Result, texts
+from bdl_pymc.data.table import NEW_CASE, OWN_PLAN_COLUMN, MissingCodes, Roster, Table, roster
+from bdl_pymc.data.worklists.lines import Check, Result, texts
 from bdl_pymc.data.worklists.old_checks import old_checks_hold
+from bdl_pymc.data.worklists.purchases import new_case_ids
 from bdl_pymc.errors import listing, warn
 
 _PLACE = re.compile(r"row \d+( #\d+)?|index -?\d+")
@@ -162,10 +163,47 @@ def _by_place(table: Table, cases: Roster) -> dict[str, str]:
     return by_row | {f"index {case}": case for case in ids}
 
 
-def case_ids(table: Table, cases: Roster, worklist: Table, results: list[Result]) -> dict[int, str]:
-    """By line of the worklist, the id that its case has in the table, or will have."""
+def _enrolling_plans(table: Table, cases: Roster) -> dict[str, str]:
+    """Give, for each id, the tag of the plan that enrolled its case, or "" if there is none."""
     tags = np.array(texts(table, OWN_PLAN_COLUMN), dtype=object)
-    plan_of = dict(zip(map(str, cases.ids), cases.expand(tags), strict=True))
+    return dict(zip(map(str, cases.ids), cases.expand(tags), strict=True))
+
+
+def with_new_case_named(
+    table: Table, cases: Roster, worklist: Table, results: list[Result]
+) -> list[Result]:
+    """Give all the lines for a ranking's "new" one id, which no other case has.
+
+    Only the tag of a written worklist can show that their case was enrolled by an earlier
+    recording. Equal results cannot, since two subjects may well have the same.
+    """
+    unnamed = [result for result in results if result.is_unnamed]
+    if not unnamed:
+        return results
+    tags = {result.plan for result in unnamed if result.plan}
+    if len(tags) > 1:
+        raise worklist.error(
+            f"Its lines for the case {NEW_CASE!r} come from several worklists, and so may be "
+            "different subjects. Record each list by itself."
+        )
+    tag = tags.pop() if tags else ""
+    plan_of = _enrolling_plans(table, cases)
+    enrolled = [case for case, plan in plan_of.items() if tag and plan == tag]
+    if enrolled:
+        name = enrolled[0]
+    else:
+        listed = [folded(result.spellings[0]) for result in results]
+        name = next(new_case_ids(pd.Index([*plan_of, *listed])))
+    check = Check(plan=tag) if tag else None
+    return [
+        result._replace(spellings=(name,), check=check) if result.is_unnamed else result
+        for result in results
+    ]
+
+
+def case_ids(table: Table, cases: Roster, worklist: Table, results: list[Result]) -> dict[int, str]:
+    """Give, for each line of the worklist, the id that its case has in the table, or will have."""
+    plan_of = _enrolling_plans(table, cases)
     listed = _by_place(table, cases) if any(map(_is_bare_place, results)) else {}
     ids, renamed = {}, {}
     for result in results:

@@ -19,7 +19,7 @@ from bdl_pymc.data.formats.sources import WORKBOOKS, TableSource, read_table
 from bdl_pymc.data.formats.writing import unshielded
 from bdl_pymc.data.labels import folded, is_missing, label
 from bdl_pymc.data.row_order import ORDER, key_of
-from bdl_pymc.data.table import Table
+from bdl_pymc.data.table import NEW_CASE, Table
 from bdl_pymc.data.worklists.old_checks import OldCheck
 from bdl_pymc.errors import BDLError
 
@@ -33,7 +33,7 @@ PLACE_COLUMN = "place"  # in a plan: what its worklist shows for a case that has
 _CHECK = re.compile(
     rf"v3_(id|(?P<plan>p[0-9a-f]{{8}})|(?P<order>{ORDER.pattern}))(_[0-9a-f]{{6}}_(?P<case>.+))?"
 )
-_NEW_CASE = re.compile(r"new-[1-9]\d{0,8}")
+_NUMBERED_NEW_CASE = re.compile(r"new-[1-9]\d{0,8}")
 
 
 class Check(NamedTuple):
@@ -90,8 +90,13 @@ class Result(NamedTuple):
         return bool(self.check and (self.check.order or self.check.old))
 
     @property
+    def is_unnamed(self) -> bool:
+        """Whether this is a ranking's "new". Letter case counts, since "New" may be a real id."""
+        return self.spellings[0] == NEW_CASE
+
+    @property
     def is_new(self) -> bool:
-        return bool(_NEW_CASE.fullmatch(folded(self.spellings[0])))
+        return self.is_unnamed or bool(_NUMBERED_NEW_CASE.fullmatch(folded(self.spellings[0])))
 
     @property
     def tagged_id(self) -> str:

@@ -19,7 +19,7 @@ from bdl_pymc.data.scales import Bins
 from bdl_pymc.data.settling import doubts_about_codes, is_literal, spelled_as
 from bdl_pymc.data.study import Study
 from bdl_pymc.data.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN, MissingCodes, Roster, Table
-from bdl_pymc.data.worklists.identity import case_ids, planned_cases
+from bdl_pymc.data.worklists.identity import case_ids, planned_cases, with_new_case_named
 from bdl_pymc.data.worklists.lines import Result, texts
 from bdl_pymc.errors import BDLError, listing, warn
 
@@ -122,6 +122,7 @@ def merge(
     by_position: bool,
 ) -> Merge:
     cases = planned_cases(table, study, net, worklist, results, by_position)
+    results = with_new_case_named(table, cases, worklist, results)
     counts = np.ones(len(table.frame), dtype=int) if cases.counts is None else cases.counts
     sources = np.repeat(np.arange(len(counts)), np.maximum(counts, 1))  # a count of 0 stays
     case_rows = np.flatnonzero(counts[sources])

@@ -16,7 +16,7 @@ from bdl_pymc.data.labels import label
 from bdl_pymc.data.measurements import state_of_cell
 from bdl_pymc.data.scales import Numbers
 from bdl_pymc.data.study import Study
-from bdl_pymc.data.table import Missing, MissingCodes, Table
+from bdl_pymc.data.table import NEW_CASE, Missing, MissingCodes, Table
 from bdl_pymc.data.worklists.editing import write_merge
 from bdl_pymc.data.worklists.lines import (
     A_NUMBER,
@@ -51,8 +51,9 @@ def write_worklist(
     Parameters
     ----------
     plan
-        A frame from `plan_probes`. Where a variable has bins, the worklist asks for a number.
-        Where the table has no ids, it lists each case by its row, as "row 7".
+        A frame from `plan_probes`, or some rows from `rank_probes`. Where a variable has bins, a
+        plan's worklist asks for a number. Where the table has no ids, it lists each case by its
+        row, as "row 7".
     path
         The file. Its extension names its format.
     overwrite
@@ -100,11 +101,14 @@ def check_worklist_name(path: Path) -> None:
 
 def _cases_and_checks(plan: Table) -> tuple[list[str], list[str]]:
     # The tag is random because two lists that read the same may still enrol different subjects.
-    salt, cases, checks = secrets.token_bytes(8), [], []
+    salt = secrets.token_bytes(8)
+    cases, checks = [], []
     columns = (texts(plan, name) for name in ("case", PLACE_COLUMN, CHECK_COLUMN))
     for case, place, text in zip(*columns, strict=True):
         check = Check.parse(text, case) if text else None
-        if check and check.plan:
+        if case == NEW_CASE:  # its tag lets `record` know the case when it meets the list again
+            text = str(Check(plan=plan_tag(salt + NEW_CASE.encode())))
+        elif check and check.plan:
             text = str(Check(plan=plan_tag(salt + check.plan.encode())))
         elif check and place:
             text = check.for_line(place, case)
@@ -185,6 +189,9 @@ def record(
     Empty results are left for later, and results that the table already holds change nothing, so
     this is safe to repeat. A result that differs from the table's value is refused. One that
     reads `pending` holds its cell until the real one comes.
+
+    All the lines for a ranking's case "new" are one new case, which gets an unused id. Unless
+    `write_worklist` wrote them, they enrol another case each time that they are recorded.
 
     Parameters
     ----------
