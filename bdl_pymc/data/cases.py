@@ -26,12 +26,10 @@ from bdl_pymc.data.labels import (
 from bdl_pymc.data.measurements import (
     amounts_and_limits,
     declared_states,
-    has_decimal_commas,
-    measurement,
     not_a_number,
-    spelled_range,
     state_of_cell,
 )
+from bdl_pymc.data.parsing import ParsedColumn, measurement, spelled_range
 from bdl_pymc.data.row_order import FIRST_ROW, POSITIONS, Numbering, order_of, row_numbers
 from bdl_pymc.data.scales import Bins, Numbers
 from bdl_pymc.data.settling import (
@@ -100,19 +98,22 @@ class Cases:
     pending: np.ndarray | None = None  # (N, V) the empty cells whose results are on their way
 
     def limits_of(self, name: str) -> np.ndarray | None:
-        """(N, 2), if the column holds any range. `numbers` then has only stand-ins for those."""
+        """Give the ends (N, 2) of a variable's ranges, or None if it has no range.
+
+        For a case with a range, `numbers` holds only a stand-in.
+        """
         if self.limits is None or self.numbers is None or name not in self.numbers:
             return None
-        own = self.limits[:, self.numbers.columns.get_loc(name)]
-        return None if np.isnan(own).all() else own
+        limits = self.limits[:, self.numbers.columns.get_loc(name)]
+        return None if np.isnan(limits).all() else limits
 
     def numbers_as_written(self, name: str) -> np.ndarray:
-        """(N,), with each range as text."""
+        """Give a variable's numbers (N,), with each range as text."""
         assert self.numbers is not None
         if (limits := self.limits_of(name)) is None:
             return self.numbers[name].to_numpy()
         cells, is_range = self.numbers[name].to_numpy(dtype=object), ~np.isnan(limits[:, 0])
-        cells[is_range] = [spelled_range(*own) for own in limits[is_range]]
+        cells[is_range] = [spelled_range(*ends) for ends in limits[is_range]]
         return cells
 
 
@@ -139,15 +140,20 @@ class Reading:
         frame = net.decode(self.cases.codes, self._index())
         if self.cases.covariates is not None:
             frame = frame.join(self.cases.covariates.set_axis(frame.index))
-        for name in () if self.cases.numbers is None else self.cases.numbers:
-            frame[name] = self.cases.numbers_as_written(name)
+        if self.cases.numbers is not None:
+            for name in self.cases.numbers:
+                frame[name] = self.cases.numbers_as_written(name)
         if self.cases.pending is not None:
             names = np.array(net.variables)
-            frame[OWN_PENDING_COLUMN] = ["\n".join(names[own]) for own in self.cases.pending]
-        design = self.cases.weights, self.cases.clusters, self.cases.strata
-        for name, values in zip(
-            (OWN_WEIGHT_COLUMN, OWN_CLUSTER_COLUMN, OWN_STRATA_COLUMN), design, strict=True
-        ):
+            frame[OWN_PENDING_COLUMN] = [
+                "\n".join(names[is_awaited]) for is_awaited in self.cases.pending
+            ]
+        design = {
+            OWN_WEIGHT_COLUMN: self.cases.weights,
+            OWN_CLUSTER_COLUMN: self.cases.clusters,
+            OWN_STRATA_COLUMN: self.cases.strata,
+        }
+        for name, values in design.items():
             if values is not None:
                 frame[name] = values
         if numbered and (numbering := self.numbering(net)) is not None:
@@ -363,12 +369,13 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
         weights = cases.expand(read_weights(table, weight_at))
     plain = settled(table, [name for name in net.covariates if is_asked(study, name)], study)
     doubts = [*plain.notes, *_unmatched(net, study, table, columns, cases, weight_at)]
+    pending = _pending(net, table, codes)
     encoded = Cases(
         cases.expand(codes),
         cases.ids,
         weights=weights,
         covariates=_covariates(net.covariates, plain, cases),
-        pending=cases.expand(pending) if (pending := _pending(net, table, codes)).any() else None,
+        pending=cases.expand(pending) if pending.any() else None,
         **_numbers(net, table, study, cases),
         **_design(table, study, cases),
     )
@@ -376,14 +383,17 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
 
 
 def _numbers(net: Net, table: Table, study: Study, cases: Roster) -> dict[str, Any]:
-    """The `numbers` and `limits` of `Cases`."""
+    """Read the fields `numbers` and `limits` of `Cases`."""
     names = [name for name in net.variables if isinstance(net.states[name], Numbers)]
     found, columns = np.full((len(cases.ids), len(names), 3), np.nan), table.find(names)
     for name, column in columns.items():
         found[:, names.index(name)] = cases.expand(amounts_and_limits(table, name, column))
     if table.source:  # a frame may come from `read_cases`, where its codes were settled
-        counts = {name: value_counts(table.column(at)) for name, at in columns.items()}
-        refuse_doubts(table, study, {name: doubts_about_codes(own) for name, own in counts.items()})
+        doubts = {
+            name: doubts_about_codes(value_counts(table.column(column)))
+            for name, column in columns.items()
+        }
+        refuse_doubts(table, study, doubts)
     return {
         "numbers": pd.DataFrame(found[..., 0], cases.ids, names) if names else None,
         "limits": None if np.isnan(found[..., 1:]).all() else found[..., 1:],
@@ -391,7 +401,7 @@ def _numbers(net: Net, table: Table, study: Study, cases: Roster) -> dict[str, A
 
 
 def _pending(net: Net, table: Table, codes: np.ndarray) -> np.ndarray:
-    """A mask (rows, V), from the cells' own words or from the column that `read_cases` adds."""
+    """Mark (rows, V) the awaited results, by the cells' words or the column of `read_cases`."""
     pending = np.zeros(codes.shape, dtype=bool)
     for name, column in table.find([*net.variables, OWN_PENDING_COLUMN]).items():
         if table.column(column).dtype.kind in "iufb":
@@ -406,14 +416,16 @@ def _pending(net: Net, table: Table, codes: np.ndarray) -> np.ndarray:
 
 
 def _design(table: Table, study: Study, cases: Roster) -> dict[str, Any]:
-    """The `clusters` and `strata` of `Cases`. Surveys number their clusters within strata."""
+    """Read the `clusters` and `strata` of `Cases`. Surveys number clusters within strata."""
     strata = read_groups(table, study.strata_column, OWN_STRATA_COLUMN, "strata")
     clusters = read_groups(table, study.cluster_column, OWN_CLUSTER_COLUMN, "clusters")
     if clusters is not None and strata is not None:
         clusters = clusters + strata * (clusters.max(initial=0) + 1)
     found = {"clusters": clusters, "strata": strata}
     return {
-        name: pd.factorize(cases.expand(own))[0] for name, own in found.items() if own is not None
+        name: pd.factorize(cases.expand(groups))[0]
+        for name, groups in found.items()
+        if groups is not None
     }
 
 
@@ -421,10 +433,12 @@ def _shared_within_clusters(net: Net, table: Table, cases: Cases) -> Cases:
     """A value that belongs to a cluster holds for all of its rows, wherever it was entered."""
     if cases.clusters is None or not net.study.per_cluster:
         return cases
-    codes, numbers = cases.codes.copy(), None if cases.numbers is None else cases.numbers.copy()
+    codes = cases.codes.copy()
+    numbers = None if cases.numbers is None else cases.numbers.copy()
     limits = None if cases.limits is None else cases.limits.copy()
     for name in net.study.per_cluster:
-        states = pd.Series(codes[:, net.index(name)], cases.ids).where(lambda own: own >= 0)
+        positions = pd.Series(codes[:, net.index(name)], cases.ids)
+        states = positions.where(positions != MISSING)
         cells = states if numbers is None or name not in numbers else numbers[name]
         if (differs := cells.groupby(cases.clusters).transform("nunique") > 1).any():
             raise table.error(
@@ -467,7 +481,9 @@ def with_named_states(table: Table, states: Mapping[str, Sequence[str]]) -> Tabl
 
 
 def refuse_numbered_states(table: Table, columns: Iterable[int]) -> None:
-    for column in columns if table.numbers_states else ():
+    if not table.numbers_states:
+        return
+    for column in columns:
         numbered = table.column(column).str.fullmatch("#[0-9]+", na=False).to_numpy(dtype=bool)
         if numbered.any():
             message = "This gives a state by its position, so it needs a net that declares it."
@@ -487,29 +503,27 @@ def unknown_state(variable: str, value: object, states: tuple[str, ...]) -> str:
 def encode_column(
     net: Net, variable: str, table: Table, column: int, markers: dict[str, int]
 ) -> np.ndarray:
-    codes, values = distinct(table.column(column))
-    positions = np.full(len(values), MISSING, dtype=np.int16)
-    states, unmatched = net.states[variable], pd.unique(codes)
-    decimal_commas = has_decimal_commas(values)
+    """Give each row's state as a position. Texts that were read as empty add to `markers`."""
+    parsed = ParsedColumn(table.column(column))
+    positions = np.full(len(parsed.values), MISSING, dtype=np.int16)
+    states, unmatched = net.states[variable], pd.unique(parsed.codes)
     labels = {code: text for text, code in table.value_codes.get(table.names[column], {}).items()}
     if isinstance(states, Bins):
-        amounts = np.array([measurement(value, decimal_commas) for value in values], dtype=float)
-        is_number = ~np.isnan(amounts)
-        positions[is_number] = states.positions(amounts[is_number])
-        unmatched = unmatched[~is_number[unmatched]]
+        positions[parsed.is_number] = states.positions(parsed.amounts[parsed.is_number])
+        unmatched = unmatched[~parsed.is_number[unmatched]]
     for code in unmatched:  # in order of appearance, so the first fault is the one named
-        value = values[code]
-        position = state_of_cell(value, states, decimal_commas)
+        value = parsed.values[code]
+        position = state_of_cell(value, states, parsed.decimal_commas)
         if position is None and label(value) in labels:  # a number that the file has a label for
             position = state_of_cell(labels[label(value)], states)
         if position is not None:
             positions[code] = position
         elif matching_states(value, states) or not lacks_value(value):
-            row = int(np.argmax(codes == code))
-            raise table.error(unknown_state(variable, value, states), row, column)
+            fault = unknown_state(variable, value, states)
+            raise table.error(fault, parsed.first_row(code), column)
         elif text := label(value):
-            markers[text] = markers.get(text, 0) + int((codes == code).sum())
-    return positions[codes]
+            markers[text] = markers.get(text, 0) + int(parsed.counts[code])
+    return positions[parsed.codes]
 
 
 def _unmatched(
@@ -594,7 +608,7 @@ def states_from_table(
 
 
 def _refuse_heading_as_value(table: Table, columns: list[int]) -> None:
-    """With no declared states, nothing else would stop a heading from becoming one."""
+    """Refuse a row that repeats the header, whose headings would otherwise become states."""
     same = np.full(len(table.frame), bool(table.source) and len(columns) > 1)
     for column in columns:
         if same.any():
@@ -606,7 +620,7 @@ def _refuse_heading_as_value(table: Table, columns: list[int]) -> None:
 
 
 def _check_last_row(table: Table, columns: list[int]) -> None:
-    """Nor would anything stop a footer, which is a last row whose first value is its own."""
+    """Look for a footer, which is a last row whose first value is in no other row."""
     last = len(table.frame) - 1
     if not table.source or len(columns) < 2 or last < 1:
         return

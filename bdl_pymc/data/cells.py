@@ -11,31 +11,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bdl_pymc.data.labels import find_state, folded, is_missing, label, number, one_slip_apart
+from bdl_pymc.data.words import IN_BETWEEN, MAY_BE_NO_VALUE, NO_VALUE, PENDING, SHORT_FOR, YES_OR_NO
 
-# The rules. Each pattern is for a whole cell, in lower case and without dots or underscores.
-_PENDING = re.compile(
-    r"(results? )?(pending|awaited|to follow)|(awaiting|pending) \w+|in progress|tbd"
-)
-_NO_VALUE = re.compile(
-    r"not (yet )?(recorded|done|tested|measured|asked|answered|available|collected|reported"
-    r"|assessed|performed|stated)|no (answer|data|result|sample|information)|missing|unk|nask|asku"
-)
-_MAY_BE_NO_VALUE = re.compile(
-    r"n/?[adkr]|ni|nav|dk|tbc|-+|\?+|unknown|not (known|applicable|determined)|inapplicable"
-    r"|(don'?t|do not) know|refus(ed|al)|declined|prefer not to \w+|no response|skipped|blank"
-    r"|(un|not )(tested|labell?ed|reviewed)|invalid|insufficient( \w+)?|qns|ha?emoly[sz]ed|error"
-)
 _CODE = re.compile(r"-[1-9]|[789]|-?(7{2,}|8{2,}|9{2,})(\.9+)?|-?9+[5-8]")
-_SHORT_FOR = {"y": "yes", "n": "no", "m": "male", "f": "female"}
-_SHORT_FOR |= {"pos": "positive", "+ve": "positive", "neg": "negative", "-ve": "negative"}
-# Two words on the same side may be one state.
-_OPPOSITES = (
-    *[("yes", "no"), ("y", "n"), ("positive", "negative"), ("pos", "neg"), ("+", "-")],
-    *[("true", "false"), ("t", "f"), ("1", "0"), ("present", "absent"), ("pass", "fail")],
-    *[("detected", "not detected"), ("reactive", "non-reactive")],
-)
-_IN_BETWEEN = {"equivocal", "borderline", "indeterminate", "inconclusive", "maybe", "sometimes"}
-
 _FAR = 1.5  # a code lies this many times the other values' range outside them
 _FEW_NUMBERS = 7  # as on a rating scale
 _RARE = 0.2  # a slip is at most this common, beside the word that was meant
@@ -43,14 +21,12 @@ _RARE = 0.2  # a slip is at most this common, beside the word that was meant
 
 def is_pending(value: object) -> bool:
     """Whether a cell says that its result is on the way."""
-    return isinstance(value, str) and bool(_PENDING.fullmatch(_words(value)))
+    return isinstance(value, str) and bool(PENDING.fullmatch(_words(value)))
 
 
 def says_no_value(value: object) -> bool:
     """Whether a cell says in words that it has no value, or none yet."""
-    return isinstance(value, str) and (
-        is_pending(value) or bool(_NO_VALUE.fullmatch(_words(value)))
-    )
+    return isinstance(value, str) and (is_pending(value) or bool(NO_VALUE.fullmatch(_words(value))))
 
 
 def lacks_value(value: object) -> bool:
@@ -58,7 +34,7 @@ def lacks_value(value: object) -> bool:
 
 
 def may_lack_value(text: str) -> bool:
-    return lacks_value(text) or bool(_MAY_BE_NO_VALUE.fullmatch(_words(text)))
+    return lacks_value(text) or bool(MAY_BE_NO_VALUE.fullmatch(_words(text)))
 
 
 def _words(text: str) -> str:
@@ -66,9 +42,9 @@ def _words(text: str) -> str:
 
 
 def in_full(text: str) -> str:
-    """What the plain spellings of one word share."""
+    """Give the form that the plain spellings of a word share, as "yes" for "Y" and "YES"."""
     word = folded(text).removesuffix(".")
-    return _SHORT_FOR.get(word, word)
+    return SHORT_FOR.get(word, word)
 
 
 def state_meant(value: object, states: Sequence[str]) -> int | None:
@@ -81,10 +57,14 @@ def state_meant(value: object, states: Sequence[str]) -> int | None:
 
 
 def opposite(state: str) -> str:
-    """A name for the other state, where only one has been seen."""
-    others = {own: other for pair in _OPPOSITES for own, other in (pair, pair[::-1])}
+    """Name the other state of a variable of which only one has been seen."""
+    others = {pair.yes: pair.no for pair in YES_OR_NO} | {pair.no: pair.yes for pair in YES_OR_NO}
     other = others.get(folded(state), f"not {state}")
-    return other.upper() if state.isupper() else other.capitalize() if state.istitle() else other
+    if state.isupper():
+        return other.upper()
+    if state.istitle():
+        return other.capitalize()
+    return other.capitalize() if state.istitle() else other
 
 
 def plain_spellings(counts: Mapping[str, int], preferred: Collection[str]) -> dict[str, str]:
@@ -94,18 +74,20 @@ def plain_spellings(counts: Mapping[str, int], preferred: Collection[str]) -> di
     """
     groups = defaultdict(list)
     for text in sorted(counts, key=lambda text: -counts[text]):
-        # Letter case does matter in codes such as Aa and AA.
-        is_word = len(text) > 2 and text in (text.lower(), text.upper(), text.capitalize())
-        is_word = (
-            is_word or (text.istitle() and " " in text) or in_full(text) in _SHORT_FOR.values()
-        )
-        groups[in_full(text) if is_word else (text,)].append(text)
+        groups[in_full(text) if _is_word(text) else (text,)].append(text)
     states: dict[str, str] = {}
     for word, texts in groups.items():
-        named = [own for own in preferred if in_full(own) == word]
+        named = [spelling for spelling in preferred if in_full(spelling) == word]
         state = next((text for text in texts if not named or find_state(text, named) == 0), None)
         states |= dict.fromkeys(texts, state or named[0])
     return {text: state for text, state in states.items() if text != state}
+
+
+def _is_word(text: str) -> bool:
+    """Tell a word, whose letter case means nothing, from a code such as Aa or AA."""
+    has_usual_case = len(text) > 2 and text in (text.lower(), text.upper(), text.capitalize())
+    is_title = text.istitle() and " " in text
+    return has_usual_case or is_title or in_full(text) in SHORT_FOR.values()
 
 
 class Doubt(NamedTuple):
@@ -123,7 +105,8 @@ class Doubt(NamedTuple):
             cures.append(f"if it is a number, or is beyond a limit, say which: {option}")
         elif self.alike or number(self.value) is None:  # n.d. may well mean not detected
             option = _option("spellings", column, self.alike or "STATE", self.value)
-            cures.append(f"if it means {repr(self.alike) if self.alike else 'a state'}: {option}")
+            meaning = repr(self.alike) if self.alike else "a state"
+            cures.append(f"if it means {meaning}: {option}")
         if not self.alike or may_lack_value(self.value):
             option = _option("missing", column, self.value)
             cures.append(f"only if it says nothing of the true value: {option}")
@@ -139,18 +122,23 @@ def _option(setting: str, column: str, *values: str) -> str:
 
 
 def suspected_codes(counts: Mapping[float, int]) -> list[float]:
-    """Numbers such as -9 or 999 that stand apart from the others, given the count of each."""
+    """Find the numbers, such as -9 or 999, that stand apart, given the count of each number."""
     codes = [amount for amount in counts if _CODE.fullmatch(label(amount))]
     others = sorted(counts.keys() - codes)
-    if len(others) < 2:
-        return [code for code in codes if others and abs(code) >= 99 > 10 * abs(others[0])]
+    if not others:
+        return []
+    if len(others) == 1:  # there is no range to go by, so only 99 or more beside a digit will do
+        is_small = 10 * abs(others[0]) < 99
+        return [code for code in codes if is_small and abs(code) >= 99]
     # Those that merely carry on from the others, as 7, 8 and 9 do from 6, are no codes.
     low, high = others[0], others[-1]
     for code in sorted(codes):
-        high = code if high < code <= high + 2 else high
-    reach, is_scale = _FAR * (high - low), len(others) <= _FEW_NUMBERS
-    is_scale = is_scale and not any(amount % 1 for amount in others)
-    is_two_sided = low < 0 or min(counts) == -high < -1
+        if high < code <= high + 2:
+            high = code
+    reach = _FAR * (high - low)
+    is_scale = len(others) <= _FEW_NUMBERS and not any(amount % 1 for amount in others)
+    is_symmetric = high > 1 and min(counts) == -high
+    is_two_sided = low < 0 or is_symmetric
 
     def stands_apart(code: float) -> bool:
         if code < low:
@@ -162,11 +150,14 @@ def suspected_codes(counts: Mapping[float, int]) -> list[float]:
 
 
 def doubts_about_words(counts: Mapping[str, int], named: Iterable[str] = ()) -> Iterator[Doubt]:
-    """In a column of states, given the count of each. A question has `named` some."""
+    """Find the uncertain words in a column of states, given the count of each.
+
+    `named` holds the states that a question names.
+    """
     texts = sorted(counts, key=lambda text: -counts[text])
     sides = {text: _side(text) for text in texts}
-    is_yes_or_no = {0, 1} <= {sides[text] for text in texts if text[0].isalpha()}
-    is_yes_or_no = is_yes_or_no and sum(side is None for side in sides.values()) <= 2
+    has_both_sides = {0, 1} <= {sides[text] for text in texts if text[0].isalpha()}
+    is_yes_or_no = has_both_sides and sum(side is None for side in sides.values()) <= 2
     has_numbers = any(text[0].isdigit() and not _CODE.fullmatch(text) for text in texts)
     for place, text in enumerate(texts):
         alike = [
@@ -177,16 +168,12 @@ def doubts_about_words(counts: Mapping[str, int], named: Iterable[str] = ()) -> 
             or (counts[text] <= _RARE * counts[other] and _is_slip(text, other))
         ]
         if len(texts) == 1:
-            alike = [own for own in named if _is_slip(text, own)]
+            alike = [state for state in named if _is_slip(text, state)]
         is_code = not has_numbers and _CODE.fullmatch(text) and not all(map(_CODE.fullmatch, texts))
-        is_third = is_yes_or_no and sides[text] is None and folded(text) not in _IN_BETWEEN
+        is_third = is_yes_or_no and sides[text] is None and folded(text) not in IN_BETWEEN
         is_sign = text == "-" and "+" in counts
-        if (
-            alike
-            or is_code
-            or is_third
-            or (may_lack_value(text) and text != "None" and not is_sign)
-        ):
+        may_be_empty = may_lack_value(text) and text != "None" and not is_sign
+        if alike or is_code or is_third or may_be_empty:
             yield Doubt(text, alike[0] if alike else "")
 
 
@@ -195,8 +182,9 @@ def _letters(text: str) -> str:
 
 
 def _side(text: str) -> int | None:
+    """Give 0 for a word that means yes, 1 for one that means no, and None for any other."""
     word = folded(text)
-    return next((pair.index(word) for pair in _OPPOSITES if word in pair), None)
+    return next((pair.index(word) for pair in YES_OR_NO if word in pair), None)
 
 
 def _is_slip(first: str, second: str) -> bool:

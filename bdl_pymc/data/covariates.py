@@ -13,12 +13,9 @@ import pandas as pd
 import xarray as xr
 
 from bdl_pymc.data.labels import distinct, is_missing, label, natural_order
-from bdl_pymc.data.measurements import has_decimal_commas, measurement
+from bdl_pymc.data.parsing import ParsedColumn
 
 FEW_LEVELS = 10
-_DECORATION = re.compile(r"^[<>\u2264\u2265$\u20ac\u00a3]=?\s*|\s*%$")
-_THOUSANDS = re.compile(r"[-+]?\d{1,3}(,\d{3})+(\.\d+)?")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?")
 _NAMES_A_GROUP = re.compile(
     r"(.*[\s_.])?(id|code|site|clinic|cent(re|er)|district|region|hospital|school|ward|stratum|zip)",
     re.IGNORECASE,
@@ -34,33 +31,23 @@ def covariate(cells: pd.Series, has_levels: bool = False) -> np.ndarray | pd.Cat
     if cells.dtype.kind in "iuf" and not is_group:
         numbers = cells.to_numpy(dtype=float, na_value=np.nan)
         return np.where(np.isfinite(numbers), numbers, np.nan)
-    codes, values = distinct(cells)
-    texts = [None if is_missing(value) and value != "None" else label(value) for value in values]
+    parsed = ParsedColumn(cells)
+    if not has_levels and not is_group and _is_mostly_numbers(parsed):
+        return parsed.lenient_amounts[parsed.codes]
+    texts = [None if is_missing(text) and text != "None" else text for text in parsed.texts]
+    levels = list(dict.fromkeys(filter(None, texts)))
     if has_levels:
-        levels = list(dict.fromkeys(filter(None, texts)))
-        return pd.Categorical(texts, levels, ordered=cells.cat.ordered)[codes]
-    commas = has_decimal_commas(values)
-    amounts = np.array([_amount(text or "", commas) for text in texts], dtype=float)
-    number_count = int(np.count_nonzero(~np.isnan(amounts)))
-    word_count = sum(not is_missing(value) for value in values) - number_count
-    is_numeric = number_count > max(word_count, FEW_LEVELS) if word_count else number_count > 0
-    return (
-        amounts[codes]
-        if is_numeric and not is_group
-        else pd.Categorical(texts, sorted({*filter(None, texts)}, key=natural_order))[codes]
-    )
+        return pd.Categorical(texts, levels, ordered=cells.cat.ordered)[parsed.codes]
+    return pd.Categorical(texts, sorted(levels, key=natural_order))[parsed.codes]
 
 
-def _amount(text: str, decimal_commas: bool) -> float | None:
-    if _DATE.fullmatch(text):
-        return (pd.to_datetime(text[:10], errors="coerce") - pd.Timestamp(0)).days
-    bare = _DECORATION.sub("", text)
-    if not decimal_commas and _THOUSANDS.fullmatch(bare):
-        bare = bare.replace(",", "")
-    amount = measurement(bare, decimal_commas)
-    if amount is not None and text[0] in "<>" and text[1] != "=":
-        return float(np.nextafter(amount, -np.inf if text[0] == "<" else np.inf))
-    return amount
+def _is_mostly_numbers(parsed: ParsedColumn) -> bool:
+    """Beside a word, a few different numbers are more likely the codes of levels."""
+    number_count = int(np.count_nonzero(~np.isnan(parsed.lenient_amounts)))
+    word_count = sum(not is_missing(value) for value in parsed.values) - number_count
+    if word_count:
+        return number_count > max(word_count, FEW_LEVELS)
+    return number_count > 0
 
 
 def is_factor(column: pd.Series) -> bool:
@@ -81,15 +68,15 @@ def positions_in(levels: pd.Index, column: pd.Series) -> np.ndarray:
 
 
 def as_numbers(column: pd.Series) -> np.ndarray:
-    """A few new cases may have been read as a factor, where the study's own were numbers."""
+    """Give a column as numbers. Among a few new cases, it may have been read as a factor."""
     if not is_factor(column):
         return column.to_numpy(dtype=float)
-    codes, values = distinct(column)
-    return np.array([_amount(label(value), False) for value in values], dtype=float)[codes]
+    parsed = ParsedColumn(column)
+    return parsed.lenient_amounts[parsed.codes]
 
 
 def to_arrays(frame: pd.DataFrame | None) -> dict[str, Any]:
-    """For a trace: one array, in which a level is its position."""
+    """Give the covariates as one array for a trace, in which a level is its position."""
     if frame is None:
         return {}
     numbers, factors = np.empty(frame.shape), {}

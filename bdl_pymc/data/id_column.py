@@ -9,8 +9,9 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from bdl_pymc.data.labels import MISSING_MARKERS, column_key
+from bdl_pymc.data.labels import column_key
 from bdl_pymc.data.table import OWN_COLUMNS, OWN_ID_COLUMN, Table
+from bdl_pymc.data.words import MISSING_MARKERS
 from bdl_pymc.errors import BDLError, listing
 
 _UNIT = (
@@ -71,7 +72,7 @@ def find_id_column(table: Table, other_roles: Iterable[str] = ()) -> str | None:
 
 
 def names_a_case(heading: str) -> bool:
-    """Or anything else that may have several rows, which then are not independent."""
+    """Say whether a heading names a case, or any item whose rows would not be independent."""
     key = column_key(_CAMEL_HUMP.sub(" ", heading)).strip()
     return bool(_NAMES_A_CASE.fullmatch(key) or _NAMES_AN_ITEM.fullmatch(key))
 
@@ -85,7 +86,7 @@ def _texts(column: pd.Series) -> pd.Series:
 
 
 def _looks_serial(column: pd.Series, is_first: bool) -> bool:
-    """Codes with one prefix, such as P017, or whole numbers that run on."""
+    """Say whether a column holds codes with one prefix, as P017, or whole numbers that run on."""
     if len(column) < _FEWEST_SERIALS:
         return False
     head = _texts(column.iloc[:200]).dropna()

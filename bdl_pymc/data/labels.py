@@ -12,18 +12,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.data.words import MISSING_MARKERS, NEGATIVE, POSITIVE
 from bdl_pymc.errors import BDLError, listing, suggest, warn
 
-# "-" and "none" are absent on purpose: both are common results.
-MISSING_MARKERS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", ".", "*"})
 MAX_FOUND_STATES = 100
 MAX_MEASURED_STATES = 20
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2212", "''\"\"--")
 _TYPOGRAPHY |= {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width ASCII
-# A comma before exactly three digits may group thousands, so it is not read as a decimal mark.
-_NUMBER = re.compile(r"[-+]?(\d+(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)(e[-+]?\d{1,3})?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?", re.ASCII | re.IGNORECASE)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 _FLOAT = re.compile(r"-?(0|[1-9]\d{0,14})([.,]0+|(\.\d+)?e[-+]\d\d?|\.\d+e\d\d?)")
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
 
@@ -53,10 +52,24 @@ def folded(text: str) -> str:
     return " ".join(plain.casefold().split())
 
 
-def number(text: str) -> Decimal | None:
-    """The number that a label spells, if it spells one."""
-    text = folded(text)
-    return Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+def number(text: str, decimal_commas: bool = False) -> Decimal | None:
+    """Give the number that a text spells, or None. Every number in a cell is parsed here.
+
+    A point and a comma are both decimal marks. But where the mark may group thousands, it is read
+    only if it is the usual one: a point, or with `decimal_commas` a comma.
+    """
+    text = label(text) if text.isascii() else folded(text)
+    if not _NUMBER.fullmatch(text):
+        return None
+    unusual_mark = "." if decimal_commas else ","
+    if unusual_mark in text and may_group_thousands(text):
+        return None
+    return Decimal(text.replace(",", "."))
+
+
+def may_group_thousands(text: str) -> bool:
+    """Say whether a number is like 1,250 or 1.250, which some would read as over a thousand."""
+    return bool(_GROUPED.fullmatch(text))
 
 
 def _spaced(text: str) -> str:
@@ -123,14 +136,19 @@ def find_columns(names: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
 
 
 def distinct(column: pd.Series) -> tuple[np.ndarray, list[object]]:
-    """Each cell's position among the column's values, and those. The last, at -1, is None."""
+    """Give each cell's position among the column's values, and then those values.
+
+    The last of them is None, so that the position -1 of an empty cell finds it.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.array.codes, [*column.cat.categories.tolist(), None]
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         # True and 1 are equal to Python, and are different labels.
         column = pd.Series([label(value) for value in column], dtype=object)
     codes, values = pd.factorize(column)
-    return codes, [*np.asarray(values, dtype=None if values.dtype.kind == "f" else object), None]
+    # A narrow float keeps its type, since it would gain false digits as a Python float.
+    dtype = None if values.dtype.kind == "f" else object
+    return codes, [*np.asarray(values, dtype=dtype), None]
 
 
 def states_from_frame(frame: pd.DataFrame, variables: Sequence[str] | None) -> dict[str, list[str]]:
@@ -180,7 +198,7 @@ def states_from_column(
 
 
 def _state_name(text: str) -> str:
-    """One spelling for what differs only unseen, and for a whole number saved as a float."""
+    """Give one spelling to texts that look the same, and to 3 and 3.0."""
     value = number(text) if _FLOAT.fullmatch(folded(text)) else None
     return str(int(value)) if value is not None and value == int(value) else _spaced(text)
 
@@ -203,10 +221,10 @@ def _refuse_unless_discrete(variable: str, states: list[str], cases: float) -> N
     unique = len(states) == cases and cases >= 10
     crowded = len(states) > MAX_MEASURED_STATES and (fractional or 2 * len(states) > cases)
     if unique or crowded or len(states) > MAX_FOUND_STATES:
-        kind = "continuous" if fractional else "an id, or continuous"
+        kind = "continuous" if fractional else "like an id, or continuous"
         raise BDLError(
             f"The column {variable!r} has {len(states):,} different values in {cases:,.0f} cases "
-            f"({listing(states[:3])}, ...), so it looks {'' if fractional else 'like '}{kind}. "
+            f"({listing(states[:3])}, ...), so it looks {kind}. "
             "Name it as the id column, leave it out, declare its states, or cut it into bins: "
             f"states={{{variable!r}: bdl.Bins(5)}} in `BeliefNet.from_arcs` or `read_network`, "
             f"or --bins {shlex.quote(f'{variable}=5')}."
@@ -230,24 +248,29 @@ def _doubts(states: list[str]) -> Iterable[str]:
     for group in groups:
         yield f"{listing(map(repr, group))} look alike. They are kept as different states."
     texts = [state for state in states if number(state) is None]
-    lone = texts if len(texts) == 1 < len(states) - 1 and texts[0][0] not in "<>" else []
-    odd = [s for s in states if s == "None" or (s == "-" and "+" not in states)]
-    for state in dict.fromkeys([*odd, *(text for text in lone if not text.endswith("+"))]):
+    odd = [state for state in states if state == "None" or (state == "-" and "+" not in states)]
+    if len(texts) == 1 and len(states) > 2:  # one word among numbers, unless it is a range
+        is_range = texts[0].startswith(("<", ">")) or texts[0].endswith("+")
+        if not is_range:
+            odd.append(texts[0])
+    for state in dict.fromkeys(odd):
         yield f"{state!r} is taken as a state. Empty those cells if they are missing."
 
 
 def one_slip_apart(first: str, second: str) -> bool:
-    """A letter added, dropped, changed or swapped, short of the last (type A and type B)."""
-    same = next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), None)
-    if same is None:
+    """Say whether two words differ by one letter that is added, dropped, changed or swapped.
+
+    A change of the last letter is no slip (type A and type B), nor is a longer Roman numeral.
+    """
+    letters = enumerate(zip(first, second, strict=False))
+    parting = next((position for position, (one, other) in letters if one != other), None)
+    if parting is None:  # one word starts the other
         return abs(len(first) - len(second)) == 1 and not max(first, second).endswith(("i", "v"))
-    a, b = first[same:], second[same:]
-    swapped = a[:2] == b[1::-1] and a[2:] == b[2:]
-    return a[1:] == b or a == b[1:] or swapped or (len(a) > 1 and a[1:] == b[1:])
-
-
-_POSITIVE = {"positive", "pos", "+", "yes", "y", "true", "1", "present", "abnormal", "ill", "sick"}
-_NEGATIVE = {"negative", "neg", "-", "no", "n", "false", "0", "absent", "normal", "well", "healthy"}
+    rest, other_rest = first[parting:], second[parting:]
+    is_added = rest[1:] == other_rest or rest == other_rest[1:]
+    is_changed = len(rest) > 1 and rest[1:] == other_rest[1:]
+    is_swapped = rest[:2] == other_rest[:2][::-1] and rest[2:] == other_rest[2:]
+    return is_added or is_changed or is_swapped
 
 
 def evident_positive(states: Sequence[str]) -> int | None:
@@ -255,17 +278,22 @@ def evident_positive(states: Sequence[str]) -> int | None:
     names = [folded(state) for state in states]
     if len(names) == 2:
         for position in (0, 1):
-            if names[position] in _POSITIVE and names[1 - position] in _NEGATIVE:
+            if names[position] in POSITIVE and names[1 - position] in NEGATIVE:
                 return position
     return None
 
 
-def positive_states(variable: str, states: tuple[str, ...], positive: Any) -> np.ndarray:
-    """A mask (K,) of the states that `positive` names, or else of the evident one."""
+def _as_names(positive: Any) -> Iterable[Any]:
     if positive is None:
-        positive = []
-    names = [positive] if isinstance(positive, str) or not np.iterable(positive) else positive
-    named = {find_state(name, states) for name in names} - {None}
+        return []
+    if isinstance(positive, str) or not np.iterable(positive):
+        return [positive]
+    return positive
+
+
+def positive_states(variable: str, states: tuple[str, ...], positive: Any) -> np.ndarray:
+    """Mark (K,) the states that `positive` names, or else the evident one."""
+    named = {find_state(name, states) for name in _as_names(positive)} - {None}
     chosen = named or {evident_positive(states)}
     mask = np.array([position in chosen for position in range(len(states))])
     if mask.all() or not mask.any():
@@ -277,12 +305,10 @@ def positive_states(variable: str, states: tuple[str, ...], positive: Any) -> np
 
 
 def refuse_unknown_positives(positive: Any, states: Sequence[tuple[str, ...]]) -> None:
-    """A misspelt name must not leave the choice to the default."""
-    if positive is None:
-        return
-    for name in [positive] if isinstance(positive, str) or not np.iterable(positive) else positive:
-        if all(find_state(name, own) is None for own in states):
-            choices = dict.fromkeys(state for own in states for state in own)
+    """Refuse a name that no variable has as a state, so that a slip does not get the default."""
+    for name in _as_names(positive):
+        if all(find_state(name, of_variable) is None for of_variable in states):
+            choices = dict.fromkeys(state for of_variable in states for state in of_variable)
             raise BDLError(
                 f"`positive` names {name!r:.80}, which is none of {listing(map(repr, choices))}."
             )

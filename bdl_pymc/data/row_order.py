@@ -28,6 +28,8 @@ _DIGITS = 4  # of a fraction; a spreadsheet saves only those that it shows
 _MOST_COLUMNS = 12  # each makes a worklist's check longer
 _MANY_CHANGES = 20  # down a column: too many to guess, or for a sort to leave as they were
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
+# Stored digests took these for text, and not for numbers, so their keys must stay those of text.
+_KEYED_AS_TEXT = re.compile(r",\d{3}$|(?<!\d),|,(?!\d)")
 _DATE = re.compile(r"(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})([ t]\d\d?:\d\d.*)?")
 
 
@@ -53,7 +55,9 @@ def row_numbers(table: Table, cases: Roster) -> np.ndarray | None:
 def row_names(rows: np.ndarray, chosen: Iterable[int]) -> list[str]:
     """Some cases as a worklist lists them: "row 7", or "row 7 #2" if that row has a count."""
     member = pd.Series(rows).groupby(rows).cumcount().to_numpy()
-    return [f"row {rows[at]}" + (f" #{member[at] + 1}" if member[at] else "") for at in chosen]
+    return [
+        f"row {rows[at]} #{member[at] + 1}" if member[at] else f"row {rows[at]}" for at in chosen
+    ]
 
 
 def order_of(table: Table, cases: Roster, binned: Collection[int] = ()) -> str:
@@ -74,7 +78,7 @@ def order_of(table: Table, cases: Roster, binned: Collection[int] = ()) -> str:
         return bool(groups.max() + 1 == len(groups))
 
     def shows_any_sort() -> bool:
-        """It does unless like rows stand together, as they do in a table that is sorted."""
+        """A sort shows unless like rows stand together, as in a table that is sorted already."""
         return tells_rows_apart() or _changes(groups) - int(groups.max()) >= _MANY_CHANGES
 
     reserve = {}
@@ -142,13 +146,15 @@ def key_of(text: str) -> int:
 
 
 def _keys_as_read(column: pd.Series) -> np.ndarray:
-    """Those of `cell_keys`, but the same for a cell as it was typed and as it was read."""
+    """Give keys like `cell_keys`, but alike for a cell as it was typed and as it was read."""
     codes, values = distinct(column)
-    meant = [
-        value if not isinstance(value, str) else None if says_no_value(value) else in_full(value)
-        for value in ("" if is_missing(own) else own for own in values)
-    ]
-    return np.array([_cell_key(value, _DIGITS) for value in meant], dtype=np.int64)[codes]
+    return np.array([_cell_key(_as_read(value), _DIGITS) for value in values], np.int64)[codes]
+
+
+def _as_read(value: object) -> object:
+    if is_missing(value) or says_no_value(value):
+        return None
+    return in_full(value) if isinstance(value, str) else value
 
 
 def cell_keys(column: pd.Series, digits: int) -> np.ndarray:
@@ -165,7 +171,8 @@ def _cell_key(value: object, digits: int) -> int:
     if is_missing(value):
         return EMPTY
     text = folded(label(value))
-    if (amount := number(text)) is not None:
+    amount = number(text)
+    if amount is not None and not _KEYED_AS_TEXT.search(text):
         # A spreadsheet drops leading zeros.
         text = str(int(amount)) if amount == int(amount) else f"{float(amount):.{digits}g}"
     elif date := _DATE.fullmatch(text):

@@ -10,17 +10,17 @@ import pandas as pd
 
 from bdl_pymc.data.cells import Doubt, plain_spellings, says_no_value, suspected_codes
 from bdl_pymc.data.labels import distinct, find_state, is_missing, label
-from bdl_pymc.data.measurements import has_decimal_commas, measurement
+from bdl_pymc.data.parsing import ParsedColumn, has_decimal_commas, measurement
 from bdl_pymc.data.study import Study
-from bdl_pymc.data.table import Table
+from bdl_pymc.data.table import EVERY_COLUMN, Table, counted
 from bdl_pymc.errors import BDLError, listing
 
 
 def value_counts(cells: pd.Series) -> Counter[str]:
-    """By their text, without the empty cells."""
-    codes, values = distinct(cells)
+    """Count a column's values by their text, leaving out the empty cells."""
+    parsed = ParsedColumn(cells)
     counts: Counter[str] = Counter()
-    for value, count in zip(values, np.bincount(codes.astype(int) % len(values)), strict=False):
+    for value, count in zip(parsed.values, parsed.counts, strict=True):
         if count and (value == "None" or not is_missing(value)):
             counts[label(value)] += int(count)
     return counts
@@ -28,14 +28,16 @@ def value_counts(cells: pd.Series) -> Counter[str]:
 
 def spelled_as(text: str, groups: Iterable[tuple[str, ...]]) -> str:
     """The first of the group of spellings that holds a text, or else the text."""
-    states = {own: group[0] for group in groups for own in group}
+    states = {spelling: group[0] for group in groups for spelling in group}
     position = find_state(text, list(states))
     return text if position is None else list(states.values())[position]
 
 
 def respelled(table: Table, study: Study) -> Table:
-    """With the study's `spellings` made one."""
-    for name, groups in study.spellings.items() if table.names else ():
+    """Give the table with each group of the study's `spellings` made one."""
+    if not table.names:
+        return table
+    for name, groups in study.spellings.items():
         column = table.require(name, "for its spellings")
         texts = map(label, distinct(table.column(column))[1])
         table = _rewritten(table, column, {text: spelled_as(text, groups) for text in texts})
@@ -43,16 +45,17 @@ def respelled(table: Table, study: Study) -> Table:
 
 
 def settled(table: Table, names: Iterable[str], study: Study) -> Table:
-    """With all that is plain in some columns read as it was meant, and a note of each change."""
-    preferred = re.findall(r"\w+", " ".join([*study.question, *study.applies.values()]))
+    """Rewrite the cells of some columns whose meaning is plain, and note each change."""
+    question_words = re.findall(r"\w+", " ".join([*study.question, *study.applies.values()]))
     for name, column in table.find(names).items():
         if table.column(column).dtype.kind in "iufb":
             continue
         counts = value_counts(table.column(column))
         texts = [*counts, *table.states.get(table.names[column], ())]
         free = {text: counts[text] for text in texts if not is_literal(study, name, text)}
-        own = [group[0] for group in study.spellings.get(name, ())]
-        changes = plain_spellings(free, [*own, *(word for word in preferred if word != name)])
+        declared = [group[0] for group in study.spellings.get(name, ())]
+        asked = [word for word in question_words if word != name]
+        changes = plain_spellings(free, [*declared, *asked])
         changes |= dict.fromkeys(filter(says_no_value, free), "")
         read = [
             f"{text!r} ({counts[text]:,}) as {repr(new) if new else 'empty'}"
@@ -65,9 +68,8 @@ def settled(table: Table, names: Iterable[str], study: Study) -> Table:
 
 
 def is_literal(study: Study, column: str, text: str) -> bool:
-    return (
-        find_state(text, (*study.literal.get(column, ()), *study.literal.get("*", ()))) is not None
-    )
+    literal = (*study.literal.get(column, ()), *study.literal.get(EVERY_COLUMN, ()))
+    return find_state(text, literal) is not None
 
 
 def is_asked(study: Study, column: str) -> bool:
@@ -77,7 +79,7 @@ def is_asked(study: Study, column: str) -> bool:
 
 
 def _rewritten(table: Table, column: int, changes: Mapping[str, str]) -> Table:
-    """An empty text empties its cells. The order of any declared states is kept."""
+    """Change a column's texts, where "" empties a cell. Declared states keep their order."""
     if all(old == new for old, new in changes.items()):
         return table
     cells, name = table.column(column), table.names[column]
@@ -90,7 +92,8 @@ def _rewritten(table: Table, column: int, changes: Mapping[str, str]) -> Table:
     else:
         frame.isetitem(column, np.array(texts, dtype=object)[codes])
     if name in states:
-        states[name] = list(dict.fromkeys(filter(None, (changes.get(s, s) for s in states[name]))))
+        renamed = [changes.get(state, state) for state in states[name]]
+        states[name] = list(dict.fromkeys(filter(None, renamed)))
     return replace(table, frame=frame, states=states)
 
 
@@ -106,13 +109,15 @@ def doubts_about_codes(counts: Mapping[str, int], behind: Mapping[str, str] = {}
 
 
 def refuse_doubts(table: Table, study: Study, doubts: Mapping[str, Collection[Doubt]]) -> None:
-    """Stop with all of them at once, but for those that the study takes literally."""
+    """Refuse all the doubts at once, but for the values that the study takes literally."""
     lines = []
-    for name, own in doubts.items():
-        counts = value_counts(table.column(table.require(name, "to read"))) if own else Counter()
-        for doubt in [doubt for doubt in own if not is_literal(study, name, doubt.value)]:
-            count = counts[doubt.value]
-            lines.append(f"{name} holds {doubt.value!r} in {count:,} cell{'s' * (count > 1)}:")
+    for name, in_column in doubts.items():
+        unsettled = [doubt for doubt in in_column if not is_literal(study, name, doubt.value)]
+        if not unsettled:
+            continue
+        counts = value_counts(table.column(table.require(name, "to read")))
+        for doubt in unsettled:
+            lines.append(f"{name} holds {doubt.value!r} in {counted(counts[doubt.value], 'cell')}:")
             lines += [f"  {cure}" for cure in doubt.cures(name, not doubt.among_numbers)]
     if lines:
         head = f"{table.source or 'The table'} has values whose meaning is uncertain. Settle each."

@@ -22,8 +22,10 @@ from bdl_pymc.data.labels import (
     folded,
     is_missing,
     label,
+    may_group_thousands,
     number,
 )
+from bdl_pymc.data.parsing import ParsedColumn
 from bdl_pymc.errors import BDLError, TooLargeError, listing, suggest, warn
 
 MAX_CASES = 20_000_000
@@ -61,7 +63,6 @@ TOTALS = ("total", "totals", "total:", "grand total", "sum")
 
 _TIDY = r"[0-9A-Za-z]([ -~]*[!-~])?"  # text that `label` would leave as it is
 _INTEGER = r"0|-?[1-9][0-9]{0,17}"
-_GROUPED = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")  # a thousand or so, or a decimal comma
 
 type Missing = Iterable[Any] | Mapping[str, Iterable[Any]] | None
 
@@ -103,12 +104,16 @@ class Table:
 
     def where(self, row: int) -> str:
         key = self.frame.index[row : row + 1].tolist()[0]
-        return f"{self.row_word} {repr(key) if self.row_numbers is None else self.row_numbers[key]}"
+        if self.row_numbers is None:
+            return f"{self.row_word} {key!r}"
+        return f"{self.row_word} {self.row_numbers[key]}"
 
     def error(self, message: str, row: int | None = None, column: int | None = None) -> BDLError:
         parts = [self.source or "The table"]
-        parts += [] if row is None else [self.where(row)]
-        parts += [] if column is None else [f"column {self.names[column]!r}"]
+        if row is not None:
+            parts.append(self.where(row))
+        if column is not None:
+            parts.append(f"column {self.names[column]!r}")
         return BDLError(f"{', '.join(parts)}: {message}")
 
     @property
@@ -185,17 +190,17 @@ def roster(table: Table, id_column: str | None, count_column: str | None, width:
 
 
 def _counts(table: Table, position: int) -> np.ndarray:
-    codes, values = distinct(table.column(position))
-    counts = np.full(len(values), -1, dtype=np.int64)
-    for index, text in enumerate(map(label, values)):
-        count = number(text)
+    parsed = ParsedColumn(table.column(position))
+    codes = parsed.codes
+    counts = np.full(len(parsed.values), -1, dtype=np.int64)
+    for code, text in enumerate(parsed.texts):
+        count = parsed.amounts[code]
         # 1.000 is one to some people and a thousand to others.
-        grouped = text[-4:-3] == "." and text[:1] != "0" and len(text) <= 7
-        if count is not None and count >= 0 and count == int(count) and not grouped:
-            counts[index] = min(int(count), 10**11)
+        if count >= 0 and count.is_integer() and not may_group_thousands(text):
+            counts[code] = min(int(count), 10**11)
     if (bad := counts[codes] < 0).any():
         row = int(np.argmax(bad))
-        text = label(values[codes[row]])
+        text = parsed.texts[codes[row]]
         raise table.error(
             "A count must be a whole number that is not negative, with no thousands separator, "
             f"but this is {repr(text) if text else 'empty'}.",
@@ -235,12 +240,13 @@ def _ids(table: Table, position: int | None, rows: np.ndarray) -> pd.Index:
 def codes_by_column(what: str, missing: Any) -> dict[str, tuple[str, ...]]:
     """Codes for missing as text, from a list for all columns or from lists by column."""
     codes = {}
-    for name, own in (missing if isinstance(missing, Mapping) else {EVERY_COLUMN: missing}).items():
-        listed = list(own) if pd.api.types.is_list_like(own) else [own]
+    by_column = missing if isinstance(missing, Mapping) else {EVERY_COLUMN: missing}
+    for name, given in by_column.items():
+        listed = list(given) if pd.api.types.is_list_like(given) else [given]
         if not all(map(pd.api.types.is_scalar, listed)):
             raise BDLError(
                 f"{what} is a list of codes, such as [-9, 99], or maps columns to such lists, "
-                f"but holds {own!r:.80}."
+                f"but holds {given!r:.80}."
             )
         if texts := tuple(filter(None, map(label, listed))):
             codes[label(name)] = texts
@@ -258,40 +264,42 @@ class MissingCodes:
         self._table = table
         self._value_codes = {at: table.value_codes.get(n, {}) for at, n in enumerate(table.names)}
         self._shared = given.get(EVERY_COLUMN, {})
-        self._own: dict[int, dict[Hashable, str]] = {}
+        self._by_column: dict[int, dict[Hashable, str]] = {}
         for name, codes in given.items():
             if name != EVERY_COLUMN and table.names:
                 column = table.require(name, "for its codes for missing")
-                self._own[column] = self._own.get(column, {}) | codes
+                self._by_column[column] = self._by_column.get(column, {}) | codes
 
     def code(self, column: int, value: object) -> str | None:
         """The code that a value spells in this column, if any."""
-        if not self._shared and column not in self._own:
+        if not self._shared and column not in self._by_column:
             return None
-        text, own = label(value), self._own.get(column, {})
+        text, of_column = label(value), self._by_column.get(column, {})
         behind_label = self._value_codes.get(column, {}).get(text, text)
         for key in map(_key, dict.fromkeys([text, behind_label])):
-            if found := own.get(key) or self._shared.get(key):
+            if found := of_column.get(key) or self._shared.get(key):
                 return found
         return None
 
     def emptied(self, variables: Iterable[str], note_unused: bool = True) -> Table:
         """The table with these variables' coded cells empty, and a note that counts them."""
         table = self._table
-        if not self._shared and not self._own:
+        if not self._shared and not self._by_column:
             return table
         frame, states = table.frame.copy(deep=False), dict(table.states)
         found: dict[str, list[str]] = {
-            code: [] for codes in (self._shared, *self._own.values()) for code in codes.values()
+            code: []
+            for codes in (self._shared, *self._by_column.values())
+            for code in codes.values()
         }
         for column in table.find(variables).values():
-            if self._shared or column in self._own:
+            if self._shared or column in self._by_column:
                 cells, counts = self._without_codes(column)
                 frame.isetitem(column, cells)
                 if (name := table.names[column]) in states:
                     states[name] = [s for s in states[name] if not self.code(column, s)]
                 for code, count in counts.items():
-                    found[code].append(f"{_cells(count)} of {table.names[column]}")
+                    found[code].append(f"{counted(count, 'cell')} of {table.names[column]}")
         notes = [
             f"The code {code!r} for missing emptied {listing(places, 20) if places else 'no cell'}."
             for code, places in found.items()
@@ -313,13 +321,14 @@ class MissingCodes:
 
 
 def _key(text: str) -> Hashable:
-    """-9 is the same code as -9.0, and Refused as refused."""
+    """Give the key under which -9 is the same code as -9.0, and Refused the same as refused."""
     amount = number(text)
     return folded(text) if amount is None else amount
 
 
-def _cells(count: int) -> str:
-    return "1 cell" if count == 1 else f"{count:,} cells"
+def counted(count: int, noun: str) -> str:
+    """Put a count before a regular noun, as in "1 cell" and "1,200 cells"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def may_name_weights(heading: str) -> bool:
@@ -334,21 +343,21 @@ def weight_position(table: Table, weight_column: str | None) -> int | None:
 
 
 def read_weights(table: Table, position: int) -> np.ndarray:
-    """One weight a row."""
+    """Read the survey weights, one for each row."""
     column = table.column(position)
     if column.dtype.kind in "iuf":
         weights = column.to_numpy(dtype=float, na_value=np.nan)
     else:
-        codes, values = distinct(column)
-        texts = list(map(label, values))
-        commas = [text for text in texts if "," in text]
-        if commas and all(map(_GROUPED.fullmatch, commas)):
-            fault = (
-                f"The comma in {commas[0]!r} may mark thousands or decimals. Write the weights "
-                "with a decimal point, and no thousands separator."
-            )
-            raise table.error(fault, column=position)
-        weights = np.array(list(map(number, texts)), dtype=float)[codes]
+        parsed = ParsedColumn(column)
+        for text, is_number in zip(parsed.texts, parsed.is_number, strict=True):
+            if not is_number and may_group_thousands(text):
+                mark = "comma" if "," in text else "point"
+                fault = (
+                    f"The {mark} in {text!r} may mark thousands or decimals. Write the weights "
+                    "with a decimal point, and no thousands separator."
+                )
+                raise table.error(fault, column=position)
+        weights = parsed.amounts[parsed.codes]
     if (bad := ~np.isfinite(weights) | (weights < 0)).any():
         row = int(bad.argmax())
         text = label(column.iloc[row])
@@ -359,17 +368,18 @@ def read_weights(table: Table, position: int) -> np.ndarray:
     return weights
 
 
-def read_groups(table: Table, name: str | None, own_name: str, what: str) -> np.ndarray | None:
-    """Each row's cluster or stratum as a number, from the column named or else from our own."""
-    position = (
-        table.require(name, f"for the {what}") if name else table.find([own_name]).get(own_name)
-    )
+def read_groups(table: Table, name: str | None, default_name: str, what: str) -> np.ndarray | None:
+    """Number each row's cluster or stratum, by the column named or else the default one."""
+    if name:
+        position: int | None = table.require(name, f"for the {what}")
+    else:
+        position = table.find([default_name]).get(default_name)
     if position is None:
         return None
     codes, values = distinct(table.column(position))
-    groups = pd.factorize(np.array([None if is_missing(own) else label(own) for own in values]))[0][
-        codes
-    ]
+    names = [None if is_missing(value) else label(value) for value in values]
+    group_of_value, _ = pd.factorize(np.array(names))
+    groups = group_of_value[codes]
     if (groups < 0).any():
         raise table.error(
             f"Every case must be in one of the {what}.", int(groups.argmin()), position

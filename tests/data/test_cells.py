@@ -9,7 +9,7 @@ import pytest
 import bdl_pymc as bdl
 from bdl_pymc.data.cases import encode_cases
 from bdl_pymc.data.cells import suspected_codes
-from bdl_pymc.data.measurements import limits_of, spelled_range
+from bdl_pymc.data.parsing import limits_of, spelled_range
 
 pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")
 

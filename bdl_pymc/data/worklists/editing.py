@@ -17,7 +17,7 @@ from bdl_pymc.data.formats.delimited import Delimited, Record
 from bdl_pymc.data.formats.sources import WORKBOOKS, TableFile
 from bdl_pymc.data.formats.writing import DELIMITERS, defused, joined, typed
 from bdl_pymc.data.labels import label
-from bdl_pymc.data.measurements import measurement
+from bdl_pymc.data.parsing import measurement
 from bdl_pymc.data.study import Study
 from bdl_pymc.data.table import Table
 from bdl_pymc.data.worklists.merging import Merge

@@ -13,7 +13,8 @@ from bdl_pymc.data.cases import Net, unknown_state
 from bdl_pymc.data.cells import Doubt, is_pending, says_no_value
 from bdl_pymc.data.formats.headers import ROW_NAMES
 from bdl_pymc.data.labels import MAX_MEASURED_STATES, distinct, find_state, is_missing, label
-from bdl_pymc.data.measurements import has_decimal_commas, limits_of, measurement, state_of_cell
+from bdl_pymc.data.measurements import state_of_cell
+from bdl_pymc.data.parsing import has_decimal_commas, limits_of, measurement
 from bdl_pymc.data.row_order import has_gaps
 from bdl_pymc.data.scales import Bins
 from bdl_pymc.data.settling import doubts_about_codes, is_literal, spelled_as
@@ -38,7 +39,7 @@ class Merge:
     measured: set[int]  # the columns that hold measured numbers
 
 
-class Column:
+class ResultColumn:
     """One variable's column while results go into it: what is empty, and what is the same value.
 
     `states` are the net's. With no net, they are the values that the column holds.
@@ -223,8 +224,8 @@ def _columns(
     results: list[Result],
     net: Net | None,
     study: Study,
-) -> dict[str, Column]:
-    columns: dict[str, Column] = {}
+) -> dict[str, ResultColumn]:
+    columns: dict[str, ResultColumn] = {}
     added: list[str] = []
     in_table = table.find(net.variables) if net else {}
     for result in results:
@@ -245,13 +246,13 @@ def _columns(
             position = len(table.names) + (find_state(name, added) or 0)
         elif position in (cases.id_column, cases.count_column):
             raise worklist.error(f"{name!r} is the column of ids or counts.", result.row)
-        columns[result.variable] = Column(
+        columns[result.variable] = ResultColumn(
             table, position, name, net.states[name] if net else None, study
         )
     return columns
 
 
-def _checked(result: Result, column: Column) -> str | None:
+def _checked(result: Result, column: ResultColumn) -> str | None:
     """The text to record: the net's spelling if there is a net, and otherwise as typed."""
     if not column.declared:
         if column.states and result.value not in column.states:
@@ -265,7 +266,7 @@ def _checked(result: Result, column: Column) -> str | None:
     return None if position is None else column.states[position]
 
 
-def _no_such_state(result: Result, column: Column) -> str:
+def _no_such_state(result: Result, column: ResultColumn) -> str:
     message = unknown_state(result.variable, result.value, column.states)
     if isinstance(column.states, Bins):
         return message

@@ -21,6 +21,8 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from bdl_pymc.data.labels import evident_positive, find_state, states_from_frame
+from bdl_pymc.data.parsing import measurement
+from bdl_pymc.data.words import PLAIN_OPPOSITES
 from bdl_pymc.errors import BDLError, listing, suggest
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.tables.dirichlet import beta_counts
@@ -30,10 +32,8 @@ _DRAWS = 800
 _SURE = 1e9  # the cases that a rate is worth, if no range comes with it
 _SMALLEST = 1e-9  # of a drawn rate, since a weak prior gives exact zeros
 _RATE = re.compile(r"(?P<what>.+\))\s*=\s*(?:(?P<low>\S+)\s+to\s+)?(?P<high>[\d.]+%?)")
-_OPPOSITES = [("no", "yes"), ("0", "1"), ("negative", "positive"), ("false", "true")]
-_SCORE_CUTS = np.array(
-    [-1.2, -0.4, 0.4, 1.2]
-)  # in standard deviations, about the two means' middle
+# These are in standard deviations, from the point midway between the two means.
+_SCORE_CUTS = np.array([-1.2, -0.4, 0.4, 1.2])
 _SCORE_STATES = ("lowest", "low", "middle", "high", "highest")
 
 
@@ -46,7 +46,7 @@ def unstated(net: BeliefNet) -> list[str]:
     """The variables of whose rates the net says nothing."""
     if net.tables is not None:
         return []
-    kinds = {name: own.prior for name, own in net.specification.items()}
+    kinds = {name: variable.prior for name, variable in net.specification.items()}
     return [
         name
         for name, kind in kinds.items()
@@ -59,13 +59,14 @@ def unstated(net: BeliefNet) -> list[str]:
 
 def stated_rates(net: BeliefNet, rng: np.random.Generator) -> Rates:
     centre = net.centre if net.tables is None else net.flatten(net.tables)
-    totals, is_unsure = net.layout.row_totals(net.flat_prior), np.zeros(len(centre), dtype=bool)
-    for place, own in enumerate(net.specification.values()):
+    totals = net.layout.row_totals(net.flat_prior)
+    is_unsure = np.zeros(len(centre), dtype=bool)
+    for place, variable in enumerate(net.specification.values()):
         entries = net.layout.table(place)
         counts = net.flat_prior[entries][net.allowed[entries]]
         # Even counts are a default, and no statement about uneven rates.
         is_centred = np.allclose(net.centre[entries], centre[entries]) and (counts != 1).any()
-        is_unsure[entries] = own.prior.is_dirichlet and (is_centred or np.ptp(counts) > 0)
+        is_unsure[entries] = variable.prior.is_dirichlet and (is_centred or np.ptp(counts) > 0)
     is_unsure &= net.free & (centre > 0)
     if not is_unsure.any():
         return Rates(centre, centre[None])
@@ -97,7 +98,8 @@ def net_from_rates(
     rates = [_rate(line) for line in lines]
     named = [(rate.variable, rate.state) for rate in rates]
     named += [pair for rate in rates for pair in rate.given.items()]
-    for estimand in (own for text in questions for own in estimands_in(parse(text))):
+    estimands = [estimand for text in questions for estimand in estimands_in(parse(text))]
+    for estimand in estimands:
         for clause in estimand.event + estimand.given + estimand.interventions:
             named += [(clause.variable.text, word.text) for word in clause.values]
     sheet = pd.DataFrame() if sheet is None else sheet.dropna(axis=1, how="all")
@@ -105,14 +107,15 @@ def net_from_rates(
 
     parents, tables, prior, counted = {}, {}, {}, list[str]()
     for name in states:
-        own = [rate for rate in rates if rate.variable == name]
-        if own:
-            parents[name] = list(dict.fromkeys(parent for rate in own for parent in rate.given))
-            tables[name], worth = _table(name, parents[name], states, own)
+        stated = [rate for rate in rates if rate.variable == name]
+        if stated:
+            parents[name] = list(dict.fromkeys(parent for rate in stated for parent in rate.given))
+            tables[name], worth = _table(name, parents[name], states, stated)
             if (worth < _SURE).any():
                 prior[name] = tables[name] * worth
         elif name in sheet:
-            parents[name], counted = counted, [*counted, name]
+            parents[name] = list(counted)  # so that the sheet's joint shares are kept
+            counted.append(name)
             tables[name] = _shares(sheet, {member: states[member] for member in counted})
         else:
             raise BDLError(
@@ -124,8 +127,9 @@ def net_from_rates(
             raise BDLError(f"An AUC is for a variable with two states. {suggest(name, states)}")
         score = f"{name}_score"
         states[score], parents[score], costs[score] = list(_SCORE_STATES), [name], 0.0
-        is_reversed = evident_positive(states[name]) == 0  # a high score goes with "yes"
-        tables[score] = _score_table(auc)[:: -1 if is_reversed else 1]
+        tables[score] = _score_table(auc)
+        if evident_positive(states[name]) == 0:  # a high score goes with "yes"
+            tables[score] = tables[score][::-1]
     return BeliefNet(states, parents, prior, costs, tables)
 
 
@@ -155,14 +159,15 @@ def _pair(clause: Clause) -> tuple[str, str]:
 
 
 def _share(text: str, line: str) -> float:
-    value = pd.to_numeric(text.removesuffix("%"), errors="coerce") / (100 if "%" in text else 1)
-    if not 0 <= value <= 1:
+    amount = measurement(text.removesuffix("%"))
+    whole = 100 if text.endswith("%") else 1
+    if amount is None or not 0 <= amount <= whole:
         raise BDLError(f"In {line!r}, the rate must lie between 0 and 1, or be a percentage.")
-    return float(value)
+    return amount / whole
 
 
 def _states(name: str, named: list[tuple[str, str]], sheet: pd.DataFrame) -> list[str]:
-    """Those of its column, or those that are named. A lone one gets its opposite."""
+    """Give the states in a variable's column, or those named. A lone one gets its opposite."""
     states = list(states_from_frame(sheet, [name])[name]) if name in sheet else []
     for state in (state for variable, state in named if variable == name):
         if find_state(state, states) is None:
@@ -171,8 +176,10 @@ def _states(name: str, named: list[tuple[str, str]], sheet: pd.DataFrame) -> lis
             states.append(state)
     if len(states) > 1:
         return states
-    pairs = (list(pair) for pair in _OPPOSITES if find_state(states[0], pair) is not None)
-    return next(pairs, [f"not {states[0]}", *states])
+    for pair in PLAIN_OPPOSITES:
+        if find_state(states[0], pair) is not None:
+            return [pair.no, pair.yes]
+    return [f"not {states[0]}", *states]
 
 
 def _table(
@@ -189,12 +196,15 @@ def _table(
         entry = (*row, find_state(rate.state, states[name]))
         if not np.isnan(table[entry]).all():
             raise BDLError(f"{rate.text!r} overlaps an earlier rate of {name}. Keep one of them.")
-        table[entry], worth[row] = rate.value, np.minimum(worth[row], rate.worth)
-    labels = itertools.product(*([f"{own}={state}" for state in states[own]] for own in parents))
-    for row, given in zip(np.ndindex(table.shape[:-1]), map(", ".join, labels), strict=True):
-        given, is_open = f" | {given}" * bool(given), np.isnan(table[row])
+        table[entry] = rate.value
+        worth[row] = np.minimum(worth[row], rate.worth)
+    clauses = [[f"{parent}={state}" for state in states[parent]] for parent in parents]
+    conditions = itertools.product(*clauses)
+    for row, condition in zip(np.ndindex(table.shape[:-1]), conditions, strict=True):
+        given = f" | {', '.join(condition)}" if condition else ""
+        is_open = np.isnan(table[row])
         if is_open.sum() > 1:
-            absent = (f"P({name}={own}{given})" for own in np.array(states[name])[is_open])
+            absent = (f"P({name}={state}{given})" for state in np.array(states[name])[is_open])
             raise BDLError(f"Some rates are missing. State all but one of {listing(absent)}.")
         table[row][is_open] = max(1 - np.nansum(table[row]), 0)
         if not np.isclose(total := table[row].sum(), 1):
@@ -204,7 +214,7 @@ def _table(
 
 def _shares(sheet: pd.DataFrame, states: Mapping[str, list[str]]) -> np.ndarray:
     """The table of the last of some columns, given the others."""
-    counts = np.full([len(own) for own in states.values()], _SMALLEST)
+    counts = np.full([len(names) for names in states.values()], _SMALLEST)
     for cells, count in sheet[list(states)].value_counts().to_dict().items():
         places = tuple(map(find_state, cells, states.values()))
         if None not in places:  # a marker for missing, such as NA
@@ -213,7 +223,7 @@ def _shares(sheet: pd.DataFrame, states: Mapping[str, list[str]]) -> np.ndarray:
 
 
 def _score_table(auc: float) -> np.ndarray:
-    """Two normal distributions of equal spread, cut into bins."""
+    """Give the table of a score with this AUC: two normals of equal spread, cut into bins."""
     if not 0.5 <= auc < 1:
         raise BDLError(f"An AUC is at least 0.5, which is chance, and below 1. Here it is {auc:g}.")
     means = np.array([[-0.5], [0.5]]) * np.sqrt(2) * ndtri(auc)

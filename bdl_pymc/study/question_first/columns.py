@@ -9,8 +9,8 @@ import pandas as pd
 from bdl_pymc.data.cases import COUNT_NAMES
 from bdl_pymc.data.cells import Doubt, doubts_about_words
 from bdl_pymc.data.covariates import covariate
-from bdl_pymc.data.labels import distinct, folded, is_missing, label
-from bdl_pymc.data.measurements import has_decimal_commas, limits_of, measurement
+from bdl_pymc.data.labels import folded, is_missing, label
+from bdl_pymc.data.parsing import ParsedColumn
 from bdl_pymc.data.settling import doubts_about_codes, value_counts
 from bdl_pymc.data.table import Table
 
@@ -21,7 +21,9 @@ _MOST_LEVELS, _CASES_A_LEVEL = 1_000, 2.5  # of a factor; with more or fewer, it
 _MOST_COMPARED = 100  # more words than this are no states
 
 
-class Column(NamedTuple):
+class ColumnProfile(NamedTuple):
+    """What one column of a raw table holds, from which its part in a study is chosen."""
+
     name: str
     cells: pd.Series
     as_covariate: pd.Series
@@ -32,26 +34,28 @@ class Column(NamedTuple):
     words: list[str]  # and those that are neither
 
     @classmethod
-    def of(cls, name: str, table: Table, position: int) -> "Column":
+    def of(cls, name: str, table: Table, position: int) -> "ColumnProfile":
         cells = table.column(position)
-        usable = pd.Series(covariate(cells, table.declares_levels(position)), name=name)
-        codes, values = distinct(cells)
-        rows = np.bincount(codes.astype(np.int64) % len(values), minlength=len(values))
-        present = [at for at in np.flatnonzero(rows) if not is_missing(values[at])]
-        commas = has_decimal_commas(values)
-        amounts = [measurement(values[at], commas) for at in present]
-        numbers = sorted(amount for amount in amounts if amount is not None)
-        texts = [label(values[at]) for at in present]
-        others = [text for text, amount in zip(texts, amounts, strict=True) if amount is None]
-        ranges = [text for text in others if limits_of(text, commas)]
-        words = sorted({*others} - {*ranges})
-        return cls(name, cells, usable, texts, numbers, int(rows[present].sum()), ranges, words)
+        parsed = ParsedColumn(cells)
+        is_empty = np.array([is_missing(value) for value in parsed.values])
+        is_present = (parsed.counts > 0) & ~is_empty
+        is_word = ~parsed.is_number & ~parsed.is_range
+        texts = np.array(parsed.texts, dtype=object)
+        return cls(
+            name=name,
+            cells=cells,
+            as_covariate=pd.Series(covariate(cells, table.declares_levels(position)), name=name),
+            values=texts[is_present].tolist(),
+            amounts=sorted(parsed.amounts[is_present & parsed.is_number].tolist()),
+            seen=int(parsed.counts[is_present].sum()),
+            ranges=texts[is_present & parsed.is_range].tolist(),
+            words=sorted(set(texts[is_present & is_word])),
+        )
 
     @property
     def is_measurement(self) -> bool:
-        return len(self.amounts) > max(
-            _MOST_NUMBERS, _MOSTLY * (len(self.values) - len(self.ranges))
-        )
+        numbers_and_words = len(self.values) - len(self.ranges)
+        return len(self.amounts) > max(_MOST_NUMBERS, _MOSTLY * numbers_and_words)
 
     @property
     def is_ordered(self) -> bool:
@@ -61,7 +65,7 @@ class Column(NamedTuple):
 
     @property
     def numbers_the_rows(self) -> bool:
-        """Never by its values all differing, since incomes may too."""
+        """Whether it holds serial numbers. That all differ is not enough, since incomes may."""
         is_unique = len(self.amounts) == len(self.cells) >= _FEW_CASES
         is_whole = all(amount % 1 == 0 for amount in self.amounts)
         return is_unique and is_whole and self.amounts[-1] - self.amounts[0] < 2 * len(self.cells)
@@ -84,13 +88,12 @@ class Column(NamedTuple):
         if self.numbers_the_rows:
             return "looks like an id"
         levels = getattr(self.as_covariate.dtype, "categories", ())
-        if len(levels) <= min(_MOST_LEVELS, max(self.seen / _CASES_A_LEVEL, _FEW_CASES / 2)):
+        most_levels = min(_MOST_LEVELS, max(self.seen / _CASES_A_LEVEL, _FEW_CASES / 2))
+        if len(levels) <= most_levels:
             return None
-        return (
-            "looks like an id"
-            if len(levels) == len(self.cells)
-            else "free text, or too many levels"
-        )
+        if len(levels) == len(self.cells):
+            return "looks like an id"
+        return "free text, or too many levels"
 
     def doubts(
         self, named: Sequence[str], behind: Mapping[str, str], is_number: bool

@@ -14,6 +14,7 @@ import pandas as pd
 
 from bdl_pymc.data.covariates import FEW_LEVELS, is_factor, levels_of, positions_in
 from bdl_pymc.data.labels import column_key, folded, label
+from bdl_pymc.data.words import FINDINGS
 from bdl_pymc.errors import BDLError
 
 _ABOUT_TESTING = re.compile(
@@ -21,7 +22,6 @@ _ABOUT_TESTING = re.compile(
     r"|reviewed|labell?ed|analy[sz]ed|subcohort|subsample|phase ?(2|two|ii))"
     r"|done|available|missing|pending)\b"
 )
-_FINDINGS = {"pos", "neg", "positive", "negative", "+", "-", "normal", "abnormal"}
 _CHANCE = 1e-4  # a pattern that luck would give more often than this proves nothing
 _MANY_RESULTS, _MANY_OF_EACH = 100, 10  # after so many, no real test agrees with another every time
 
@@ -32,9 +32,13 @@ class Leak(NamedTuple):
 
 
 def leak_in(column: pd.Series, result: pd.Series) -> Leak | None:
-    """Both are as `covariate` reads them. If it cannot be told, this stops and asks."""
-    is_tested, levels = result.notna().to_numpy(), levels_of(column)
-    values, name = positions_in(levels, column), result.name
+    """Say how a column gives a costly result away, or None if it does not.
+
+    Both are as `covariate` reads them. If it cannot be told, this stops and asks the user.
+    """
+    name, is_tested = result.name, result.notna().to_numpy()
+    levels = levels_of(column)
+    values = positions_in(levels, column)
     tested, untested = values[is_tested], values[~is_tested]
     if not len(tested) or not len(untested):
         return None
@@ -62,17 +66,17 @@ def leak_in(column: pd.Series, result: pd.Series) -> Leak | None:
     if usual < 0:
         return Leak(f"filled only where {name} is", only_with_result=True)
     where = f"{column.name}={label(levels[usual])}"
-    if is_other.all() and folded(label(levels[usual])) not in _FINDINGS:
+    if is_other.all() and folded(label(levels[usual])) not in FINDINGS:
         raise _ask(
             column,
             f"may merely record who was tested: {name} is never seen where {where}, and only there",
             "is a finding that decided who was tested, which leaves the answer not identified",
         )
     results = result[is_tested][is_other]
-    if (
-        results.nunique() == 1
-        and (result[is_tested] == results.iloc[0]).mean() ** len(results) < _CHANCE
-    ):
+    if results.nunique() != 1:
+        return None
+    share_with_that_result = (result[is_tested] == results.iloc[0]).mean()
+    if share_with_that_result ** len(results) < _CHANCE:
         raise _ask(
             column,
             f"may be computed from {name}: unless {where}, that is always {label(results.iloc[0])}",
@@ -89,7 +93,7 @@ def _parts_off_a_group(values: np.ndarray, is_tested: np.ndarray) -> bool:
 
 
 def _is_no_accident(count: int, marked: np.ndarray) -> bool:
-    """That so many cases should all be among the marked ones."""
+    """Say whether luck would hardly ever put so many cases all among the marked ones."""
     return bool(marked.mean() ** count < _CHANCE)
 
 
@@ -103,7 +107,8 @@ def _is_function(values: np.ndarray, results: pd.Series) -> bool:
     # Numbers that never repeat would make anything a function of them, but for the order.
     steps = np.diff(pairs.sort_values("result")["value"])
     keeps_order = (steps >= 0).all() or (steps <= 0).all()
-    is_cut = np.count_nonzero(steps) + 1 == pairs["value"].nunique() <= FEW_LEVELS
+    runs = np.count_nonzero(steps) + 1
+    is_cut = runs == pairs["value"].nunique() and runs <= FEW_LEVELS
     return len(values) >= 2 * FEW_LEVELS and bool(keeps_order or is_cut)
 
 

@@ -33,7 +33,7 @@ from bdl_pymc.questions.applicability import does_not_apply
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.grammar import Call, estimands_in, parse
 from bdl_pymc.questions.outline import MANY_GAPS, outline
-from bdl_pymc.study.question_first.columns import Column, describe_left_out
+from bdl_pymc.study.question_first.columns import ColumnProfile, describe_left_out
 from bdl_pymc.study.question_first.leaks import leak_in
 from bdl_pymc.validation import as_tuple
 
@@ -219,7 +219,7 @@ class _Columns:
         self._in_use = [n for n in headings if n in self.asked | for_sale and n not in given]
         self.table = settled(table, self._in_use, self.study)
         positions = self.table.find(headings)
-        self.all = {name: Column.of(name, self.table, positions[name]) for name in headings}
+        self.all = {name: ColumnProfile.of(name, self.table, positions[name]) for name in headings}
 
     def _named(self, name: str) -> list[str]:
         return [state for own in self._uses for state in own.states.get(name, [])]
@@ -316,7 +316,7 @@ class _Columns:
                 f"leave it out (leave_out=[{name!r}], --leave-out {shlex.quote(name)})."
             )
 
-    def _names_subjects(self, column: Column) -> bool:
+    def _names_subjects(self, column: ColumnProfile) -> bool:
         """In a matched cohort, a column names each row's match instead, and the match itself."""
         if not names_a_case(column.name) or not self.study.id_column:
             return names_a_case(column.name)
