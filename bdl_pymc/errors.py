@@ -44,7 +44,8 @@ class BDLWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn at the caller's own line, however deep in the package the cause lies."""
-    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
+    package = str(Path(__file__).parent)
+    frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, BDLWarning, stacklevel=level)
@@ -57,7 +58,9 @@ def gathered_warnings() -> Iterator[list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", BDLWarning)
         yield messages
-    messages += dict.fromkeys(str(own.message) for own in caught if own.category is BDLWarning)
+    messages += dict.fromkeys(
+        str(warning.message) for warning in caught if warning.category is BDLWarning
+    )
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
@@ -68,7 +71,7 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 
 def suggest(given: object, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, and lists them all."""
+    """Return a sentence that offers the nearest choice, and lists them all."""
     choices = list(choices)
     folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(str(given).casefold(), folded, n=1)

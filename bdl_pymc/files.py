@@ -51,7 +51,9 @@ def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             size = path.stat().st_size  # a pipe has none to check beforehand
-            content = b"" if size > limit else file.read(-1 if size else limit + 1)
+            content = b""
+            if size <= limit:
+                content = file.read() if size else file.read(limit + 1)
     except OSError as error:
         raise BDLError(f"Cannot read {path}: {error.strerror}.") from None
     if max(size, len(content)) > limit:
@@ -64,7 +66,7 @@ def is_gzipped(path: Path) -> bool:
 
 
 def extension(path: Path) -> str:
-    """The extension that names a file's format: .bif for both net.bif and NET.BIF.gz."""
+    """Return the extension that names a file's format: .bif for both net.bif and NET.BIF.gz."""
     return Path(path.stem if is_gzipped(path) else path).suffix.lower()
 
 
@@ -82,7 +84,7 @@ def _unpacked(content: bytes, path: Path, limit: int) -> bytes:
 
 
 def decode(content: bytes, encoding: str, path: Path, option: str = "--encoding") -> str:
-    """The text, with its byte-order mark if it has one."""
+    """Return the text, with its byte-order mark if it has one."""
     cure = f"Save it as UTF-8, or give its encoding ({option}), such as cp1252 or utf-16."
     try:
         text = content.decode(encoding)
@@ -191,34 +193,36 @@ def replacing(
 
 def _take_owners(file: Path, model: Path) -> bool:
     """Give a file another's group, and its owner if we may. Returns whether it has the group."""
-    own, wanted = file.stat(), model.stat()
+    status, wanted = file.stat(), model.stat()
     with suppress(PermissionError):
-        if own.st_gid != wanted.st_gid:
+        if status.st_gid != wanted.st_gid:
             os.chown(file, -1, wanted.st_gid)
-        if own.st_uid != wanted.st_uid:  # only an administrator may give a file away
+        if status.st_uid != wanted.st_uid:  # only an administrator may give a file away
             os.chown(file, wanted.st_uid, -1)
     has_group = file.stat().st_gid == wanted.st_gid
     if not has_group:
-        file.chmod(_for_another_group(own.st_mode))
+        file.chmod(_for_another_group(status.st_mode))
     return has_group
 
 
 def _for_another_group(mode: int) -> int:
-    """The same permissions, but the group may do only what everyone may."""
-    return (mode & ~stat.S_IRWXG) | (mode & (mode & stat.S_IRWXO) << 3)
+    """Return the same permissions, but the group may do only what everyone may."""
+    others_as_group = (mode & stat.S_IRWXO) << 3
+    return (mode & ~stat.S_IRWXG) | (mode & others_as_group)
 
 
 def _restrict(file: Path, table: bool | Path) -> None:
-    own, allowed = file.stat(), 0
+    """Take from a file every permission that its table lacks, but for its owner's."""
+    status, allowed = file.stat(), 0
     if isinstance(table, Path):
         allowed = table.stat().st_mode & _EVERYONE
-        if table.stat().st_gid != own.st_gid:
+        if table.stat().st_gid != status.st_gid:
             allowed = _for_another_group(allowed)
-    file.chmod((own.st_mode & allowed) | OWNER_ONLY)
+    file.chmod((status.st_mode & allowed) | OWNER_ONLY)
 
 
 def sealed(content: bytes, kind: str) -> bytes:
-    """The content, with the digits of its last seal filled in.
+    """Return the content, with the digits of its last seal filled in.
 
     They depend on the `kind`, such as "trace", so that one kind of output never replaces another.
     """
@@ -236,7 +240,7 @@ def unless_sealed(kind: str, *others: str) -> WouldLose:
     def would_lose(path: Path) -> str | None:
         with suppress(BDLError):  # what cannot be read may be anything
             content = read_bytes(path, _LARGEST_OUTPUT)
-            if any(sealed(content, own) == content for own in (kind, *others)):
+            if any(sealed(content, accepted) == content for accepted in (kind, *others)):
                 return None
         return f"has been edited, or is no {kind} that bdl-pymc has sealed as its own"
 

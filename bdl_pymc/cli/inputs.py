@@ -238,7 +238,7 @@ def load_study(
     table_options: TableOptions | None = None,
     state_options: StateOptions | None = None,
 ) -> tuple[BeliefNet, pd.DataFrame]:
-    """The net with its options applied, and its cases: none if there is no file."""
+    """Load the net with its options applied, and its cases, which are none without a file."""
     import pandas as pd
 
     from bdl_pymc.data.cases import encode_table, read, read_cases
@@ -270,7 +270,10 @@ def open_net(
     options: TableOptions,
     states: Mapping[str, Any],
 ) -> tuple[BeliefNet, Opened | None]:
-    """The net in a file. A bare graph takes its states from the table, which is returned too."""
+    """Return the net in a file.
+
+    A bare graph takes its states from the table, which is returned too.
+    """
     from bdl_pymc.data.cases import open_cases
     from bdl_pymc.data.study import Study
     from bdl_pymc.io.networks.formats import is_graph, net_of_graph, read_graph, read_network
@@ -290,7 +293,7 @@ def open_net(
 
 
 def load_cases(path: Path, net: BeliefNet, table_options: TableOptions | None) -> pd.DataFrame:
-    """Further cases for a net that is already there."""
+    """Load further cases for a net that is already there."""
     from bdl_pymc.data.cases import read
 
     return _told(read(path, net, **(table_options or TableOptions()).settings())).frame(net)
@@ -299,7 +302,7 @@ def load_cases(path: Path, net: BeliefNet, table_options: TableOptions | None) -
 def load_columns(
     path: Path, table_options: TableOptions | None = None, given: Mapping[str, Any] | None = None
 ) -> tuple[BeliefNet, pd.DataFrame]:
-    """Cases for which there is no net yet, and a net with no arcs that has all their columns."""
+    """Load cases for which there is no net yet, and make a net with no arcs of their columns."""
     from bdl_pymc.data.cases import encode_table, open_cases, states_from_table
     from bdl_pymc.data.study import Study
     from bdl_pymc.network.beliefnet import BeliefNet

@@ -136,7 +136,10 @@ class Reading:
     doubts: list[str]  # whatever was skipped, ignored or absent
 
     def frame(self, net: Net, *, numbered: bool = False) -> pd.DataFrame:
-        """The cases as categorical columns. If `numbered`, two more pass on their numbering."""
+        """Return the cases as categorical columns.
+
+        If `numbered`, two more pass on their numbering.
+        """
         frame = net.decode(self.cases.codes, self._index())
         if self.cases.covariates is not None:
             frame = frame.join(self.cases.covariates.set_axis(frame.index))
@@ -183,7 +186,7 @@ class Reading:
         return self.roster.id_column is None and self.roster.ids.dtype.kind == "i" and is_numbered
 
     def _index(self) -> pd.Index:
-        """The ids, in a form from which `_has_no_ids` and `row_numbers` will see what they are."""
+        """Return the ids in a form that `_has_no_ids` and `row_numbers` will recognise."""
         ids = self.cases.ids
         if not self._has_no_ids():
             return pd.Index(ids.array, name="case")
@@ -491,7 +494,7 @@ def refuse_numbered_states(table: Table, columns: Iterable[int]) -> None:
 
 
 def unknown_state(variable: str, value: object, states: tuple[str, ...]) -> str:
-    """Why a value is not accepted as a state."""
+    """Say why a value is not accepted as a state."""
     if isinstance(states, Bins):
         return not_a_number(variable, value)
     if rivals := [repr(states[position]) for position in matching_states(value, states)]:
@@ -556,7 +559,7 @@ def _unmatched(
 
 
 def headings(variables: Sequence[str], *others: str | None) -> list[str]:
-    """The names by which a header row is recognised."""
+    """Return the names by which a header row is recognised."""
     return [*variables, *(label(name) for name in others if name is not None)]
 
 
@@ -581,7 +584,7 @@ def states_from_table(
     given: Mapping[str, Any] | None = None,
     study: Study | None = None,
 ) -> dict[str, Any]:
-    """Each variable's states: those `given`, or else those that occur in its column."""
+    """Return each variable's states: those `given`, or else those that occur in its column."""
     cases = roster(table, id_column, count_column, len(variables))
     found = table.find(variables)
     _refuse_heading_as_value(table, list(found.values()))

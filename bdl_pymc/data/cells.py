@@ -20,12 +20,12 @@ _RARE = 0.2  # a slip is at most this common, beside the word that was meant
 
 
 def is_pending(value: object) -> bool:
-    """Whether a cell says that its result is on the way."""
+    """Say whether a cell says that its result is on the way."""
     return isinstance(value, str) and bool(PENDING.fullmatch(_words(value)))
 
 
 def says_no_value(value: object) -> bool:
-    """Whether a cell says in words that it has no value, or none yet."""
+    """Say whether a cell says in words that it has no value, or none yet."""
     return isinstance(value, str) and (is_pending(value) or bool(NO_VALUE.fullmatch(_words(value))))
 
 
@@ -48,7 +48,7 @@ def in_full(text: str) -> str:
 
 
 def state_meant(value: object, states: Sequence[str]) -> int | None:
-    """The position of the one state that a value names, in full or for short."""
+    """Return the position of the one state that a value names, in full or for short."""
     if (position := find_state(value, states)) is not None:
         return position
     word = in_full(label(value))
@@ -68,7 +68,7 @@ def opposite(state: str) -> str:
 
 
 def plain_spellings(counts: Mapping[str, int], preferred: Collection[str]) -> dict[str, str]:
-    """The state behind each text that is plainly another spelling of it.
+    """Return the state behind each text that is plainly another spelling of it.
 
     A state is spelled as is `preferred`, or else as it most often is.
     """
@@ -98,7 +98,7 @@ class Doubt(NamedTuple):
     among_numbers: bool = False  # whether it is a word where a number should be
 
     def cures(self, column: str, can_stay: bool = True) -> list[str]:
-        """Each thing that it may mean, with the flag and the argument that say so."""
+        """Return each thing that it may mean, with the flag and the argument that say so."""
         cures = []
         if self.among_numbers:
             option = _option("spellings", column, "<LIMIT", self.value)

@@ -23,7 +23,7 @@ _NAMES_A_GROUP = re.compile(
 
 
 def covariate(cells: pd.Series, has_levels: bool = False) -> np.ndarray | pd.Categorical:
-    """A column as numbers or as levels, with one value for each row; as levels if it `has_levels`.
+    """Read a column as numbers or as levels. It is always levels if it `has_levels`.
 
     Among numbers, `<0.1` counts as just under its limit, a date as its day, and a word as a gap.
     """
@@ -55,12 +55,12 @@ def is_factor(column: pd.Series) -> bool:
 
 
 def levels_of(column: pd.Series) -> pd.Index:
-    """A factor's levels, or a number's different values from lowest to highest."""
+    """Return a factor's levels, or a number's different values from lowest to highest."""
     return column.cat.categories if is_factor(column) else pd.Index(np.unique(column.dropna()))
 
 
 def positions_in(levels: pd.Index, column: pd.Series) -> np.ndarray:
-    """Each cell's position among some levels; -1 for a gap, or for any other value."""
+    """Return each cell's position among some levels; -1 for a gap, or for any other value."""
     if levels.dtype.kind == "f":
         return levels.get_indexer(as_numbers(column))
     codes, values = distinct(column)

@@ -35,7 +35,7 @@ _NEARLY_ALL = 0.9  # a column that repeats more often than this allows does so b
 
 
 def find_id_column(table: Table, other_roles: Iterable[str] = ()) -> str | None:
-    """The heading of the column that holds the case ids, or None if there is none.
+    """Return the heading of the column that holds the case ids, or None if there is none.
 
     `other_roles` are the headings that cannot be meant, such as variables. If what is plainly
     an id has a repeat or a blank, and no other column will do, this stops and names the rows.
@@ -78,7 +78,7 @@ def names_a_case(heading: str) -> bool:
 
 
 def _texts(column: pd.Series) -> pd.Series:
-    """Each cell as text, or NA if it is empty."""
+    """Return each cell as text, or NA if it is empty."""
     texts = column.astype("string").str.strip().reset_index(drop=True)
     if column.dtype.kind == "f":  # as pandas reads whole numbers with a gap
         texts = texts.str.removesuffix(".0")

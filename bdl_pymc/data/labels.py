@@ -28,7 +28,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
 
 
 def label(value: object) -> str:
-    """A cell as text, without outer spaces; "" if it is empty."""
+    """Return a cell as text, without outer spaces; "" if it is empty."""
     if isinstance(value, str):
         text = value.strip() if value.isascii() else value.translate(_INVISIBLE).strip()
         # An apostrophe is how a spreadsheet is told that what follows is no formula.
@@ -41,13 +41,13 @@ def label(value: object) -> str:
 
 
 def is_missing(value: object) -> bool:
-    """Whether a value that is no declared state stands for an empty cell."""
+    """Say whether a value that is no declared state stands for an empty cell."""
     text = label(value)
     return text == "None" or text.casefold() in MISSING_MARKERS
 
 
 def folded(text: str) -> str:
-    """Text without its letter case, spacing and typographic quotes and dashes."""
+    """Strip a text of its letter case, its spacing, and typographic quotes and dashes."""
     plain = unicodedata.normalize("NFC", label(text)).translate(_TYPOGRAPHY)
     return " ".join(plain.casefold().split())
 
@@ -77,7 +77,7 @@ def _spaced(text: str) -> str:
 
 
 def column_key(text: str) -> str:
-    """A heading as R and pandas users respell it: spaces, dots and underscores are alike."""
+    """Return a heading as R and pandas users respell it: spaces, dots and underscores are alike."""
     return re.sub(r"[\s_.]+", " ", folded(text))
 
 
@@ -93,7 +93,7 @@ def _positions(states: tuple[str, ...], level: int) -> dict[Hashable, list[int]]
 
 
 def matching_states(value: object, states: Sequence[str]) -> list[int]:
-    """The states that a value could name, at the strictest level at which it names any."""
+    """Return the states that a value could name, at the strictest level at which it names any."""
     text = value if isinstance(value, str) else label(value)
     for level, key in enumerate(_KEYS):
         if found := _positions(tuple(states), level).get(key(text)):
@@ -102,13 +102,16 @@ def matching_states(value: object, states: Sequence[str]) -> list[int]:
 
 
 def find_state(value: object, states: Sequence[str]) -> int | None:
-    """The position of the one state that a value names, or None. Never matches by position."""
+    """Return the position of the one state that a value names, or None.
+
+    Never matches by position.
+    """
     found = matching_states(value, states)
     return found[0] if len(found) == 1 else None
 
 
 def find_columns(names: Sequence[str], wanted: Iterable[str]) -> dict[str, int]:
-    """The position among `names` of each wanted column that is there."""
+    """Return the position among `names` of each wanted column that is there."""
     found: dict[str, int] = {}
     wanted = list(dict.fromkeys(wanted))
     for key in (str, _spaced, folded, column_key):
@@ -152,7 +155,7 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[object]]:
 
 
 def states_from_frame(frame: pd.DataFrame, variables: Sequence[str] | None) -> dict[str, list[str]]:
-    """The states that occur in each variable's column; every column if `variables` is None.
+    """Return the states that occur in each variable's column; every column if `variables` is None.
 
     A categorical column declares its states and their order.
     """
@@ -178,7 +181,10 @@ def states_from_frame(frame: pd.DataFrame, variables: Sequence[str] | None) -> d
 def states_from_column(
     variable: str, column: pd.Series, counts: np.ndarray | None = None
 ) -> list[str]:
-    """The values in a column, in natural order. Each row stands for `counts` cases, or one."""
+    """Return the values in a column, in natural order.
+
+    Each row stands for `counts` cases, or one.
+    """
     codes, values = distinct(column)
     positions = codes.astype(np.int64) % len(values)
     rows = np.bincount(positions, minlength=len(values))
@@ -274,7 +280,7 @@ def one_slip_apart(first: str, second: str) -> bool:
 
 
 def evident_positive(states: Sequence[str]) -> int | None:
-    """The position of the positive one of two states, if their names leave no doubt."""
+    """Return the position of the positive one of two states, if their names leave no doubt."""
     names = [folded(state) for state in states]
     if len(names) == 2:
         for position in (0, 1):

@@ -19,7 +19,7 @@ _FLOAT_DIGITS = 17  # enough to spell any float exactly
 
 
 def stand_in(low: float, high: float) -> float:
-    """A number inside a range, which tells the net its bin. Answers use the range itself."""
+    """Return a number inside a range, which tells the net its bin. Answers use the range itself."""
     if math.isinf(low):
         return high / 2 if high > 0 else math.nextafter(high, low)
     if math.isinf(high):
@@ -28,7 +28,7 @@ def stand_in(low: float, high: float) -> float:
 
 
 def state_of_cell(value: object, states: Sequence[str], decimal_commas: bool = False) -> int | None:
-    """The position of the state that a result names or, with bins, that it falls in."""
+    """Return the position of the state that a result names or, with bins, that it falls in."""
     if not isinstance(states, Bins):
         return state_meant(value, states)
     if (amount := measurement(value, decimal_commas)) is not None:
@@ -41,7 +41,7 @@ def state_of_cell(value: object, states: Sequence[str], decimal_commas: bool = F
 
 
 def not_a_number(variable: str, value: object) -> str:
-    """Why a value is not accepted for a variable that has bins."""
+    """Say why a value is not accepted for a variable that has bins."""
     text = label(value)[:80]
     if may_group_thousands(text):
         whole, decimal = re.sub("[.,]", "", text), f"{text}0"
@@ -64,7 +64,7 @@ def not_a_number(variable: str, value: object) -> str:
 def declared_states(
     table: Table, variables: Sequence[str], given: Any, counts: np.ndarray | None = None
 ) -> dict[str, Any]:
-    """The states given for some variables, with cut points from the table for each `Bins(n)`."""
+    """Check the `given` states, and take cut points from the table for each `Bins(n)`."""
     if given is not None and not isinstance(given, Mapping):
         raise BDLError(f"`states` must map variable names to states, but is {given!r:.80}.")
     states = {
@@ -91,7 +91,7 @@ def declared_states(
 
 
 def amounts_in(table: Table, variable: str, column: int) -> np.ndarray:
-    """A column's numbers, with NaN for each empty cell and a stand-in for each range."""
+    """Return a column's numbers, with NaN for each empty cell and a stand-in for each range."""
     return amounts_and_limits(table, variable, column)[:, 0]
 
 
@@ -110,7 +110,10 @@ def amounts_and_limits(table: Table, variable: str, column: int) -> np.ndarray:
 
 
 def equal_count_cuts(amounts: np.ndarray, weights: np.ndarray, bins: int) -> list[float]:
-    """The cut points that come nearest to equal counts. Ties stay together, and no bin is empty."""
+    """Return the cut points that come nearest to equal counts.
+
+    Ties stay together, and no bin is empty.
+    """
     values, positions = np.unique(amounts, return_inverse=True)
     if len(values) <= bins:
         gaps = np.arange(len(values) - 1)  # gap i lies between values i and i + 1
@@ -122,7 +125,7 @@ def equal_count_cuts(amounts: np.ndarray, weights: np.ndarray, bins: int) -> lis
 
 
 def normal_cuts(amounts: np.ndarray, bins: int) -> list[float]:
-    """Cut points at even steps of a normal score, so that the tails have bins of their own."""
+    """Cut at even steps of a normal score, so that the tails have bins of their own."""
     from scipy.special import ndtr
 
     values, reach = np.unique(amounts), min(0.22 * (bins - 2), 2.2)

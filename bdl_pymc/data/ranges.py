@@ -27,7 +27,7 @@ def inside_ranges(
     shape: tuple[int, int],
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Numbers (n, K) inside the ranges, and their log weights (n, K, T), for `shape` (K, T).
+    """Draw numbers (n, K) inside the ranges, with log weights (n, K, T), for `shape` (K, T).
 
     `numbers` (N,) are NaN for a gap, and `limits` (N, 2) are NaN unless the case has a range.
     """
@@ -37,18 +37,17 @@ def inside_ranges(
     if np.nanmin(numbers) >= 0:
         bounds = bounds.clip(0)
     is_logged = np.nanmin(numbers) > 0
-    with np.errstate(divide="ignore"):
-        seen, exact, ends = (
-            np.log(own) if is_logged else own
-            for own in (numbers[~np.isnan(numbers)], exact, bounds)
-        )
+    seen, ends = numbers[~np.isnan(numbers)], bounds
+    if is_logged:
+        with np.errstate(divide="ignore"):  # a range may start at 0
+            seen, exact, ends = np.log(seen), np.log(exact), np.log(ends)
     centre, spread = seen.mean(), seen.std() or 1
     exact, ends = (exact - centre) / spread, (ends - centre) / spread
 
     features = Features(known[is_exact | is_range])
     design = np.column_stack([np.ones(len(known)), features.of(known)])
     deviations = [
-        _MAIN_SD if own.group == MAIN_EFFECTS else _OTHER_SD for own in features.described
+        _MAIN_SD if feature.group == MAIN_EFFECTS else _OTHER_SD for feature in features.described
     ]
     mode, covariance = _censored_regression(
         design[is_exact], exact, design[is_range], ends, np.array([_WIDE_SD, *deviations, 1.0])
@@ -69,20 +68,23 @@ def inside_ranges(
     weights -= scipy.stats.norm.logpdf(points, means, scale)[..., None]
     points = centre + spread * points
     lowest, highest = np.hsplit(np.nextafter(bounds, bounds[:, ::-1]), 2)
-    return np.clip(np.exp(points) if is_logged else points, lowest, highest), weights
+    if is_logged:
+        points = np.exp(points)
+    return np.clip(points, lowest, highest), weights
 
 
 def _censored_regression(
     design: np.ndarray, exact: np.ndarray, ranged: np.ndarray, ends: np.ndarray, priors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mode (P + 1,) of the coefficients and the log scale, and their covariance."""
+    """Return the mode (P + 1,) of the coefficients and the log scale, and their covariance."""
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         coefficients, scale = parameters[:-1], np.exp(parameters[-1])
         errors = (exact - design @ coefficients) / scale
         edges = (ends - (ranged @ coefficients)[:, None]) / scale
         # A range above the mean is mirrored, since the lower tail keeps its precision.
-        lower, upper = scipy.stats.norm.logcdf(np.where(edges[:, :1] > 0, -edges[:, ::-1], edges)).T
+        mirrored = np.where(edges[:, :1] > 0, -edges[:, ::-1], edges)
+        lower, upper = scipy.stats.norm.logcdf(mirrored).T
         log_masses = upper + np.log1p(-np.exp(lower - upper))
         densities = np.exp(scipy.stats.norm.logpdf(edges) - log_masses[:, None]) * [1, -1]
         value = log_masses.sum() - errors @ errors / 2 - len(errors) * parameters[-1]

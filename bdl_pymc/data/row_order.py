@@ -41,7 +41,10 @@ class Numbering(NamedTuple):
 
 
 def row_numbers(table: Table, cases: Roster) -> np.ndarray | None:
-    """The spreadsheet's row for each case. A frame has one only while it has the default index."""
+    """Return the spreadsheet's row for each case.
+
+    A frame has one only while it has the default index.
+    """
     index = table.frame.index
     if table.row_numbers is not None:
         return cases.expand(table.row_numbers[index])
@@ -53,7 +56,7 @@ def row_numbers(table: Table, cases: Roster) -> np.ndarray | None:
 
 
 def row_names(rows: np.ndarray, chosen: Iterable[int]) -> list[str]:
-    """Some cases as a worklist lists them: "row 7", or "row 7 #2" if that row has a count."""
+    """Name some cases as a worklist does: "row 7", or "row 7 #2" if that row has a count."""
     member = pd.Series(rows).groupby(rows).cumcount().to_numpy()
     return [
         f"row {rows[at]} #{member[at] + 1}" if member[at] else f"row {rows[at]}" for at in chosen
@@ -61,7 +64,7 @@ def row_names(rows: np.ndarray, chosen: Iterable[int]) -> list[str]:
 
 
 def order_of(table: Table, cases: Roster, binned: Collection[int] = ()) -> str:
-    """The digest, after the last id and the marks of the headings that it covers.
+    """Return the digest, after the last id and the marks of the headings that it covers.
 
     It starts with c if those columns are complete, and with g if some have gaps. `binned` columns
     may hold bins where the user's file holds numbers, so they are taken only if need be.
@@ -101,12 +104,12 @@ def order_of(table: Table, cases: Roster, binned: Collection[int] = ()) -> str:
 
 
 def has_gaps(order: str) -> bool:
-    """Whether recording a result may change the digest."""
+    """Say whether recording a result may change the digest."""
     return order.startswith("g")
 
 
 def is_in_order(table: Table, cases: Roster, order: str) -> bool:
-    """Whether the cases up to the digest's last one are still those that it was taken from."""
+    """Say whether the cases up to the digest's last one are still those that it was taken from."""
     last, marks, digest = order[1:].split(".")
     positions = _marks(table, cases)
     wanted = [int(mark, 16) for mark in re.findall("....", marks)]
@@ -124,7 +127,7 @@ def _digest(ids: np.ndarray, columns: Iterable[np.ndarray]) -> str:
 
 
 def _marks(table: Table, cases: Roster) -> dict[int, int]:
-    """The position of each column of the user's own cells, by a short mark of its heading."""
+    """Map a short mark of each heading to its position, for the columns of the user's cells."""
     positions: dict[int, int] = {}
     for position, name in enumerate(table.names):
         if position != cases.count_column and name not in (*OWN_COLUMNS, *table.unnamed):
@@ -158,7 +161,10 @@ def _as_read(value: object) -> object:
 
 
 def cell_keys(column: pd.Series, digits: int) -> np.ndarray:
-    """A number for each cell that is the same however a spreadsheet spells it. Never store it."""
+    """Return a number for each cell that is the same however a spreadsheet spells it.
+
+    Never store it.
+    """
     codes, values = distinct(column)
     return np.array([_cell_key(value, digits) for value in values], dtype=np.int64)[codes]
 

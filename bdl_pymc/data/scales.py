@@ -79,7 +79,7 @@ class Bins(Ordered):
         return (self.cuts or self.wanted,)
 
     def position(self, value: float) -> int:
-        """The bin that holds a number."""
+        """Return the bin that holds a number."""
         return int(self.positions(value))
 
     def positions(self, values: Any) -> np.ndarray:

@@ -27,7 +27,7 @@ def value_counts(cells: pd.Series) -> Counter[str]:
 
 
 def spelled_as(text: str, groups: Iterable[tuple[str, ...]]) -> str:
-    """The first of the group of spellings that holds a text, or else the text."""
+    """Return the first of the group of spellings that holds a text, or else the text."""
     states = {spelling: group[0] for group in groups for spelling in group}
     position = find_state(text, list(states))
     return text if position is None else list(states.values())[position]
@@ -73,7 +73,7 @@ def is_literal(study: Study, column: str, text: str) -> bool:
 
 
 def is_asked(study: Study, column: str) -> bool:
-    """Whether a question or a condition seems to name a column."""
+    """Say whether a question or a condition seems to name a column."""
     text = " ".join([*study.question, *study.applies.values()])
     return bool(re.search(rf"(?<!\w){re.escape(column)}(?!\w)", text))
 
@@ -98,7 +98,7 @@ def _rewritten(table: Table, column: int, changes: Mapping[str, str]) -> Table:
 
 
 def doubts_about_codes(counts: Mapping[str, int], behind: Mapping[str, str] = {}) -> list[Doubt]:
-    """The texts whose numbers, or the numbers `behind` their labels, may be codes for missing."""
+    """Find the texts whose numbers, or those `behind` their labels, may be codes for missing."""
     commas, by_number = has_decimal_commas(counts), Counter[float]()
     amounts = {text: measurement(behind.get(text, text), commas) for text in counts}
     for text, amount in amounts.items():

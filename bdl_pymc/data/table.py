@@ -98,7 +98,10 @@ class Table:
         return self.frame.iloc[:, position]
 
     def declares_levels(self, position: int) -> bool:
-        """Whether a column is a factor by its author's choice. Readers of text only save memory."""
+        """Say whether a column is a factor by its author's choice.
+
+        Readers of text only save memory.
+        """
         is_categorical = isinstance(self.column(position).dtype, pd.CategoricalDtype)
         return is_categorical and (not self.source or self.names[position] in self.states)
 
@@ -271,7 +274,7 @@ class MissingCodes:
                 self._by_column[column] = self._by_column.get(column, {}) | codes
 
     def code(self, column: int, value: object) -> str | None:
-        """The code that a value spells in this column, if any."""
+        """Return the code that a value spells in this column, if any."""
         if not self._shared and column not in self._by_column:
             return None
         text, of_column = label(value), self._by_column.get(column, {})
@@ -282,7 +285,7 @@ class MissingCodes:
         return None
 
     def emptied(self, variables: Iterable[str], note_unused: bool = True) -> Table:
-        """The table with these variables' coded cells empty, and a note that counts them."""
+        """Return the table with these variables' coded cells empty, and a note that counts them."""
         table = self._table
         if not self._shared and not self._by_column:
             return table

@@ -93,10 +93,10 @@ def from_pgmpy(model: Any) -> BeliefNet:
             raise BDLError(f"The CPD of {name} does not have the parents that the graph gives it.")
         table = np.moveaxis(np.asarray(cpd.values, dtype=float), 0, -1)
         for axis, parent in enumerate(given):  # each CPD has its own order of a parent's states
-            own = list(cpd.state_names[parent])
-            if set(own) != set(states[parent]):
+            in_cpd = list(cpd.state_names[parent])
+            if set(in_cpd) != set(states[parent]):
                 raise BDLError(f"The CPDs of {name} and {parent} disagree on {parent}'s states.")
-            table = table.take([own.index(state) for state in states[parent]], axis=axis)
+            table = table.take([in_cpd.index(state) for state in states[parent]], axis=axis)
         parents[name], tables[name] = [names[parent] for parent in given], table
     return BeliefNet({names[node]: states[node] for node in names}, parents, tables=tables)
 

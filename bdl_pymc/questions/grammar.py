@@ -97,7 +97,7 @@ class Word:
 
 @dataclass(frozen=True)
 class Clause:
-    """Such as `stage >= II`. A variable on its own has no operator and no values."""
+    """A condition such as `stage >= II`. A lone variable has no operator and no values."""
 
     variable: Word
     operator: str | None = None
@@ -123,7 +123,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Call:
-    """Such as mean(), risk() or cox(). `arguments` are those before any ~."""
+    """A function such as mean(), risk() or cox(). Its `arguments` are those before any ~."""
 
     function: Word
     arguments: tuple[Column | Clause, ...]
@@ -135,7 +135,7 @@ class Call:
 
     @property
     def event(self) -> tuple[Clause, ...]:
-        return tuple(own for own in self.arguments if isinstance(own, Clause))
+        return tuple(argument for argument in self.arguments if isinstance(argument, Clause))
 
 
 @dataclass(frozen=True)
@@ -151,12 +151,16 @@ type Node = Operation | Clauses | Call | float
 
 
 def parse(text: str, variables: Iterable[str] = (), states: Iterable[str] = ()) -> Node:
-    """The tree of a question. The `variables` and `states` listed may stand without quotes."""
+    """Return the tree of a question.
+
+    The `variables` and `states` listed may stand without quotes.
+    """
     check_length(text)
     if not text.strip():
         raise BDLError('The question names no variable. Write it as in "P(A=yes | B=high)".')
     variables = list(variables)
-    states = [own for state in states for own in (state, state.replace(".", ","))]  # as in 2,5
+    states = list(states)
+    states += [state.replace(".", ",") for state in states]  # as in 2,5
     parser = _parser(
         _awkward(variables, _VARIABLE), _awkward(variables, _COLUMN), _awkward(states, _LEVEL)
     )
@@ -199,7 +203,7 @@ def spelled_variable(name: str) -> str:
 
 
 def spelled_column(name: str) -> str:
-    """For a regression's formula."""
+    """Spell a name as a regression's formula needs it."""
     return name if re.fullmatch(_COLUMN, name) else _quoted(name)
 
 
@@ -212,7 +216,7 @@ def _quoted(name: str) -> str:
 
 
 def _awkward(names: Iterable[str], plain: str) -> tuple[str, ...]:
-    """The names that the pattern would cut short, the longest first."""
+    """Return the names that the pattern would cut short, the longest first."""
     found = {name for name in names if name.strip() and not re.fullmatch(plain, name)}
     return tuple(sorted(found, key=lambda name: (-len(name), name)))
 
@@ -260,7 +264,9 @@ def _node(text: str, tree: lark.Tree, depth: int) -> Node:
     if depth > MAX_NESTING:
         raise TooLargeError(f"The question is nested deeper than the limit of {MAX_NESTING}.")
     tokens = [child for child in tree.children if isinstance(child, lark.Token)]
-    operands = [_node(text, own, depth) for own in tree.children if isinstance(own, lark.Tree)]
+    operands = [
+        _node(text, child, depth) for child in tree.children if isinstance(child, lark.Tree)
+    ]
     match tree.data:
         case "number":
             if float(tokens[0]) == float("inf"):
@@ -277,10 +283,12 @@ def _node(text: str, tree: lark.Tree, depth: int) -> Node:
 
 
 def _conditions(trees: list[lark.Tree]) -> tuple[tuple[Clause, ...], tuple[Clause, ...]]:
-    """What is given, and what do() sets."""
+    """Return what is given, and what do() sets."""
     given: list[Clause] = []
     interventions: list[Clause] = []
-    for item in trees[0].children if trees else []:
+    if not trees:
+        return (), ()
+    for item in trees[0].children:
         if item.data == "do":
             interventions += map(_clause, item.children)
         else:
@@ -290,29 +298,45 @@ def _conditions(trees: list[lark.Tree]) -> tuple[tuple[Clause, ...], tuple[Claus
 
 def _call(text: str, tree: lark.Tree) -> Call:
     function, *parts = tree.children
-    tokens = {own.type: own for own in parts if isinstance(own, lark.Token)}
-    trees = [own for own in parts if isinstance(own, lark.Tree)]
-    arguments = [
-        _column(own) if own.data == "measure" else _clause(own)
-        for own in trees
-        if own.data in ("measure", "clause")
-    ]
+    tokens = {part.type: part for part in parts if isinstance(part, lark.Token)}
+    trees = [part for part in parts if isinstance(part, lark.Tree)]
+    arguments: list[Column | Clause] = []
     terms: list[tuple[Column, ...]] = []
-    for crossing in (crossing for own in trees if own.data == "terms" for crossing in own.children):
-        factors = [tuple(map(_column, own.children)) for own in crossing.children]
-        if len(factors) > _MOST_CROSSED:
-            raise TooLargeError(f"At most {_MOST_CROSSED} columns can be crossed by *.")
-        for size in range(1, len(factors) + 1):
-            terms += [sum(own, ()) for own in itertools.combinations(factors, size)]
-    chosen = _word(tokens["TERM"]) if "TERM" in tokens else None
+    for part in trees:
+        if part.data == "measure":
+            arguments.append(_column(part))
+        elif part.data == "clause":
+            arguments.append(_clause(part))
+        elif part.data == "terms":
+            for crossing in part.children:
+                terms += _crossed(crossing)
+    chosen = None
+    if "TERM" in tokens:
+        bracketed = _word(tokens["TERM"])
+        chosen = Word(bracketed.text[1:-1].strip(), bracketed.place)
+    name = _word(function)
+    given, interventions = _conditions([part for part in trees if part.data == "given"])
     return Call(
-        Word(_word(function).text.lower(), _word(function).place),
-        tuple(arguments),
-        float(tokens["NUMBER"]) if "NUMBER" in tokens else None,
-        tuple(sorted(terms, key=len)),
-        chosen and Word(chosen.text[1:-1].strip(), chosen.place),
-        *_conditions([own for own in trees if own.data == "given"]),
+        function=Word(name.text.lower(), name.place),
+        arguments=tuple(arguments),
+        number=float(tokens["NUMBER"]) if "NUMBER" in tokens else None,
+        terms=tuple(sorted(terms, key=len)),
+        chosen=chosen,
+        given=given,
+        interventions=interventions,
     )
+
+
+def _crossed(crossing: lark.Tree) -> list[tuple[Column, ...]]:
+    """Expand a * b into the terms a, b and a:b."""
+    factors = [tuple(map(_column, interaction.children)) for interaction in crossing.children]
+    if len(factors) > _MOST_CROSSED:
+        raise TooLargeError(f"At most {_MOST_CROSSED} columns can be crossed by *.")
+    return [
+        tuple(itertools.chain.from_iterable(combination))
+        for size in range(1, len(factors) + 1)
+        for combination in itertools.combinations(factors, size)
+    ]
 
 
 def _column(tree: lark.Tree) -> Column:

@@ -98,18 +98,23 @@ class Delimited:
 
     @property
     def headings(self) -> list[str]:
-        return [""] * self.has_row_names + self.header.cells
+        if self.has_row_names:
+            return ["", *self.header.cells]
+        return list(self.header.cells)
 
     @property
     def title(self) -> list[list[str]]:
         return [record.cells for record in self.above]
 
     def text(self, most: int | None = None) -> str:
-        """The file as typed, with at most this many characters of its body."""
+        """Return the file as typed, with at most this many characters of its body."""
         return "".join(record.text for record in (*self.above, self.header)) + self.body[:most]
 
     def rows(self) -> Iterator[tuple[int, Record]]:
-        """The rows of the body, numbered as a spreadsheet would. Slow, so only where needed."""
+        """Yield the rows of the body, numbered as a spreadsheet would.
+
+        Slow, so only where needed.
+        """
         number = len(self.above) + 1
         try:
             for record in records(self.body, self.delimiter):
@@ -131,7 +136,7 @@ class Delimited:
 
     @cached_property
     def _lines(self) -> int:
-        """How many the body has, without any blank ones at its end."""
+        """Count the lines of the body, without any blank ones at its end."""
         return self.body.rstrip("\r\n").count("\n") + 1
 
     @cached_property
@@ -143,8 +148,8 @@ class Delimited:
                 f"{self.path} has more than {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells."
             )
         # Categories are the fastest way in, unless nearly every value differs.
-        seen = pd.DataFrame(self.sample, dtype=object).nunique()
-        kinds = {at: str if 2 * seen.get(at, 0) > HEAD_ROWS else "category" for at in range(width)}
+        seen = [{row[at] for row in self.sample if at < len(row)} for at in range(width)]
+        kinds = {at: str if 2 * len(seen[at]) > HEAD_ROWS else "category" for at in range(width)}
         # A first row of text fixes the width, and stops pandas from reading 007 as a number.
         content = f"{self.delimiter.join(_FILLER * width)}\n{self.body}".encode(errors="replace")
         if b"\r" in content:
@@ -171,7 +176,7 @@ class Delimited:
         return frame.reset_index(drop=True)
 
     def _refuse_footnote(self, numbers: np.ndarray) -> None:
-        """That is a last line with no delimiter, whose text is in no other row."""
+        """Refuse a last line that has no delimiter, and whose text is in no other row."""
         last = self.body.rstrip().rpartition("\n")[2].strip()
         if len(self.headings) > 1 and len(self.frame) and self.delimiter not in last:
             first_cells = self.frame[0].astype(str).str.strip()
@@ -180,7 +185,7 @@ class Delimited:
                 raise error_at(self.path, numbers[-1], message)
 
     def _uneven_rows(self, most_cells: int = MAX_COLUMNS) -> tuple[np.ndarray, list[str]]:
-        """Where lines and rows differ: the rows' numbers, and notes. A long row is refused."""
+        """Number the rows where they are not one to a line, note odd ones, and refuse long ones."""
         numbers, short, joined, width = [], [], [], len(self.headings)
         for number, record in self.rows():
             if len(record.cells) > most_cells or filled(record.cells[width:]):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.data.labels import column_key, label
-from bdl_pymc.data.table import Table
+from bdl_pymc.data.table import Table, counted
 from bdl_pymc.errors import listing
 
 HEAD_ROWS = 200
@@ -22,7 +22,7 @@ def filled(row: Sequence[str]) -> int:
 
 
 def find_header(rows: Rows, wanted: Collection[str]) -> tuple[int, int]:
-    """The header's position, and how many of the wanted names it holds."""
+    """Return the header's position, and how many of the wanted names it holds."""
     keys = set(map(column_key, wanted))
     matches = [len(keys.intersection(map(column_key, row))) for row in rows[:50]] if keys else []
     if best := max(matches, default=0):
@@ -32,7 +32,8 @@ def find_header(rows: Rows, wanted: Collection[str]) -> tuple[int, int]:
     sizes = [filled(row) for row in rows]
     widest = max(sizes, default=0)
     for position, (row, size) in enumerate(zip(rows, sizes, strict=True)):
-        after_row_names = size == widest - 1 == len(row) - 1 and size and not label(row[0])
+        lacks_one_cell = len(row) == widest and size == widest - 1
+        after_row_names = lacks_one_cell and size > 0 and not label(row[0])
         set_apart = sizes[position + 1 : position + 2] == [0]
         if size == widest or after_row_names or (2 * size > widest and not set_apart):
             return position, 0
@@ -40,12 +41,10 @@ def find_header(rows: Rows, wanted: Collection[str]) -> tuple[int, int]:
 
 
 def column_names(header: Sequence[str], width: int) -> list[str]:
-    """The header's cells, with a stand-in for each that is blank."""
+    """Return the header's cells, with a stand-in for each that is blank."""
     cells = [*header, *[""] * (width - len(header))]
-    return [
-        cell if label(cell) else (f"column {position + 1}" if position else ROW_NAMES)
-        for position, cell in enumerate(cells)
-    ]
+    stand_ins = [ROW_NAMES, *(f"column {number}" for number in range(2, len(cells) + 1))]
+    return [cell if label(cell) else stand_ins[position] for position, cell in enumerate(cells)]
 
 
 def tidy(grid: Table, above: Rows, headings: Sequence[str], every_column: bool) -> Table:
@@ -66,10 +65,10 @@ def tidy(grid: Table, above: Rows, headings: Sequence[str], every_column: bool) 
     frame = frame.set_axis(column_names(headings, frame.shape[1]), axis=1).iloc[:, keep]
     if len(empty_rows):
         frame = frame.drop(index=empty_rows)
-        notes.append(f"Skipped {len(empty_rows):,} empty row{'s' * (len(empty_rows) > 1)}.")
+        notes.append(f"Skipped {counted(len(empty_rows), 'empty row')}.")
     if extra := _extra_headings(frame):
         frame = frame.iloc[extra:]
-        notes.append(f"Skipped {extra} more heading row{'s' * (extra > 1)} below the header.")
+        notes.append(f"Skipped {counted(extra, 'more heading row')} below the header.")
     return replace(grid, frame=frame, notes=notes, unnamed=frozenset(frame.columns) - set(headings))
 
 

@@ -68,14 +68,14 @@ def _data_rows(count: int) -> dict[str, Any]:
 
 
 def _rows(text: str, cell: re.Pattern[str]) -> Iterator[tuple[int, list[str]]]:
-    """The line and the cells of each row that is not blank."""
+    """Yield the line and the cells of each row that is not blank."""
     for line, found in enumerate(_LINE.finditer(text), 1):
         if cells := cell.findall(found[1]):
             yield line, [text[1:-1] if text[0] == text[-1] == '"' else text for text in cells]
 
 
 def is_spaced(head: str, wanted: Collection[str], rival: list[str]) -> bool:
-    """Whether spaces make a better header of this text than `rival`, which a delimiter gave."""
+    """Say whether spaces make a better header of this text than `rival`, which a delimiter gave."""
     rows = [cells for _, cells in _rows(head, _CELL)][:HEAD_ROWS]
     at, matches = find_header(rows, wanted)
     if matches or find_header([rival], wanted)[1]:
@@ -94,7 +94,8 @@ def read_netica(text: str, path: Path, wanted: Collection[str]) -> Table:
 
 
 def _read_words(text: str, path: Path, wanted: Collection[str], cell: re.Pattern[str]) -> Table:
-    is_netica, lines, rows, cells = cell is _NETICA_CELL, [], [], 0
+    is_netica = cell is _NETICA_CELL
+    lines, rows, cells = [], [], 0
     check_cells(path, text.count("\n"), MAX_TEXT_CELLS)
     for line, row in _rows(text, cell):
         cells += len(row)
@@ -190,7 +191,7 @@ def _shown_labels(named: dict[str, str], cells: pd.Series) -> dict[str, str]:
 
 
 def _distinct_labels(labels: Mapping[Any, str]) -> dict[str, str]:
-    """By code as text. Codes that share a label are kept apart."""
+    """Give the labels by their codes as text. Codes that share a label are kept apart."""
     named = {label(code): label(text) for code, text in labels.items() if label(text)}
     uses = Counter(named.values())
     return {code: text if uses[text] == 1 else f"{text} ({code})" for code, text in named.items()}
@@ -201,15 +202,15 @@ def _stata(content: io.BytesIO, path: Path) -> Contents:
         width = len(reader.variable_labels())
         frame, label_sets = reader.read(MAX_CELLS // width + 1), reader.value_labels()
     check_cells(path, frame.size, MAX_CELLS)
-    labels = {
-        name: {c: text for c, text in sorted(label_sets.get(own, {}).items()) if c < _STATA_MISSING}
-        for name, own in zip(frame, _stata_label_names(content.getvalue(), width), strict=True)
-    }
+    labels = {}
+    for name, set_name in zip(frame, _stata_label_names(content.getvalue(), width), strict=True):
+        label_set = sorted(label_sets.get(set_name, {}).items())
+        labels[name] = {code: text for code, text in label_set if code < _STATA_MISSING}
     return frame, labels, []
 
 
 def _stata_label_names(content: bytes, width: int) -> list[str]:
-    """Which set of labels each column uses. The file's header says, but pandas does not."""
+    """Say which set of labels each column uses. The file's header says, but pandas does not."""
     if content.startswith(b"<stata_dta>"):
         start = content.index(b"<value_label_names>") + len(b"<value_label_names>")
         size = (content.index(b"</value_label_names>") - start) // width
@@ -240,7 +241,9 @@ def _readstat(function: str, content: io.BytesIO, path: Path, **options: Any) ->
             f"This {READERS[extension(path)][0]} file is damaged, and stopped its reader.",
         ) from None
     check_cells(path, frame.size, MAX_CELLS)
-    labels = {name: dict(sorted(own.items())) for name, own in about.variable_value_labels.items()}
+    labels = {
+        name: dict(sorted(by_code.items())) for name, by_code in about.variable_value_labels.items()
+    }
     emptied = []
     for name, ranges in about.missing_ranges.items():
         is_gap = np.any([frame[name].between(r["lo"], r["hi"]) for r in ranges], axis=0)
@@ -278,15 +281,15 @@ def _parquet(content: io.BytesIO, path: Path) -> Contents:
 
 
 def _json(content: io.BytesIO, path: Path) -> Contents:
-    """One record on each line or, in a .json file, a list of them."""
+    """Read one record from each line or, in a .json file, a list of records."""
     text = content.getvalue().decode("utf-8-sig")
     lines = [] if extension(path) == ".json" else filter(str.strip, text.split("\n"))
     records = list(map(json.loads, lines)) or json.loads(text)
-    if not isinstance(records, list) or not all(isinstance(own, dict) for own in records):
+    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
         raise ValueError("it is no list of records")
     check_cells(path, len(records) * len(set().union(*records)), MAX_TEXT_CELLS)
     frame = pd.DataFrame(records, dtype=object)
-    nested = [name for name in frame if any(isinstance(own, list | dict) for own in frame[name])]
+    nested = [name for name in frame if any(isinstance(cell, list | dict) for cell in frame[name])]
     notes = [f"Skipped the nested columns {listing(nested)}."] if nested else []
     return frame.drop(columns=nested).map(label), {}, notes
 

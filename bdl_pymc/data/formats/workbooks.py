@@ -106,7 +106,7 @@ class Sheet:
 
 @contextmanager
 def opened(path: Path, **options: bool) -> Iterator[Any]:
-    """A workbook, within the size limit. A fault met while reading it becomes a refusal."""
+    """Open a workbook, within the size limit. A fault in reading it becomes a refusal."""
     content = io.BytesIO(read_bytes(path, MAX_UNPACKED_BYTES))
     try:
         with zipfile.ZipFile(content) as archive:
@@ -124,7 +124,7 @@ def opened(path: Path, **options: bool) -> Iterator[Any]:
 
 
 def sheet_parts(archive: zipfile.ZipFile) -> dict[str, str]:
-    """By the title of each sheet, the name of its XML file in the workbook's archive."""
+    """Map the title of each sheet to the name of its XML file in the workbook's archive."""
     folder, book = posixpath.split(_book_part(archive))
     links = fromstring(archive.read(posixpath.join(folder, "_rels", f"{book}.rels")))
     targets = {link.get("Id"): posixpath.join(folder, link.get("Target")) for link in links}
@@ -197,7 +197,8 @@ def put(sheet: Any, row: int, column: int, value: object) -> None:
     cell = sheet.cell(row, column)
     cell.value = None if value == "" else value
     if isinstance(value, str):
-        cell.data_type, cell.number_format = "s" if value else "n", "@"
+        cell.data_type = "s" if value else "n"
+        cell.number_format = "@"
 
 
 def write_rows(path: Path, rows: Sequence[Iterable[object]], title: str) -> None:

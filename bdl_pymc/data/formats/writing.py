@@ -23,12 +23,12 @@ _RETYPED = re.compile(
 
 
 def typed(text: str) -> int | str:
-    """A workbook's cell: a number only if that spells the same."""
+    """Give a text as a workbook's cell, which is a number only if that spells the same."""
     return int(text) if _PLAIN_INTEGER.fullmatch(text) else text
 
 
 def shielded(text: str) -> str:
-    """A CSV cell, behind an apostrophe if a spreadsheet would not leave it as it is."""
+    """Put a CSV cell behind an apostrophe if a spreadsheet would not leave it as it is."""
     return "'" + text if _RETYPED.fullmatch(text) and not _PLAIN_INTEGER.fullmatch(text) else text
 
 
@@ -37,7 +37,7 @@ def unshielded(text: str) -> str:
 
 
 def defused(text: str) -> str:
-    """A CSV cell, behind an apostrophe only if a spreadsheet would run it."""
+    """Put a CSV cell behind an apostrophe only if a spreadsheet would run it."""
     is_formula = text[:1] in tuple("=+-@") and text.strip("+-") and number(text) is None
     return "'" + text if is_formula else text
 

@@ -29,12 +29,16 @@ def write_merge(
     file: TableFile, table: Table, change: Merge, study: Study, output: Path, overwrite: bool
 ) -> Path:
     """Write the new table, and return where it went."""
-    source, asked, suffix = Path(table.source), output, extension(output)
-    is_imported, is_packed = isinstance(file, Table), suffix in WORKBOOKS and is_gzipped(output)
+    source, asked = Path(table.source), output
+    suffix = extension(output)
+    is_imported = isinstance(file, Table)
+    is_packed = suffix in WORKBOOKS and is_gzipped(output)
     if is_packed or suffix not in (extension(source), ".xlsx", *DELIMITERS):
         raise BDLError(f"Cannot write {output}: a table's name ends in .csv, .tsv or .xlsx.")
     if is_imported and suffix not in (".xlsx", *DELIMITERS):
-        output = (output.with_suffix("") if is_gzipped(output) else output).with_suffix(".csv")
+        if is_gzipped(output):
+            output = output.with_suffix("")
+        output = output.with_suffix(".csv")
     encoding = DEFAULT_ENCODING if is_imported else study.encoding or DEFAULT_ENCODING
     # What is lost can be seen only from the finished file.
     with tempfile.TemporaryDirectory() as folder:
@@ -65,7 +69,7 @@ def _is_same(path: Path, other: Path) -> bool:
 def _write_draft(
     file: TableFile, table: Table, change: Merge, draft: Path, encoding: str
 ) -> list[str]:
-    """Returns what the draft lacks of the user's file."""
+    """Write the new table to `draft`, and return what that lacks of the user's file."""
     is_same_kind = extension(draft) == extension(Path(table.source))
     if isinstance(file, Table):
         _write_values(file, table, change, draft, encoding)
@@ -126,7 +130,7 @@ def _loss(old: Path, new: Path, table: Table, study: Study, encoding: str) -> st
             was, now = (_text_contents(path, table, encoding) for path in (old, new))
     except BDLError:
         return "cannot be read as a table"
-    codes = {code for own in study.missing.values() for code in own}
+    codes = {code for of_column in study.missing.values() for code in of_column}
     for place, text in was.items():
         if text != now.get(place) and not lacks_value(text) and text not in codes:
             return f"holds something that the new table would not ({', '.join(place)})"
@@ -149,7 +153,7 @@ def _workbook_cell(text: str, column: int, change: Merge) -> object:
 
 
 def _copies(table: Table, change: Merge) -> dict[int, list[dict[int, str]]]:
-    """By the position of a file's row, the changes to each row that it becomes."""
+    """Map the position of a file's row to the changes to each row that it becomes."""
     copies = defaultdict(list)
     for row, position in enumerate(table.frame.index[change.sources].tolist()):
         copies[position].append(change.cells.get(row, {}))
@@ -199,13 +203,17 @@ def _edited_lines(file: Delimited, table: Table, change: Merge) -> Iterator[str]
         cells = cell.findall(delimiter + text)
         if record and len(cells) != len(record.cells):
             cells = list(map(quoted, record.cells))
-        cells = [quoted("")] * lead + (cells if record else [])
+        if record is None:
+            cells = []
+        cells = [quoted("")] * lead + cells
         cells += [quoted("")] * (width - len(cells))
-        return delimiter.join(_with(cells, {c: quoted(t) for c, t in changes.items()}, 0)) + ending
+        for position, new_text in changes.items():
+            cells[position] = quoted(new_text)
+        return delimiter.join(cells) + ending
 
     yield file.mark + "".join(record.text for record in file.above)
     headings = dict(enumerate(change.new_columns, len(table.names)))
-    yield line(file.header, headings, lead=file.has_row_names)
+    yield line(file.header, headings, lead=1 if file.has_row_names else 0)
     position = 0
     for _, record in file.rows():
         if record.blank:

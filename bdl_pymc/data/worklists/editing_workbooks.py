@@ -40,7 +40,7 @@ _RULE_SETTINGS = (
 
 
 def unkept_parts(path: Path) -> list[str]:
-    """What the workbook holds that saving it again would drop or change."""
+    """Return what the workbook holds that saving it again would drop or change."""
     found = []
     with zipfile.ZipFile(path) as archive:
         for part in archive.namelist():
@@ -57,7 +57,7 @@ def unkept_parts(path: Path) -> list[str]:
 
 
 def _sheets_with_extras(path: Path) -> list[tuple[str, Any]]:
-    """The title and the parsed XML of each sheet that may hold more than openpyxl reads."""
+    """Return the title and the parsed XML of each sheet that may hold more than openpyxl reads."""
     extras = re.compile("|".join(["extLst", *_DROPPED_ELEMENTS]).encode())
     with zipfile.ZipFile(path) as archive:
         sheets = ((title, archive.read(part)) for title, part in sheet_parts(archive).items())
@@ -65,7 +65,7 @@ def _sheets_with_extras(path: Path) -> list[tuple[str, Any]]:
 
 
 def workbook_contents(path: Path) -> dict[tuple[str, ...], str]:
-    """Each sheet's name, and its values, formulas and comments by their place."""
+    """Return each sheet's name, and its values, formulas and comments by their place."""
     contents: dict[tuple[str, ...], str] = {}
     with opened(path) as book:
         for sheet in book.worksheets:

@@ -37,7 +37,7 @@ def planned_cases(
     results: list[Result],
     by_position: bool,
 ) -> Roster:
-    """The table's cases, under the ids that the worklist was planned with."""
+    """Return the table's cases, under the ids that the worklist was planned with."""
     variables = [*net.variables, *net.covariates] if net else [r.variable for r in results]
     by_digest = [result for result in results if result.is_by_position]
     others = [result for result in results if not (result.is_by_position or result.is_new)]
@@ -81,7 +81,7 @@ def _unmoved_cases(
 
 
 def _views(table: Table, study: Study, net: Net | None) -> Iterator[Table]:
-    """The table as the fit may have seen it: as typed, without its codes, or with bins."""
+    """Yield the table as the fit may have seen it: as typed, without its codes, or with bins."""
     yield table
     table = with_named_states(table, net.states if net else {})
     variables = [*net.variables, *net.covariates] if net else table.names
@@ -99,7 +99,7 @@ def _views(table: Table, study: Study, net: Net | None) -> Iterator[Table]:
 def _found_cases(
     table: Table, study: Study, variables: Sequence[str], results: list[Result]
 ) -> Roster:
-    """By the id column that the reader finds. But a line with no check may mean a position."""
+    """Know the cases by the id column that the reader finds, unless the lines mean positions."""
     cases = _cases_by(with_id_column(study, table, variables).id_column, table, study)
     unchecked = [result for result in results if result.check is None]
     if not unchecked:
@@ -116,7 +116,10 @@ def _found_cases(
 def _refuse_rival_ids(
     table: Table, cases: Roster, variables: Sequence[str], results: list[Result]
 ) -> None:
-    for position, cells in _other_columns(table, cases, variables) if results else ():
+    """Refuse if the worklist's cases could as well be the values of another column."""
+    if not results:
+        return
+    for position, cells in _other_columns(table, cases, variables):
         names_each_row = len(set(cells)) == len(cells)
         if names_each_row and all(_are_among(results, cells)) and cells != _id_texts(cases):
             raise table.error(_MAY_BE_IDS, None, position)
@@ -125,7 +128,7 @@ def _refuse_rival_ids(
 def _refuse_forgotten_option(
     table: Table, cases: Roster, variables: Sequence[str], results: list[Result]
 ) -> None:
-    """For lines that have no digest, in a table that has no ids."""
+    """Refuse lines with no digest, in a table with no ids, if an option seems forgotten."""
     if table.source and any(result.check for result in results):
         raise table.error(f"The worklist names its cases by id (--id-column). {_GIVE_OPTION}")
     for position, cells in _other_columns(table, cases, variables):
@@ -153,7 +156,7 @@ def _are_among(results: list[Result], ids: list[str]) -> list[bool]:
 
 
 def _is_bare_place(result: Result) -> bool:
-    """Such as "row 7" with no check, which is taken at its word."""
+    """Say whether a line reads like "row 7" and has no check, so it is taken at its word."""
     return result.check is None and bool(_PLACE.fullmatch(folded(result.listed_as)))
 
 

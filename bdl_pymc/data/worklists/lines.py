@@ -113,30 +113,34 @@ def read_results(source: TableSource, encoding: str | None) -> tuple[Table, list
         table.require(name, "in this worklist")
     is_csv = bool(table.source) and not table.source.lower().endswith(WORKBOOKS)
     columns = [texts(table, name) for name in ("case", "variable", "result")]
-    lines, results = zip(*columns, _checks(table), strict=True), []
+    lines = zip(*columns, _checks(table), strict=True)
+    results = []
     for row, (case, variable, value, check) in enumerate(lines):
         if value and not (case and variable):
             raise table.error(f"The result {value!r} has no case or no variable.", row)
         # A spreadsheet may keep the apostrophe that shields a CSV cell, or drop it.
         typed = (unshielded(case), case) if is_csv else (case, unshielded(case))
-        spellings = (check.case,) if check and check.case else (*typed, typed[0].removesuffix(".0"))
+        spellings: tuple[str, ...] = (*typed, typed[0].removesuffix(".0"))
+        if check and check.case:
+            spellings = (check.case,)
         if case and variable:
             results.append(Result(row, typed[0], spellings, unshielded(variable), value, check))
     return table, results
 
 
 def read_cells(path: TableSource) -> list[tuple[str, str]]:
-    """A list of cells that can no longer be bought. An old worklist's leftover rows will do."""
+    """Read a list of cells that can no longer be bought, such as an old worklist's rest."""
     table = read_table(path, COLUMNS[:2])
     for name in COLUMNS[:2]:
         table.require(name, "in this list")
     cases, variables = (map(unshielded, texts(table, name)) for name in COLUMNS[:2])
     ids = [check.case if check else "" for check in _checks(table)]
-    return [(own or case, name) for own, case, name in zip(ids, cases, variables, strict=True)]
+    lines = zip(ids, cases, variables, strict=True)
+    return [(id_in_check or case, name) for id_in_check, case, name in lines]
 
 
 def texts(table: Table, heading: str) -> list[str]:
-    """A column's cells, which are all empty if there is no such column."""
+    """Return a column's cells, which are all empty if there is no such column."""
     position = table.find([heading]).get(heading)
     return [""] * len(table.frame) if position is None else list(map(label, table.column(position)))
 
@@ -153,15 +157,16 @@ def _checks(table: Table) -> list[Check | None]:
 
 
 def study_file_of(worklist: Table, cases: Path) -> Path | None:
-    """The study file that a worklist names, which says how its table is to be read."""
+    """Return the study file that a worklist names, which says how its table is to be read."""
     names = set(map(unshielded, texts(worklist, STUDY_COLUMN))) - {""}
     if len(names) > 1:
         raise worklist.error("It names several study files. Give the right one as --net.")
-    for name in names:
-        if not name.lower().endswith(".toml") or not (cases.parent / name).is_file():
-            raise worklist.error(
-                f"It belongs to the study file {name}, which cannot be found from the folder "
-                f"of {cases}. Give that file as --net."
-            )
-        return cases.parent / name
-    return None
+    if not names:
+        return None
+    name = names.pop()
+    if not name.lower().endswith(".toml") or not (cases.parent / name).is_file():
+        raise worklist.error(
+            f"It belongs to the study file {name}, which cannot be found from the folder "
+            f"of {cases}. Give that file as --net."
+        )
+    return cases.parent / name

@@ -24,6 +24,8 @@ from bdl_pymc.data.worklists.identity import case_ids, planned_cases, with_new_c
 from bdl_pymc.data.worklists.lines import Result, texts
 from bdl_pymc.errors import BDLError, listing, warn
 
+type Cells = dict[int, dict[int, str]]  # the text to put in, by new row and column
+
 
 @dataclass(frozen=True, eq=False)
 class Merge:
@@ -32,7 +34,7 @@ class Merge:
     sources: np.ndarray  # for each row of the new table but the new cases, the old row it copies
     new_cases: list[str]
     new_columns: list[str]
-    cells: dict[int, dict[int, str]]  # the text to put in, by new row and column
+    cells: Cells
     recorded: int
     repeated: int  # results that the table already held
     pending: int
@@ -50,9 +52,11 @@ class ResultColumn:
     ) -> None:
         self.position, self.name, self.declared = position, name, states is not None
         self._study, self._missing = study, MissingCodes(table, study.missing)
-        exists = position < len(table.names)
-        blank: tuple[np.ndarray, list[object]] = np.full(len(table.frame), -1), [None]
-        self.codes, values = distinct(table.column(position)) if exists else blank
+        values: list[object]
+        if position < len(table.names):
+            self.codes, values = distinct(table.column(position))
+        else:  # the column is yet to be added
+            self.codes, values = np.full(len(table.frame), -1), [None]
         self.texts = [self.meant(label(value)) for value in values]
         self.states = states or tuple(dict.fromkeys(filter(self._is_value, self.texts)))
         self.decimal_commas = has_decimal_commas(self.texts)
@@ -63,11 +67,16 @@ class ResultColumn:
         return spelled_as(text, self._study.spellings.get(self.name, ()))
 
     def codes_among(self, results: list[str]) -> set[str]:
-        """Those that may stand for no value, as -99 does, beside the column's own numbers."""
+        """Find the values that may stand for none, as -99 does, among the old and the new."""
         held = Counter(self.texts[code] for code in self.codes)
         counts = Counter(results) + held
-        doubts = doubts_about_codes({t: n for t, n in counts.items() if not self.is_open(t)})
-        return {own.value for own in doubts if not is_literal(self._study, self.name, own.value)}
+        filled = {text: count for text, count in counts.items() if not self.is_open(text)}
+        suspects = [doubt.value for doubt in doubts_about_codes(filled)]
+        return {text for text in suspects if not is_literal(self._study, self.name, text)}
+
+    def held(self, row: int) -> str:
+        """Give the text that the old table has in a row."""
+        return self.texts[self.codes[row]]
 
     def _is_value(self, text: str) -> bool:
         is_marker = is_missing(text) and (text != "None" or self.declared)
@@ -86,17 +95,19 @@ class ResultColumn:
         return not self._is_value(text) and find_state(text, self.states) is None
 
     def spelled(self, result: str, decimal_commas: bool) -> str | None:
-        """A measured number with the column's own decimal mark; None for anything else.
+        """Return a measured number with the column's own decimal mark; None for anything else.
 
         `decimal_commas` says whether the variable's other results have them.
         """
         has_comma = "," in result and self.decimal_commas
         commas = decimal_commas or has_comma
-        is_range = limits_of(result, commas) and not (
-            self.declared and state_of_cell(result, self.states, commas) is None
-        )
-        if not self.is_measured or (measurement(result, commas) is None and not is_range):
+        if not self.is_measured:
             return None
+        if measurement(result, commas) is None:
+            if limits_of(result, commas) is None:
+                return None
+            if self.declared and state_of_cell(result, self.states, commas) is None:
+                return None  # the range spans several bins
         if self.decimal_commas:
             return result.replace(".", ",")
         return result.replace(",", ".") if self._has_points else result
@@ -122,49 +133,112 @@ def merge(
     results: list[Result],
     by_position: bool,
 ) -> Merge:
+    """Work out the change that some results make, or refuse them all if any is at fault."""
     cases = planned_cases(table, study, net, worklist, results, by_position)
     results = with_new_case_named(table, cases, worklist, results)
+    given = [result for result in results if result.value]
+    columns = _columns(table, cases, worklist, given, net, study)
+    filled, unknown = _filled_and_unknown(given, columns)
+
     counts = np.ones(len(table.frame), dtype=int) if cases.counts is None else cases.counts
     sources = np.repeat(np.arange(len(counts)), np.maximum(counts, 1))  # a count of 0 stays
     case_rows = np.flatnonzero(counts[sources])
     rows = dict(zip(map(str, cases.ids), case_rows.tolist(), strict=True))
-    given = [result for result in results if result.value]
-    columns = _columns(table, cases, worklist, given, net, study)
-    given = [r._replace(value=columns[r.variable].meant(r.value)) for r in given]
-    filled = [r for r in given if not columns[r.variable].is_open(r.value)]
-    if marked := {r.value for r in given if columns[r.variable].is_open(r.value)}:
-        warn(f"Results that read {listing(map(repr, sorted(marked)))} count as not yet known.")
     ids = case_ids(table, cases, worklist, filled)
     new_cases = sorted({*ids.values()} - rows.keys(), key=_enrolment_order)
     rows |= {name: len(sources) + position for position, name in enumerate(new_cases)}
-    cells: dict[int, dict[int, str]] = defaultdict(dict)
-    recorded = 0
-    with_commas = {r.variable for r in filled if has_decimal_commas([r.value])}
+    placed = [(result, rows[ids[result.row]]) for result in filled]
+    cells = _result_cells(table, worklist, placed, columns, sources)
+    recorded = sum(len(in_row) for in_row in cells.values())
+
+    # The table says which results are awaited, so that no plan buys them again.
+    waiting = [result for result in unknown if not result.is_new]
+    waiting_ids = case_ids(table, cases, worklist, waiting)
+    for result in waiting:
+        column, row = columns[result.variable], rows[waiting_ids[result.row]]
+        held = column.held(sources[row])
+        if column.is_open(held) and is_pending(held) != is_pending(result.value):
+            cells[row].setdefault(column.position, result.value)
+
+    names = {column.position: name for name, column in columns.items()}
+    added = [name for position, name in names.items() if position >= len(table.names)]
+    # These digests will not survive the results, so the table must keep them, and its ids.
+    checks = [result.check for result in results if result.check]
+    orders = {check.order for check in checks if recorded and has_gaps(check.order)}
+    _identify(table, cases, sources, rows, added, cells, bool(orders))
+    plans = {row: result.plan for result, row in placed if result.plan and row >= len(sources)}
+    if orders:
+        kept = texts(table, OWN_PLAN_COLUMN)[0].split()
+        plans[0] = " ".join(dict.fromkeys([*kept, *sorted(orders)]))
+    _note_plans(table, plans, added, cells)
+    return Merge(
+        sources=sources,
+        new_cases=new_cases,
+        new_columns=added,
+        cells=dict(cells),
+        recorded=recorded,
+        repeated=len(filled) - recorded,
+        pending=len(results) - len(filled),
+        measured={column.position for column in columns.values() if column.is_measured},
+    )
+
+
+def _filled_and_unknown(
+    results: list[Result], columns: dict[str, ResultColumn]
+) -> tuple[list[Result], list[Result]]:
+    """Respell the results as the study says, and set apart those that give no value."""
+    filled, unknown = [], []
+    for typed in results:
+        column = columns[typed.variable]
+        result = typed._replace(value=column.meant(typed.value))
+        if column.is_open(result.value):
+            unknown.append(result)
+        else:
+            filled.append(result)
+    if unknown:
+        words = sorted({result.value for result in unknown})
+        warn(f"Results that read {listing(map(repr, words))} count as not yet known.")
+    return filled, unknown
+
+
+def _result_cells(
+    table: Table,
+    worklist: Table,
+    placed: list[tuple[Result, int]],
+    columns: dict[str, ResultColumn],
+    sources: np.ndarray,
+) -> Cells:
+    """Give the empty cells that the results fill. Each is `placed` with its new row."""
+    values = defaultdict(list)
+    for result, _ in placed:
+        values[result.variable].append(result.value)
+    with_commas = {name for name, typed in values.items() if has_decimal_commas(typed)}
     codes = {
-        name: own.codes_among([r.value for r in filled if r.variable == name])
-        for name, own in columns.items()
-        if own.is_measured or not own.declared
+        name: column.codes_among(values[name])
+        for name, column in columns.items()
+        if column.is_measured or not column.declared
     }
+    cells: Cells = defaultdict(dict)
     faults: list[tuple[Result, str]] = []
-    for result in filled:
-        column, row = columns[result.variable], rows[ids[result.row]]
-        amount = column.spelled(result.value, result.variable in with_commas)
+    for result, row in placed:
+        column = columns[result.variable]
         if result.value in codes.get(result.variable, ()):
             cures = "; ".join(Doubt(result.value).cures(column.name))
-            faults.append(
-                (result, f"{result.value} may be a code for no value. Correct it; or {cures}.")
-            )
+            fault = f"{result.value} may be a code for no value. Correct it; or {cures}."
+            faults.append((result, fault))
             continue
-        if (value := amount or _checked(result, column)) is None:
+        amount = column.spelled(result.value, result.variable in with_commas)
+        value = amount or _checked(result, column)
+        if value is None:
             faults.append((result, _no_such_state(result, column)))
             continue
-        held = column.texts[column.codes[sources[row]]] if row < len(sources) else ""
-        holder = f"{table.source or 'the table'} already has"
         if column.position in cells.get(row, {}):
             held, holder = cells[row][column.position], "an earlier line gives"
+        else:
+            held = column.held(sources[row]) if row < len(sources) else ""
+            holder = f"{table.source or 'the table'} already has"
         if column.is_open(held):
             cells[row][column.position] = value
-            recorded += 1
         elif not column.agree(held, value):
             fault = (
                 f"the result for {result.variable} is {value!r}, but {holder} {held!r}. Correct "
@@ -172,31 +246,12 @@ def merge(
             )
             faults.append((result, fault))
     if faults:
-        lines = [worklist.error(f"For case {r.listed_as}, {why}", r.row) for r, why in faults]
-        raise BDLError("\n".join([*map(str, lines), "Nothing was recorded."]))
-    # The table says which results are awaited, so that no plan buys them again.
-    waiting = [r for r in given if columns[r.variable].is_open(r.value) and not r.is_new]
-    ids |= case_ids(table, cases, worklist, waiting)
-    for result in waiting:
-        column, row = columns[result.variable], rows[ids[result.row]]
-        held = column.texts[column.codes[sources[row]]]
-        if column.is_open(held) and is_pending(held) != is_pending(result.value):
-            cells[row].setdefault(column.position, result.value)
-    new_columns = {c.position: v for v, c in columns.items() if c.position >= len(table.names)}
-    added = list(new_columns.values())
-    # These digests will not survive the results, so the table must keep them, and its ids.
-    orders = {r.check.order for r in results if recorded and r.check and has_gaps(r.check.order)}
-    _identify(table, cases, sources, rows, added, cells, bool(orders))
-    plans = {
-        rows[ids[r.row]]: r.plan for r in filled if r.plan and rows[ids[r.row]] >= len(sources)
-    }
-    if orders:
-        kept = texts(table, OWN_PLAN_COLUMN)[0].split()
-        plans[0] = " ".join(dict.fromkeys([*kept, *sorted(orders)]))
-    _note_plans(table, plans, added, cells)
-    repeated, pending = len(filled) - recorded, len(results) - len(filled)
-    measured = {column.position for column in columns.values() if column.is_measured}
-    return Merge(sources, new_cases, added, dict(cells), recorded, repeated, pending, measured)
+        lines = [
+            str(worklist.error(f"For case {result.listed_as}, {fault}", result.row))
+            for result, fault in faults
+        ]
+        raise BDLError("\n".join([*lines, "Nothing was recorded."]))
+    return cells
 
 
 def _enrolment_order(name: str) -> tuple[int, str]:
@@ -204,9 +259,7 @@ def _enrolment_order(name: str) -> tuple[int, str]:
     return int(number), plan
 
 
-def _note_plans(
-    table: Table, plans: dict[int, str], new_columns: list[str], cells: dict[int, dict[int, str]]
-) -> None:
+def _note_plans(table: Table, plans: dict[int, str], new_columns: list[str], cells: Cells) -> None:
     """Write down which plan enrolled each new case, and in the first row any digests to keep."""
     position = table.find([OWN_PLAN_COLUMN]).get(OWN_PLAN_COLUMN)
     if position is None:
@@ -238,7 +291,7 @@ def _columns(
                 name = net.variables[net.index(name) if known is None else known]
             except BDLError as error:
                 raise worklist.error(str(error), result.row) from None
-        position = (in_table if net else table.find([name])).get(name)
+        position = in_table.get(name) if net else table.find([name]).get(name)
         if position is None:
             if find_state(name, added) is None:
                 warn(f"{table.source or 'The table'} has no column {name!r}, so one is added.")
@@ -253,7 +306,7 @@ def _columns(
 
 
 def _checked(result: Result, column: ResultColumn) -> str | None:
-    """The text to record: the net's spelling if there is a net, and otherwise as typed."""
+    """Return the text to record: the net's spelling if there is a net, and otherwise as typed."""
     if not column.declared:
         if column.states and result.value not in column.states:
             warn(
@@ -283,11 +336,12 @@ def _identify(
     sources: np.ndarray,
     rows: dict[str, int],
     new_columns: list[str],
-    cells: dict[int, dict[int, str]],
+    cells: Cells,
     keeps_ids: bool,
 ) -> None:
     """Give each row its id and count, so that the next round knows every case by the same id."""
-    id_column, grows = cases.id_column, max(rows.values(), default=-1) >= len(sources)
+    id_column = cases.id_column
+    grows = max(rows.values(), default=-1) >= len(sources)
     # A frame's index holds ids of any kind, but a file's row numbers cannot say new-1.
     loses_ids = grows if table.source else cases.counts is not None
     needs_ids = id_column is None and (keeps_ids or loses_ids)
@@ -307,7 +361,7 @@ def _identify(
 
 
 def merged_frame(table: Table, change: Merge) -> pd.DataFrame:
-    """The new table as a frame, whose columns keep their types where they can."""
+    """Return the new table as a frame, whose columns keep their types where they can."""
     old = table.frame.iloc[change.sources]
     frame = old.reset_index(drop=True).reindex(range(len(old) + len(change.new_cases)))
     for name in change.new_columns:
@@ -349,7 +403,7 @@ def _with_numbers(column: pd.Series, results: dict[int, str], table: Table) -> p
 
 
 def _updated(column: pd.Series, results: dict[int, str]) -> pd.Series:
-    """The column with these cells set, in its own type where it has such a value already."""
+    """Return the column with these cells set, in its own type where it has such a value already."""
     values = [value for value in distinct(column)[1] if label(value)]
     known = dict(zip(map(label, values), values, strict=True))
     cells = column.astype(object).to_numpy(copy=True)

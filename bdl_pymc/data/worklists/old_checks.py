@@ -43,7 +43,7 @@ class OldCheck(NamedTuple):
 
 
 def old_checks_hold(table: Table, cases: Roster, checks: Mapping[str, OldCheck]) -> bool:
-    """Whether the cases with these ids are still the rows that were planned."""
+    """Say whether the cases with these ids are still the rows that were planned."""
     headings = {part[0] for check in checks.values() for part in check.cells + check.stretches}
     now = pd.DataFrame(index=cases.ids.astype(str))
     for position, name in enumerate(table.names):

@@ -20,7 +20,7 @@ from bdl_pymc.data.worklists.lines import (
 
 
 def purchase_list(net: Net, cases: Cases, rows: np.ndarray, variables: np.ndarray) -> pd.DataFrame:
-    """The `case` and `variable` of some cells. Rows past the table's end are new cases.
+    """Return the `case` and `variable` of some cells. Rows past the table's end are new cases.
 
     Further columns hold what a worklist needs: `enter` if any variable has bins, `place` if the
     table has no ids, and `bdl_check`.
@@ -50,7 +50,7 @@ def purchase_list(net: Net, cases: Cases, rows: np.ndarray, variables: np.ndarra
 
 
 def case_column(ids: pd.Index, rows: np.ndarray, new_ids: list[str]) -> np.ndarray:
-    """The ids of some rows, where those past the table's end are new cases."""
+    """Return the ids of some rows, where those past the table's end are new cases."""
     if (rows < len(ids)).all():
         return ids.to_numpy()[rows]
     return np.concatenate([ids.to_numpy(dtype=object), np.array(new_ids, dtype=object)])[rows]

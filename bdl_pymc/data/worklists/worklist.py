@@ -85,7 +85,7 @@ def write_worklist(
     if any(hints := texts(lines, ENTER_COLUMN)):
         columns[ENTER_COLUMN] = [A_NUMBER if hint else "" for hint in hints]
     if "probability" in plan:
-        columns["probability"] = [float(chance) for chance in plan["probability"]]
+        columns["probability"] = [float(probability) for probability in plan["probability"]]
     if STUDY_COLUMN in plan:
         names = plan[STUDY_COLUMN]
         columns[STUDY_COLUMN] = [name if is_workbook else shielded(name) for name in names]
@@ -118,7 +118,7 @@ def _cases_and_checks(plan: Table) -> tuple[list[str], list[str]]:
 
 
 def would_lose(path: Path, known: pd.DataFrame | None) -> str | None:
-    """What the user has put in an old worklist, apart from results that are `known`."""
+    """Return what the user has put in an old worklist, apart from results that are `known`."""
     try:
         table, results = read_results(path, DEFAULT_ENCODING)
     except BDLError:
@@ -130,7 +130,7 @@ def would_lose(path: Path, known: pd.DataFrame | None) -> str | None:
 
         contents = workbook_contents(path)
         has_other_sheets = len({place[0] for place in contents}) > 1
-        has_comments = any(place[2:] for place in contents)
+        has_comments = any(len(place) > 2 for place in contents)
         has_formulas = any(text.startswith("=") for text in contents.values())
         if has_other_sheets or has_comments or has_formulas or unkept_parts(path):
             return "has added sheets, comments, formulas or other parts"
@@ -147,7 +147,7 @@ def would_lose(path: Path, known: pd.DataFrame | None) -> str | None:
 
 
 def _is_held(result: Result, known: pd.DataFrame) -> bool:
-    """Whether these cases have the result, or it only says that there is none."""
+    """Say whether these cases have the result, or it only says that there is none."""
     if result.variable not in known:
         return lacks_value(result.value)
     column = known[result.variable].astype("category")
@@ -260,7 +260,7 @@ def record_results(
     overwrite: bool,
     **given: Any,
 ) -> tuple[Table, Merge, Path | None]:
-    """`record`, with an account of what it did, and the file that it wrote."""
+    """Do as `record` does. Returns the old table, the change, and any file that was written."""
     if net is not None and not isinstance(net, Net):
         raise BDLError(f"`net` must be a BeliefNet, not {type(net).__name__}.")
     study = (net.study if net else Study()).for_source(cases).but(**given)
@@ -283,11 +283,13 @@ def record_results(
         else:
             table = file.table(every_column=True)
         change = merge(table, study, net, worklist, lines, by_position)
-        return table, change, target and write_merge(file, table, change, study, target, overwrite)
+        if target is None:
+            return table, change, None
+        return table, change, write_merge(file, table, change, study, target, overwrite)
 
 
 def _self_contained(table: Table, net: Net | None, study: Study) -> Table:
-    """A CSV file knows neither the positions of states nor the codes behind labels."""
+    """Spell out the positions of states and the codes behind labels, which CSV cannot hold."""
     table = with_named_states(table, net.states if net else {})
     refuse_numbered_states(table, range(len(table.names)))
     return MissingCodes(table, study.missing).emptied(table.value_codes)

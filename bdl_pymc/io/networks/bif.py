@@ -65,7 +65,7 @@ def read(text: str, path: Path) -> BeliefNet:
 
 
 def _names(text: str, expected: int | None = None) -> list[str]:
-    """Names apart by commas or by spaces. With commas and no quotes, a name may hold spaces."""
+    """Split names at commas or spaces. With commas and no quotes, a name may hold spaces."""
     if '"' not in text and ("," in text or expected == 1):
         names = [name.strip() for name in text.split(",") if name.strip()]
         if expected in (None, len(names)):
@@ -115,7 +115,8 @@ def _fill(draft: Draft, family: Any, entries: list[Any]) -> None:
     lines = np.full(len(rows), family.line)
     given: set[int] = set()
     kinds = [entry.data for entry in entries]
-    if kinds.count("default") > 1 or ("table" in kinds and len(kinds) - ("default" in kinds) > 1):
+    defaults = kinds.count("default")
+    if defaults > 1 or ("table" in kinds and len(kinds) - defaults > 1):
         raise error_at(draft.path, family.line, f"{variable} is given its probabilities twice.")
     for entry in sorted(entries, key=lambda entry: entry.data != "default"):
         words, line = entry.children[-1].replace(",", " ").split(), entry.children[0].line
@@ -141,7 +142,8 @@ def _row(draft: Draft, variable: str, labels: Any) -> int:
     names, row = _names(labels[1:-1], len(parents)), 0
     if len(names) != len(parents):
         message = f"{variable} has {len(parents)} parents, but this row names {len(names)} states."
-        message += " Is a semicolon missing?" * ("\n" in labels)
+        if "\n" in labels:
+            message += " Is a semicolon missing?"
         raise error_at(draft.path, labels.line, message)
     for parent, name in zip(parents, names, strict=True):
         states = draft.states[parent]

@@ -82,9 +82,8 @@ def write_dot(net: BeliefNet, roles: Roles) -> str:
 
 
 def read_dagitty(text: str, path: Path) -> Graph:
-    text = (
-        text if DAGITTY_HEADER.match(text) else f"dag {{ {text}\n}}"
-    )  # as DAGitty takes bare arcs
+    if not DAGITTY_HEADER.match(text):  # DAGitty takes bare arcs too
+        text = f"dag {{ {text}\n}}"
     return _graph_of(parse(_DAGITTY, text, path, "DAGitty").children, path)
 
 
@@ -182,7 +181,10 @@ def _text(token: str) -> str:
 
 
 def _lines(net: BeliefNet, roles: Roles, mark: str, undecided: str) -> Iterator[str]:
-    """Each variable, and then each arc. The formats are those of a role and an undecided arc."""
+    """Yield each variable, and then each arc.
+
+    The formats are those of a role and an undecided arc.
+    """
     for variable in net.variables:
         attribute = f" [{mark.format(roles[variable])}]" if variable in roles else ""
         yield f"    {quoted(variable)}{attribute}"

@@ -99,7 +99,7 @@ class Draft:
         return f"P({variable} | {', '.join(given)})" if given else f"P({variable})"
 
     def numbers(self, words: Sequence[str], count: int, what: str, line: int | None) -> list[float]:
-        """Exactly `count` finite numbers."""
+        """Read exactly `count` finite numbers, or refuse the words."""
         values = []
         for word in words:
             try:
@@ -194,7 +194,7 @@ def parse(grammar: str, text: str, path: Path, kind: str) -> lark.Tree:
 
 
 def list_items(value: Any, what: str) -> tuple[list[str], list[int]]:
-    """The words of a nested list, and the line of each."""
+    """Return the words of a nested list, and the line of each."""
     words, lines, depth = [], [], 0
     for line, text in enumerate(value.split("\n"), value.line):
         for word in re.findall(r"[()]|[^\s(),]+", text):

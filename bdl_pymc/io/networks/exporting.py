@@ -16,11 +16,13 @@ _CONTROL = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff\ufffe\uffff]"
 def exported_tables(
     net: BeliefNet, kind: str, *, holds_prior: bool = False
 ) -> dict[str, np.ndarray]:
-    """The tables to write, after saying what a format of this kind cannot hold."""
+    """Return the tables to write, after saying what a format of this kind cannot hold."""
     refuse_covariates(net, kind)
     lost = []
     if not holds_prior and (stated := stated_priors(net)):
-        special = [own.description for own in stated.values() if not isinstance(own, np.ndarray)]
+        special = [
+            prior.description for prior in stated.values() if not isinstance(prior, np.ndarray)
+        ]
         lost.append(f"the prior ({', '.join(dict.fromkeys(special))})" if special else "the prior")
     if any(cost != 1 for cost in net.costs.values()):
         lost.append("the costs")
@@ -52,10 +54,12 @@ def refuse_covariates(net: BeliefNet, kind: str) -> None:
 
 
 def stated_priors(net: BeliefNet) -> dict[str, Any]:
-    """The priors that differ from what the net would have if it were read back with none."""
+    """Return the priors that differ from what the net would have if it were read back with none."""
     default = net.replace(prior=None).specification
     return {
-        v: net.prior[v] for v, own in net.specification.items() if own.prior != default[v].prior
+        name: net.prior[name]
+        for name, variable in net.specification.items()
+        if variable.prior != default[name].prior
     }
 
 
@@ -75,14 +79,16 @@ def check_names(net: BeliefNet, kind: str, *, outer_spaces: bool = True) -> None
 
 
 def identifiers(names: Sequence[str], reserved: Collection[str] = ()) -> dict[str, str]:
-    """A distinct ASCII identifier for each name: the name itself where it is one."""
+    """Return a distinct ASCII identifier for each name: the name itself where it is one."""
     plain = {n for n in names if re.fullmatch(r"[A-Za-z]\w*", n, re.ASCII) and n not in reserved}
     chosen, taken = {}, {*plain, *reserved}
     for name in names:
         candidate = name
         if name not in plain:
             stem = re.sub(r"\W", "_", name, flags=re.ASCII)
-            candidate = stem = stem if stem[0].isalpha() else "x" + stem
+            if not stem[0].isalpha():
+                stem = "x" + stem
+            candidate = stem
             suffix = 1
             while candidate in taken:
                 suffix += 1
@@ -101,7 +107,7 @@ def say_renamed(kind: str, renamed: Iterable[tuple[str, str]]) -> None:
 
 
 def spelled(values: np.ndarray, separator: str = " ") -> str:
-    """Numbers in the shortest form that reads back to the same bits."""
+    """Spell numbers in the shortest form that reads back to the same bits."""
     return separator.join(map(repr, np.ravel(values).tolist()))
 
 
@@ -115,7 +121,7 @@ def unquoted(word: str) -> str:
 
 
 def positions(net: BeliefNet) -> dict[str, tuple[int, int]]:
-    """Where an editor draws each node: a row for each generation, from the top."""
+    """Place each node for an editor, with a row for each generation from the top."""
     depth: dict[str, int] = {}
     row_length: dict[int, int] = {}
     placed = {}

@@ -58,7 +58,7 @@ class Graph:
     def link(
         self, sources: Iterable[str], targets: Iterable[str], line: int, undecided: bool = False
     ) -> None:
-        """An arc from each source to each target."""
+        """Add an arc from each source to each target."""
         for child in targets:
             for parent in sources:
                 if parent not in self.parents[child]:
@@ -75,7 +75,7 @@ class Graph:
         return [(parent, child) for child, parents in self.parents.items() for parent in parents]
 
     def marked(self, role: str) -> list[str]:
-        return [variable for variable, own in self.roles.items() if own == role]
+        return [variable for variable, mark in self.roles.items() if mark == role]
 
     def checked(self) -> Self:
         if not self.parents:
@@ -94,7 +94,7 @@ def read_arc_list(text: str, path: Path) -> Graph:
         while tokens[-1:] in ([";"], [","]):
             tokens.pop()
         names, links = [unquoted(token) for token in tokens[::2]], tokens[1::2]
-        well_formed = len(tokens) % 2 and all(map(_is_name, tokens[::2]))
+        well_formed = len(tokens) % 2 == 1 and all(map(_is_name, tokens[::2]))
         if "<->" in re.sub(f"{STRING}|#.*", "", content):
             raise error_at(path, line, TWO_HEADED)
         if tokens and not (well_formed and set(links) <= {*_ARROWS, ",", ";"}):
@@ -138,7 +138,8 @@ def write_arc_list(net: BeliefNet, roles: Roles) -> str:
     ]
     # Variables are ordered by first mention, so they are listed first if the arcs would not do.
     in_order = tuple(dict.fromkeys(name for arc in net.arcs for name in arc)) == net.variables
-    return "\n".join([*([] if in_order else map(_word, net.variables)), *arcs, f"# {SEAL}", ""])
+    variables = [] if in_order else [_word(variable) for variable in net.variables]
+    return "\n".join([*variables, *arcs, f"# {SEAL}", ""])
 
 
 def _read_model_string(text: str, path: Path) -> Graph:

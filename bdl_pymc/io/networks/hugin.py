@@ -130,7 +130,7 @@ def _nested(values: np.ndarray) -> str:
 
 
 def _experience(counts: Any, table: np.ndarray) -> np.ndarray:
-    """The strength of each row: 0 for a flat prior, NaN for one not centred on the table."""
+    """Return the strength of each row: 0 for a flat prior, NaN for one not centred on the table."""
     if not isinstance(counts, np.ndarray):  # pooled, known or tied
         return np.full(table.shape[:-1], np.nan)
     totals = counts.sum(axis=-1)
@@ -142,7 +142,9 @@ def write(net: BeliefNet) -> str:
     exporting.check_names(net, "Hugin NET")
     exporting.refuse_covariates(net, "Hugin NET")
     centre = net.tables or net.unflatten(net.centre)
-    experience = {v: _experience(own, centre[v]) for v, own in exporting.stated_priors(net).items()}
+    experience = {
+        v: _experience(prior, centre[v]) for v, prior in exporting.stated_priors(net).items()
+    }
     holds_prior = not any(np.isnan(strengths).any() for strengths in experience.values())
     tables = exporting.exported_tables(net, "Hugin NET", holds_prior=holds_prior)
     ids = exporting.identifiers(net.variables, _KEYWORDS)

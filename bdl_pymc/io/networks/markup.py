@@ -59,7 +59,7 @@ class _Builder:
 
 
 def parse(content: str | bytes, path: Path, root: str) -> Element:
-    """The root element. Bytes are decoded as the file declares."""
+    """Return the root element. Bytes are decoded as the file declares."""
     parser = _Builder(path).parser
     try:
         parser.feed(content)

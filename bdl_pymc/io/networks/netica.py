@@ -66,7 +66,7 @@ def read(text: str, path: Path) -> BeliefNet:
 
 
 def _blocks(tree: Any, keyword: str) -> list[Any]:
-    """The blocks that open with this keyword and a name."""
+    """Return the blocks that open with this keyword and a name."""
     blocks = [part for part in tree.children if getattr(part, "data", None) == "block"]
     return [
         block

@@ -29,8 +29,8 @@ def read(content: str | bytes, path: Path) -> BeliefNet:
     root, draft = parse(content, path, "smile"), Draft(path)
     with draft.at(root.line):
         nodes = root.one("nodes", "The file").children
-    for dynamic in root.all("dynamic"):
-        raise error_at(path, dynamic.line, "This is a dynamic net. Unroll it in GeNIe first.")
+    if dynamic := root.all("dynamic"):
+        raise error_at(path, dynamic[0].line, "This is a dynamic net. Unroll it in GeNIe first.")
     for node in nodes:
         if node.tag in _UTILITIES:
             draft.skip("the utility node", node.attributes.get("id", ""))
@@ -113,7 +113,9 @@ def _fill(draft: Draft, node: Element, names: dict[str, str], first_parent_faste
 
 
 def _noisy_max(draft: Draft, node: Element, variable: str, shape: tuple[int, ...]) -> np.ndarray:
-    """The full table. The child takes the earliest state that any parent, or the leak, causes.
+    """Return the full table.
+
+    The child takes the earliest state that any parent, or the leak, causes.
 
     So P(child is state k or later) is the product of that tail over the causes acting alone.
     """
@@ -137,8 +139,9 @@ def _noisy_max(draft: Draft, node: Element, variable: str, shape: tuple[int, ...
         order, positions = strengths[start : start + states], list(map(str, range(states)))
         if set(order) != set(positions) or len(strengths) != sum(sizes):
             raise BDLError(f"<strengths> of {variable} must list each state of each parent once.")
-        own = tails[[start + order.index(position) for position in positions]]
-        product, start = product[..., None, :] * own, start + states
+        of_parent = tails[[start + order.index(position) for position in positions]]
+        product = product[..., None, :] * of_parent
+        start += states
     return np.abs(np.diff(product, append=0))
 
 
@@ -147,7 +150,8 @@ def write(net: BeliefNet) -> str:
     tables, placed = exporting.exported_tables(net, "XDSL"), exporting.positions(net)
     ids = exporting.identifiers(net.variables)
     state_ids = {v: exporting.identifiers(net.states[v]) for v in net.variables}
-    exporting.say_renamed("XDSL", [p for of in (ids, *state_ids.values()) for p in of.items()])
+    renamings = [pair for names in (ids, *state_ids.values()) for pair in names.items()]
+    exporting.say_renamed("XDSL", renamings)
     # GeNIe needs each node's parents to come before it.
     in_order = all(net.index(parent) < net.index(child) for parent, child in net.arcs)
     order = net.variables if in_order else [net.variables[index] for index in net.layout.order]

@@ -43,7 +43,7 @@ class Rates(NamedTuple):
 
 
 def unstated(net: BeliefNet) -> list[str]:
-    """The variables of whose rates the net says nothing."""
+    """Return the variables of whose rates the net says nothing."""
     if net.tables is not None:
         return []
     kinds = {name: variable.prior for name, variable in net.specification.items()}
@@ -90,7 +90,7 @@ def net_from_rates(
     aucs: Mapping[str, float] | None = None,
     sheet: pd.DataFrame | None = None,
 ) -> BeliefNet:
-    """A net with the tables that some lines state, as "P(ill=yes | exposed=no) = 6% to 10%" does.
+    """Build a net from lines that state rates, as "P(ill=yes | exposed=no) = 6% to 10%" does.
 
     A variable that has no rate takes its shares from the `sheet`. Each of the `aucs` adds a free
     score that predicts a variable so well.
@@ -185,7 +185,10 @@ def _states(name: str, named: list[tuple[str, str]], sheet: pd.DataFrame) -> lis
 def _table(
     name: str, parents: list[str], states: Mapping[str, list[str]], rates: list[_Rate]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A table, and what each row is worth. A rate holds for every state of a parent it omits."""
+    """Return a table, and what each row is worth.
+
+    A rate holds for every state of a parent it omits.
+    """
     table = np.full([len(states[member]) for member in (*parents, name)], np.nan)
     worth = np.full((*table.shape[:-1], 1), _SURE)
     for rate in rates:
@@ -213,7 +216,7 @@ def _table(
 
 
 def _shares(sheet: pd.DataFrame, states: Mapping[str, list[str]]) -> np.ndarray:
-    """The table of the last of some columns, given the others."""
+    """Return the table of the last of some columns, given the others."""
     counts = np.full([len(names) for names in states.values()], _SMALLEST)
     for cells, count in sheet[list(states)].value_counts().to_dict().items():
         places = tuple(map(find_state, cells, states.values()))

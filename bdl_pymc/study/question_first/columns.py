@@ -98,7 +98,7 @@ class ColumnProfile(NamedTuple):
     def doubts(
         self, named: Sequence[str], behind: Mapping[str, str], is_number: bool
     ) -> list[Doubt]:
-        """Its uncertain values, given the states `named` and the codes `behind` its labels."""
+        """Find its uncertain values, given the states `named` and the codes `behind` labels."""
         counts = value_counts(self.cells)
         found = doubts_about_codes(counts, behind)
         if is_number or len(self.amounts) > max(len(self.words), 1):
@@ -119,7 +119,7 @@ class ColumnProfile(NamedTuple):
 
 
 def describe_left_out(reasons: dict[str, str]) -> list[str]:
-    """One sentence for each reason, which names its columns."""
+    """Return one sentence for each reason, which names its columns."""
     by_reason: dict[str, list[str]] = {}
     for name, reason in reasons.items():
         by_reason.setdefault(reason, []).append(name)

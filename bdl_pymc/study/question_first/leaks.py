@@ -86,7 +86,7 @@ def leak_in(column: pd.Series, result: pd.Series) -> Leak | None:
 
 
 def _parts_off_a_group(values: np.ndarray, is_tested: np.ndarray) -> bool:
-    """Whether the cases with some value are all tested, or all untested, beyond chance."""
+    """Say whether the cases with some value are all tested, or all untested, beyond chance."""
     sizes, tests = np.bincount(values + 1), np.bincount(values + 1, is_tested)
     all_tested, none_tested = sizes[tests == sizes].max(initial=0), sizes[tests == 0].max(initial=0)
     return _is_no_accident(all_tested, is_tested) or _is_no_accident(none_tested, ~is_tested)
@@ -98,7 +98,7 @@ def _is_no_accident(count: int, marked: np.ndarray) -> bool:
 
 
 def _is_function(values: np.ndarray, results: pd.Series) -> bool:
-    """Whether each result always goes with the same value, and the values are not all one."""
+    """Say whether each result always goes with the same value, and the values are not all one."""
     pairs = pd.DataFrame({"result": results.to_numpy(), "value": values}).drop_duplicates()
     if pairs["value"].nunique() < 2 or pairs["result"].duplicated().any():
         return False

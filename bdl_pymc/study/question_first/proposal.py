@@ -135,13 +135,14 @@ def propose(
     found = columns.states(list(roles))
     # A priced number that every case has stays a number, and a new case pays for it on enrolment.
     fees = [columns.costs.get(name, 0) for name in set().union(*covariates.values())]
+    priors = {
+        name: Regression(predictors) if predictors and len(found[name]) > 1 else Pooled()
+        for name, predictors in covariates.items()
+    }
     net = BeliefNet(
         found,
         _parents(found, columns.asked),
-        {
-            name: Regression(own) if own and len(found[name]) > 1 else Pooled()
-            for name, own in covariates.items()
-        },
+        priors,
         {name: columns.costs.get(name, DEFAULT_COST) for name in roles},
         study=columns.study.but(
             left_out=list(left_out),
@@ -165,7 +166,7 @@ def _names(given: Any, what: str) -> tuple[str, ...]:
 
 
 def _parents(states: Mapping[str, Sequence[str]], asked: set[str]) -> dict[str, list[str]]:
-    """The variables before each, as many as fit, with those of the question first."""
+    """Give each variable as many earlier ones as fit for parents, the question's first."""
     names, parents = list(states), {}
     for place, name in enumerate(names):
         chosen: list[str] = []
@@ -199,9 +200,11 @@ class _Columns:
         names = list(dict.fromkeys([*headings, *given, *table.repeated]))
         self.outlines = [outline(text, names) for text in study.question]
         self._uses = [outline(text, names) for text in texts]
-        self.asked = {name for own in self._uses for name in own.variables}
+        self.asked = {name for use in self._uses for name in use.variables}
         self._is_of_numbers = any(
-            isinstance(own, Call) for text in texts for own in estimands_in(parse(text, names))
+            isinstance(estimand, Call)
+            for text in texts
+            for estimand in estimands_in(parse(text, names))
         )
         prices = checked_costs(dict.fromkeys(names, DEFAULT_COST), costs)
         self.costs = {name: prices[name] for name in costs}
@@ -222,17 +225,19 @@ class _Columns:
         self.all = {name: ColumnProfile.of(name, self.table, positions[name]) for name in headings}
 
     def _named(self, name: str) -> list[str]:
-        return [state for own in self._uses for state in own.states.get(name, [])]
+        return [state for use in self._uses for state in use.states.get(name, [])]
 
     def ask_about_the_cells(self) -> None:
         """Stop at any value whose meaning is uncertain, in the columns that the answer rests on."""
         used = [self.all[name] for name in self._in_use]
         words = [
             name
-            for name, own in self.all.items()
-            if len(own.amounts) > 1 == len(own.words) and own.may_start_with_a_heading
+            for name, column in self.all.items()
+            if len(column.amounts) > 1
+            and len(column.words) == 1
+            and column.may_start_with_a_heading
         ]
-        is_heading = used and all(own.may_start_with_a_heading for own in used)
+        is_heading = used and all(column.may_start_with_a_heading for column in used)
         # One word in one column is more likely a result.
         if words and is_heading and len({*words, *self._in_use}) > 1:
             raise self.table.error(
@@ -245,11 +250,12 @@ class _Columns:
             for name in self.adjust
             if name in self.all and name not in self.given
         }
-        for own in used:
-            named, behind = self._named(own.name), self.table.value_codes.get(own.name, {})
-            found = own.doubts(named, behind, self._is_number(own.name))
+        for column in used:
+            named = self._named(column.name)
+            behind = self.table.value_codes.get(column.name, {})
+            found = column.doubts(named, behind, self._is_number(column.name))
             # What the question names is meant, though another value may be a spelling of it.
-            doubts[own.name] = [
+            doubts[column.name] = [
                 doubt for doubt in found if doubt.alike or find_state(doubt.value, named) is None
             ]
         refuse_doubts(self.table, self.study, doubts)
@@ -258,8 +264,8 @@ class _Columns:
         for name in self.adjust:
             if name not in names:
                 raise BDLError(f"There is no column {name!r} to adjust for. {suggest(name, names)}")
-        outcomes = [name for own in self.outlines for name in own.outcomes]
-        exposures = [name for own in self.outlines for name in own.interventions]
+        outcomes = [name for question in self.outlines for name in question.outcomes]
+        exposures = [name for question in self.outlines for name in question.interventions]
         if clash := [name for name in self.adjust if name in outcomes + exposures]:
             raise BDLError(
                 f"{listing(clash)} is an outcome or an intervention of the question, so it cannot "
@@ -277,7 +283,7 @@ class _Columns:
         return {*self.asked, *self.adjust, *self.given, *self.costs}
 
     def unusable(self, leave_out: tuple[str, ...]) -> dict[str, str]:
-        """The columns that are left out on sight, each with the reason."""
+        """Return the columns that are left out on sight, each with the reason."""
         for name in leave_out:
             if name not in self.table.names:
                 raise BDLError(
@@ -288,12 +294,13 @@ class _Columns:
                     f"{name} cannot be left out, since the question or an option names it."
                 )
         reasons = {
-            name: own.why_unusable() for name, own in self.all.items() if name not in self.wanted
+            name: column.why_unusable()
+            for name, column in self.all.items()
+            if name not in self.wanted
         }
         reasons |= dict.fromkeys(sorted(self.table.repeated), "several columns have this heading")
-        return {name: why for name, why in reasons.items() if why} | dict.fromkeys(
-            leave_out, _ON_REQUEST
-        )
+        unusable = {name: why for name, why in reasons.items() if why}
+        return unusable | dict.fromkeys(leave_out, _ON_REQUEST)
 
     def ask_about_the_design(self, left_out: dict[str, str]) -> None:
         """To pass over survey weights, or repeated subjects, would give a wrong answer."""
@@ -304,10 +311,8 @@ class _Columns:
             if not self.study.weight_column and SURVEY_WEIGHTS.fullmatch(column_key(name)):
                 doubt, flag = "seems to hold survey weights", "weight"
             elif not self.study.cluster_column and is_repeated and self._names_subjects(column):
-                doubt, flag = (
-                    "seems to name subjects or items that have several rows each",
-                    "cluster",
-                )
+                doubt = "seems to name subjects or items that have several rows each"
+                flag = "cluster"
             else:
                 continue
             raise BDLError(
@@ -317,16 +322,17 @@ class _Columns:
             )
 
     def _names_subjects(self, column: ColumnProfile) -> bool:
-        """In a matched cohort, a column names each row's match instead, and the match itself."""
+        """Tell a column of subjects from one that names each row's match, in a matched cohort."""
         if not names_a_case(column.name) or not self.study.id_column:
             return names_a_case(column.name)
         ids = self.table.column(self.table.require(self.study.id_column, "for the ids")).map(label)
         is_named = ids.isin(column.values).to_numpy()
-        is_own = ids[is_named].to_numpy(str) == column.cells[is_named].map(label).to_numpy(str)
-        return bool(is_own.sum() < max(_FEW_SUBJECTS, len(is_own) / 2))
+        cells = column.cells[is_named].map(label).to_numpy(str)
+        names_itself = ids[is_named].to_numpy(str) == cells
+        return bool(names_itself.sum() < max(_FEW_SUBJECTS, len(names_itself) / 2))
 
     def is_per_cluster(self, name: str) -> bool:
-        """Whether a variable plainly belongs to the cluster, as a genotype does to its subject."""
+        """Say whether a variable plainly belongs to the cluster, as a genotype to its subject."""
         if not self.study.cluster_column or name not in self.all or not self.all[name].gaps:
             return False
         cells = self.all[name].as_covariate
@@ -337,11 +343,14 @@ class _Columns:
         if (by_cluster["nunique"] > 1).any():
             return False
         agreement = (cells.value_counts(normalize=True) ** 2).sum()
-        return bool(agreement ** (by_cluster["count"] - 1).clip(0).sum() < _CHANCE)
+        repeats = (by_cluster["count"] - 1).clip(0).sum()
+        return bool(agreement**repeats < _CHANCE)
 
     def variables(self) -> dict[str, str]:
-        """Each with the reason that it is one, from the most often seen to the least."""
-        gaps = dict.fromkeys(self.given, 1.0) | {name: own.gaps for name, own in self.all.items()}
+        """Choose the variables, each with its reason, from the most often seen to the least."""
+        gaps = dict.fromkeys(self.given, 1.0) | {
+            name: column.gaps for name, column in self.all.items()
+        }
         roles = {}
         for name, share in gaps.items():
             is_number = name in self.all and self.all[name].is_measurement
@@ -359,10 +368,7 @@ class _Columns:
         for name in sorted(
             self.asked & set(roles), key=lambda name: (name not in self.costs, -gaps[name], name)
         ):
-            column = self.all.get(name)
-            count = (
-                2 if column is None else _FEW_BINS if column.is_measurement else len(column.values)
-            )
+            count = self._state_count(name)
             if (
                 joint_states > 1
                 and joint_states * count > _MOST_JOINT_STATES
@@ -377,19 +383,32 @@ class _Columns:
         order = sorted(roles, key=lambda name: (gaps[name], self.costs.get(name, DEFAULT_COST)))
         return {name: roles[name] for name in order}
 
+    def _state_count(self, name: str) -> int:
+        """Guess how many states a variable will have."""
+        if name not in self.all:
+            return 2
+        if self.all[name].is_measurement:
+            return _FEW_BINS
+        return len(self.all[name].values)
+
     def covariates(self, roles: dict[str, str], left_out: dict[str, str]) -> dict[str, list[str]]:
-        """Those of each variable. The columns that give a result away are added to `left_out`."""
-        cells = {name: own.as_covariate for name, own in self.all.items() if name not in left_out}
+        """Choose each variable's covariates. Columns that give a result away join `left_out`."""
+        cells = {
+            name: column.as_covariate for name, column in self.all.items() if name not in left_out
+        }
         names = [name for name in cells if name not in roles]
         reasons, chosen = {}, {}
         for variable in reversed(roles):  # what comes with one result is unknown before it too
-            for name in names if variable in cells else ():
-                if name not in self.wanted and (leak := leak_in(cells[name], cells[variable])):
+            for name in names:
+                if variable not in cells or name in self.wanted:
+                    continue
+                if leak := leak_in(cells[name], cells[variable]):
                     reasons[name] = leak.reason
                     if not leak.only_with_result:
                         left_out[name] = leak.reason
-            chosen[variable] = names = [name for name in names if name not in reasons]
-        used = {name for own in chosen.values() for name in own}
+            names = [name for name in names if name not in reasons]
+            chosen[variable] = names
+        used = {name for predictors in chosen.values() for name in predictors}
         left_out |= {name: why for name, why in reasons.items() if name not in used}
         return {
             variable: [name for name in chosen[variable] if name not in left_out]
@@ -399,7 +418,8 @@ class _Columns:
     def states(self, names: list[str]) -> dict[str, Any]:
         numbers = sum(name in self.all and self.all[name].is_measurement for name in names)
         bins = _BINS if numbers == 1 else _FEW_BINS
-        declared = {name: own for name in names if (own := self._declared(name, bins)) is not None}
+        found = {name: self._declared(name, bins) for name in names}
+        declared = {name: states for name, states in found.items() if states is not None}
         ids, counts = self.study.id_column, self.study.count_column
         states = states_from_table(self.table, names, ids, counts, declared, self.study)
         for name in names:
@@ -410,20 +430,22 @@ class _Columns:
         return states
 
     def _declared(self, name: str, bins: int) -> Any:
-        """States that do not simply come from the column's values."""
+        """Give a variable's states, or None if they are simply its column's values."""
         if name in self.given:
             return self.given[name]
         column, cuts = self.all[name], self._thresholds(name)
         if not self._is_number(name):  # a rare state may not have been seen yet
             states = list(column.values)
             for state in self._named(name):
-                states += [state] if state_meant(state, states) is None else []
+                if state_meant(state, states) is None:
+                    states.append(state)
             return sorted(states) if len(column.values) < 2 <= len(states) else None
         amounts = amounts_in(self.table, name, self.table.require(name, "for its numbers"))
         amounts = amounts[~np.isnan(amounts)]
         bins = int(np.clip(len(amounts) // _CASES_A_BIN, 2, bins))
-        found = sorted({*cuts, *(normal_cuts(amounts, bins) if len(amounts) else ())})
-        return Numbers(found or amounts[:1].tolist())
+        if len(amounts):
+            cuts = sorted({*cuts, *normal_cuts(amounts, bins)})
+        return Numbers(cuts or amounts[:1].tolist())
 
     def _is_number(self, name: str) -> bool:
         column = self.all[name]
@@ -432,15 +454,14 @@ class _Columns:
         # A small pilot may have shown only a few of a measurement's values.
         is_measured = self._thresholds(name) or any(amount % 1 for amount in column.amounts)
         is_censored = column.ranges and column.amounts and self._is_of_numbers
-        return column.is_measurement or bool(
-            (is_measured or is_censored) and len(column.words) <= len(column.amounts) / 2
-        )
+        has_few_words = len(column.words) <= len(column.amounts) / 2
+        return column.is_measurement or bool((is_measured or is_censored) and has_few_words)
 
     def _has_ranges(self, name: str) -> bool:
         return name in self.all and bool(self.all[name].ranges) and self._is_number(name)
 
     def _thresholds(self, name: str) -> list[float]:
-        return sorted({cut.number for own in self._uses for cut in own.thresholds.get(name, [])})
+        return sorted({cut.number for use in self._uses for cut in use.thresholds.get(name, [])})
 
     def reason(self, name: str, states: Any) -> str:
         if name in self.given:
