@@ -9,8 +9,9 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from bdl_pymc.data.labels import MISSING_MARKERS, column_key
+from bdl_pymc.data.labels import column_key
 from bdl_pymc.data.table import OWN_COLUMNS, OWN_ID_COLUMN, Table
+from bdl_pymc.data.words import MISSING_MARKERS
 from bdl_pymc.errors import BDLError, listing
 
 _UNIT = (
@@ -34,7 +35,7 @@ _NEARLY_ALL = 0.9  # a column that repeats more often than this allows does so b
 
 
 def find_id_column(table: Table, other_roles: Iterable[str] = ()) -> str | None:
-    """The heading of the column that holds the case ids, or None if there is none.
+    """Return the heading of the column that holds the case ids, or None if there is none.
 
     `other_roles` are the headings that cannot be meant, such as variables. If what is plainly
     an id has a repeat or a blank, and no other column will do, this stops and names the rows.
@@ -71,13 +72,13 @@ def find_id_column(table: Table, other_roles: Iterable[str] = ()) -> str | None:
 
 
 def names_a_case(heading: str) -> bool:
-    """Or anything else that may have several rows, which then are not independent."""
+    """Say whether a heading names a case, or any item whose rows would not be independent."""
     key = column_key(_CAMEL_HUMP.sub(" ", heading)).strip()
     return bool(_NAMES_A_CASE.fullmatch(key) or _NAMES_AN_ITEM.fullmatch(key))
 
 
 def _texts(column: pd.Series) -> pd.Series:
-    """Each cell as text, or NA if it is empty."""
+    """Return each cell as text, or NA if it is empty."""
     texts = column.astype("string").str.strip().reset_index(drop=True)
     if column.dtype.kind == "f":  # as pandas reads whole numbers with a gap
         texts = texts.str.removesuffix(".0")
@@ -85,7 +86,7 @@ def _texts(column: pd.Series) -> pd.Series:
 
 
 def _looks_serial(column: pd.Series, is_first: bool) -> bool:
-    """Codes with one prefix, such as P017, or whole numbers that run on."""
+    """Say whether a column holds codes with one prefix, as P017, or whole numbers that run on."""
     if len(column) < _FEWEST_SERIALS:
         return False
     head = _texts(column.iloc[:200]).dropna()

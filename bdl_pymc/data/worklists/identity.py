@@ -17,9 +17,10 @@ from bdl_pymc.data.row_order import is_in_order, row_names, row_numbers
 from bdl_pymc.data.scales import Bins
 from bdl_pymc.data.settling import respelled
 from bdl_pymc.data.study import Study
-from bdl_pymc.data.table import OWN_PLAN_COLUMN, MissingCodes, Roster, Table, roster
-from bdl_pymc.data.worklists.lines import Result, texts
+from bdl_pymc.data.table import NEW_CASE, OWN_PLAN_COLUMN, MissingCodes, Roster, Table, roster
+from bdl_pymc.data.worklists.lines import Check, Result, texts
 from bdl_pymc.data.worklists.old_checks import old_checks_hold
+from bdl_pymc.data.worklists.purchases import new_case_ids
 from bdl_pymc.errors import listing, warn
 
 _PLACE = re.compile(r"row \d+( #\d+)?|index -?\d+")
@@ -36,7 +37,7 @@ def planned_cases(
     results: list[Result],
     by_position: bool,
 ) -> Roster:
-    """The table's cases, under the ids that the worklist was planned with."""
+    """Return the table's cases, under the ids that the worklist was planned with."""
     variables = [*net.variables, *net.covariates] if net else [r.variable for r in results]
     by_digest = [result for result in results if result.is_by_position]
     others = [result for result in results if not (result.is_by_position or result.is_new)]
@@ -80,7 +81,7 @@ def _unmoved_cases(
 
 
 def _views(table: Table, study: Study, net: Net | None) -> Iterator[Table]:
-    """The table as the fit may have seen it: as typed, without its codes, or with bins."""
+    """Yield the table as the fit may have seen it: as typed, without its codes, or with bins."""
     yield table
     table = with_named_states(table, net.states if net else {})
     variables = [*net.variables, *net.covariates] if net else table.names
@@ -98,7 +99,7 @@ def _views(table: Table, study: Study, net: Net | None) -> Iterator[Table]:
 def _found_cases(
     table: Table, study: Study, variables: Sequence[str], results: list[Result]
 ) -> Roster:
-    """By the id column that the reader finds. But a line with no check may mean a position."""
+    """Know the cases by the id column that the reader finds, unless the lines mean positions."""
     cases = _cases_by(with_id_column(study, table, variables).id_column, table, study)
     unchecked = [result for result in results if result.check is None]
     if not unchecked:
@@ -115,7 +116,10 @@ def _found_cases(
 def _refuse_rival_ids(
     table: Table, cases: Roster, variables: Sequence[str], results: list[Result]
 ) -> None:
-    for position, cells in _other_columns(table, cases, variables) if results else ():
+    """Refuse if the worklist's cases could as well be the values of another column."""
+    if not results:
+        return
+    for position, cells in _other_columns(table, cases, variables):
         names_each_row = len(set(cells)) == len(cells)
         if names_each_row and all(_are_among(results, cells)) and cells != _id_texts(cases):
             raise table.error(_MAY_BE_IDS, None, position)
@@ -124,7 +128,7 @@ def _refuse_rival_ids(
 def _refuse_forgotten_option(
     table: Table, cases: Roster, variables: Sequence[str], results: list[Result]
 ) -> None:
-    """For lines that have no digest, in a table that has no ids."""
+    """Refuse lines with no digest, in a table with no ids, if an option seems forgotten."""
     if table.source and any(result.check for result in results):
         raise table.error(f"The worklist names its cases by id (--id-column). {_GIVE_OPTION}")
     for position, cells in _other_columns(table, cases, variables):
@@ -152,7 +156,7 @@ def _are_among(results: list[Result], ids: list[str]) -> list[bool]:
 
 
 def _is_bare_place(result: Result) -> bool:
-    """Such as "row 7" with no check, which is taken at its word."""
+    """Say whether a line reads like "row 7" and has no check, so it is taken at its word."""
     return result.check is None and bool(_PLACE.fullmatch(folded(result.listed_as)))
 
 
@@ -162,10 +166,47 @@ def _by_place(table: Table, cases: Roster) -> dict[str, str]:
     return by_row | {f"index {case}": case for case in ids}
 
 
-def case_ids(table: Table, cases: Roster, worklist: Table, results: list[Result]) -> dict[int, str]:
-    """By line of the worklist, the id that its case has in the table, or will have."""
+def _enrolling_plans(table: Table, cases: Roster) -> dict[str, str]:
+    """Give, for each id, the tag of the plan that enrolled its case, or "" if there is none."""
     tags = np.array(texts(table, OWN_PLAN_COLUMN), dtype=object)
-    plan_of = dict(zip(map(str, cases.ids), cases.expand(tags), strict=True))
+    return dict(zip(map(str, cases.ids), cases.expand(tags), strict=True))
+
+
+def with_new_case_named(
+    table: Table, cases: Roster, worklist: Table, results: list[Result]
+) -> list[Result]:
+    """Give all the lines for a ranking's "new" one id, which no other case has.
+
+    Only the tag of a written worklist can show that their case was enrolled by an earlier
+    recording. Equal results cannot, since two subjects may well have the same.
+    """
+    unnamed = [result for result in results if result.is_unnamed]
+    if not unnamed:
+        return results
+    tags = {result.plan for result in unnamed if result.plan}
+    if len(tags) > 1:
+        raise worklist.error(
+            f"Its lines for the case {NEW_CASE!r} come from several worklists, and so may be "
+            "different subjects. Record each list by itself."
+        )
+    tag = tags.pop() if tags else ""
+    plan_of = _enrolling_plans(table, cases)
+    enrolled = [case for case, plan in plan_of.items() if tag and plan == tag]
+    if enrolled:
+        name = enrolled[0]
+    else:
+        listed = [folded(result.spellings[0]) for result in results]
+        name = next(new_case_ids(pd.Index([*plan_of, *listed])))
+    check = Check(plan=tag) if tag else None
+    return [
+        result._replace(spellings=(name,), check=check) if result.is_unnamed else result
+        for result in results
+    ]
+
+
+def case_ids(table: Table, cases: Roster, worklist: Table, results: list[Result]) -> dict[int, str]:
+    """Give, for each line of the worklist, the id that its case has in the table, or will have."""
+    plan_of = _enrolling_plans(table, cases)
     listed = _by_place(table, cases) if any(map(_is_bare_place, results)) else {}
     ids, renamed = {}, {}
     for result in results:

@@ -16,7 +16,7 @@ from bdl_pymc.data.labels import label
 from bdl_pymc.data.measurements import state_of_cell
 from bdl_pymc.data.scales import Numbers
 from bdl_pymc.data.study import Study
-from bdl_pymc.data.table import Missing, MissingCodes, Table
+from bdl_pymc.data.table import NEW_CASE, Missing, MissingCodes, Table
 from bdl_pymc.data.worklists.editing import write_merge
 from bdl_pymc.data.worklists.lines import (
     A_NUMBER,
@@ -51,8 +51,9 @@ def write_worklist(
     Parameters
     ----------
     plan
-        A frame from `plan_probes`. Where a variable has bins, the worklist asks for a number.
-        Where the table has no ids, it lists each case by its row, as "row 7".
+        A frame from `plan_probes`, or some rows from `rank_probes`. Where a variable has bins, a
+        plan's worklist asks for a number. Where the table has no ids, it lists each case by its
+        row, as "row 7".
     path
         The file. Its extension names its format.
     overwrite
@@ -84,7 +85,7 @@ def write_worklist(
     if any(hints := texts(lines, ENTER_COLUMN)):
         columns[ENTER_COLUMN] = [A_NUMBER if hint else "" for hint in hints]
     if "probability" in plan:
-        columns["probability"] = [float(chance) for chance in plan["probability"]]
+        columns["probability"] = [float(probability) for probability in plan["probability"]]
     if STUDY_COLUMN in plan:
         names = plan[STUDY_COLUMN]
         columns[STUDY_COLUMN] = [name if is_workbook else shielded(name) for name in names]
@@ -100,11 +101,14 @@ def check_worklist_name(path: Path) -> None:
 
 def _cases_and_checks(plan: Table) -> tuple[list[str], list[str]]:
     # The tag is random because two lists that read the same may still enrol different subjects.
-    salt, cases, checks = secrets.token_bytes(8), [], []
+    salt = secrets.token_bytes(8)
+    cases, checks = [], []
     columns = (texts(plan, name) for name in ("case", PLACE_COLUMN, CHECK_COLUMN))
     for case, place, text in zip(*columns, strict=True):
         check = Check.parse(text, case) if text else None
-        if check and check.plan:
+        if case == NEW_CASE:  # its tag lets `record` know the case when it meets the list again
+            text = str(Check(plan=plan_tag(salt + NEW_CASE.encode())))
+        elif check and check.plan:
             text = str(Check(plan=plan_tag(salt + check.plan.encode())))
         elif check and place:
             text = check.for_line(place, case)
@@ -114,7 +118,7 @@ def _cases_and_checks(plan: Table) -> tuple[list[str], list[str]]:
 
 
 def would_lose(path: Path, known: pd.DataFrame | None) -> str | None:
-    """What the user has put in an old worklist, apart from results that are `known`."""
+    """Return what the user has put in an old worklist, apart from results that are `known`."""
     try:
         table, results = read_results(path, DEFAULT_ENCODING)
     except BDLError:
@@ -126,7 +130,7 @@ def would_lose(path: Path, known: pd.DataFrame | None) -> str | None:
 
         contents = workbook_contents(path)
         has_other_sheets = len({place[0] for place in contents}) > 1
-        has_comments = any(place[2:] for place in contents)
+        has_comments = any(len(place) > 2 for place in contents)
         has_formulas = any(text.startswith("=") for text in contents.values())
         if has_other_sheets or has_comments or has_formulas or unkept_parts(path):
             return "has added sheets, comments, formulas or other parts"
@@ -143,7 +147,7 @@ def would_lose(path: Path, known: pd.DataFrame | None) -> str | None:
 
 
 def _is_held(result: Result, known: pd.DataFrame) -> bool:
-    """Whether these cases have the result, or it only says that there is none."""
+    """Say whether these cases have the result, or it only says that there is none."""
     if result.variable not in known:
         return lacks_value(result.value)
     column = known[result.variable].astype("category")
@@ -185,6 +189,9 @@ def record(
     Empty results are left for later, and results that the table already holds change nothing, so
     this is safe to repeat. A result that differs from the table's value is refused. One that
     reads `pending` holds its cell until the real one comes.
+
+    All the lines for a ranking's case "new" are one new case, which gets an unused id. Unless
+    `write_worklist` wrote them, they enrol another case each time that they are recorded.
 
     Parameters
     ----------
@@ -253,7 +260,7 @@ def record_results(
     overwrite: bool,
     **given: Any,
 ) -> tuple[Table, Merge, Path | None]:
-    """`record`, with an account of what it did, and the file that it wrote."""
+    """Do as `record` does. Returns the old table, the change, and any file that was written."""
     if net is not None and not isinstance(net, Net):
         raise BDLError(f"`net` must be a BeliefNet, not {type(net).__name__}.")
     study = (net.study if net else Study()).for_source(cases).but(**given)
@@ -276,11 +283,13 @@ def record_results(
         else:
             table = file.table(every_column=True)
         change = merge(table, study, net, worklist, lines, by_position)
-        return table, change, target and write_merge(file, table, change, study, target, overwrite)
+        if target is None:
+            return table, change, None
+        return table, change, write_merge(file, table, change, study, target, overwrite)
 
 
 def _self_contained(table: Table, net: Net | None, study: Study) -> Table:
-    """A CSV file knows neither the positions of states nor the codes behind labels."""
+    """Spell out the positions of states and the codes behind labels, which CSV cannot hold."""
     table = with_named_states(table, net.states if net else {})
     refuse_numbered_states(table, range(len(table.names)))
     return MissingCodes(table, study.missing).emptied(table.value_codes)
