@@ -182,7 +182,10 @@ def allocation_kl(net: BeliefNet, allocation: Allocation) -> float:
     outcomes = 1
     for kind, cases in kinds.items():
         patterns = math.prod(net.layout.cards[list(kind)].tolist())
-        outcomes *= patterns if patterns > MAX_OUTCOMES else math.comb(patterns + cases - 1, cases)
+        if patterns > MAX_OUTCOMES:  # past the limit already, so the exact count is not needed
+            outcomes *= patterns
+        else:
+            outcomes *= math.comb(patterns + cases - 1, cases)
         if outcomes > MAX_OUTCOMES:
             raise TooLargeError(
                 f"This allocation has more than the limit of {MAX_OUTCOMES:,} distinct outcomes. "
@@ -214,13 +217,14 @@ def _kinds(net: BeliefNet, allocation: Allocation) -> Counter[tuple[int, ...]]:
 def _tables(
     net: BeliefNet, kind: tuple[int, ...], cases: int
 ) -> list[tuple[np.ndarray, np.ndarray, float]]:
-    """Each way that some like cases can turn out: patterns, repeats, log of its orderings."""
+    """List the ways that like cases can turn out, as patterns, repeats and log orderings."""
     states = list(itertools.product(*map(range, net.layout.cards[list(kind)])))
     patterns = np.full((len(states), len(net.variables)), MISSING, dtype=np.int16)
     patterns[:, list(kind)] = states
     mean = net.centre
-    chances = case_log_likelihoods(compile_cases(net.layout, patterns), mean[None])[:, 0]
-    patterns, tables = patterns[np.isfinite(chances)], []
+    log_likelihoods = case_log_likelihoods(compile_cases(net.layout, patterns), mean[None])[:, 0]
+    patterns = patterns[np.isfinite(log_likelihoods)]
+    tables = []
     for chosen in itertools.combinations_with_replacement(range(len(patterns)), cases):
         used, repeats = np.unique(chosen, return_counts=True)
         log_orders = math.lgamma(cases + 1) - sum(math.lgamma(n + 1) for n in repeats)

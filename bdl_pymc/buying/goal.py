@@ -1,7 +1,7 @@
 """What a study must reach: a level of the loss, a width of its 95% intervals, or a power.
 
-Power is the chance that the interval excludes no effect. At assumed rates, with the effect d and
-the standard error s, it is Phi(|d| / s - z) + Phi(-|d| / s - z), averaged over the rates. With
+Power is the probability that the interval excludes no effect. At assumed rates, with effect d and
+standard error s, it is Phi(|d| / s - z) + Phi(-|d| / s - z), averaged over the rates. With
 data, the effect is now m with the standard deviation s0. Its estimate will be N(m, s0^2 - s^2) once
 that has shrunk to s, which turns a power into a width. A ratio is taken on the log scale.
 
@@ -50,7 +50,7 @@ class Goal:
     def of(
         cls, loss: Any, width: Any, power: Any, kind_of_loss: str, questions: Sequence[Question]
     ) -> "Goal":
-        """From the one level that is not None."""
+        """Make the goal from the one level that is not None."""
         if loss is not None:
             return cls(checked_price("The goal", loss, finite=True), kind_of_loss)
         kind, level = ("width", width) if power is None else ("power", power)
@@ -96,14 +96,15 @@ class Goal:
         if self.kind != "power":
             return self
         effects = answers.draws(on_its_scale(self.questions[0])) - self.null
-        now, moved = effects.mean() / max(effects.std(), _TINY), np.sqrt(1 - _SHRINKAGES**2)
+        now = effects.mean() / max(effects.std(), _TINY)
+        moved = np.sqrt(1 - _SHRINKAGES**2)
         powers = sum(ndtr((side * now - _Z * _SHRINKAGES) / moved) for side in (1, -1))
         shrinkage = 1 if abs(now) >= _Z else _SHRINKAGES[np.argmax(powers >= self.level)]
         width = Widths(answers, self.questions).after(np.array([shrinkage]))[0]
         return replace(self, level=float(width) * (1 + 1e-9), kind="width", power=self.level)
 
     def sample_size(self, assumed: np.ndarray, known: Any) -> SampleSize:
-        """For answers (Q,) at the centre of the rates, of which a precision (Q,) is `known`."""
+        """Make the sample-size rule for `assumed` answers (Q,) with a `known` precision (Q,)."""
         if self.kind == "power":
             if np.isclose(assumed[0], no_effect(self.questions[0]) or 0, rtol=0, atol=1e-12):
                 raise BDLError(
@@ -121,7 +122,8 @@ class Goal:
         high = np.full_like(signals[..., :1, :], np.log(_MOST_CASES))
         for step in np.log(_MOST_CASES) / 2 ** np.arange(1, _BISECTIONS):
             z = signals * np.exp((high - step) / 2)
-            high -= step * ((ndtr(z - _Z) + ndtr(-z - _Z)).mean(-2, keepdims=True) >= self.level)
+            power = (ndtr(z - _Z) + ndtr(-z - _Z)).mean(-2, keepdims=True)
+            high -= np.where(power >= self.level, step, 0)
         return np.where(high < np.log(_MOST_CASES), np.exp(high), np.inf)[..., 0, :]
 
 

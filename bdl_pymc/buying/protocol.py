@@ -104,7 +104,7 @@ class Protocol:
         return self.budget / self.cost_per_case
 
     def choices(self, case: Mapping[str, Any] | pd.Series | None = None) -> dict[str | None, float]:
-        """The chance of measuring each variable next, given a case's results. None stops.
+        """The probability of measuring each variable next, given a case's results. None stops.
 
         A case may hold results that the rules would not have asked for yet. It then goes through
         them from the start, and nothing is measured twice. In a study with covariates, give the
@@ -115,7 +115,8 @@ class Protocol:
         exact = [route for route in routes if route.read == known.keys()]
         weights: dict[str | None, float] = defaultdict(float)
         for route in exact or routes:
-            weights[None if route.next is None else self.net.variables[route.next]] += route.chance
+            choice = None if route.next is None else self.net.variables[route.next]
+            weights[choice] += route.inclusion
         total = sum(weights.values())
         return {choice: round(weight / total, 12) for choice, weight in weights.items()}
 
@@ -125,10 +126,13 @@ class Protocol:
         waiting = deque([(1, Visit(self.first))])
         while waiting:
             number, visit = waiting.popleft()
-            when = (
-                "every new case" if number == 1 else self.describe(visit.condition) or "any results"
-            )
-            for step in (step for step in visit.rule if step.measure):
+            if number == 1:
+                when = "every new case"
+            else:
+                when = self.describe(visit.condition) or "any results"
+            for step in visit.rule:
+                if not step.measure:
+                    continue
                 going_on = [
                     (next(numbers), later) for later in visit.after(step) if length(later.rule)
                 ]
@@ -139,7 +143,7 @@ class Protocol:
         return pd.DataFrame(rows, columns=["rule", "when", "chance", "measure", "cases", "then"])
 
     def panel(self, visit: Visit, step: Step) -> str:
-        """What a step measures, in words."""
+        """Say in words what a step measures."""
         prices = list(self.net.costs.values())
         if len(step.measure) > _MOST_NAMED:
             ceiling = max(prices[variable] for variable in step.measure)
@@ -151,14 +155,15 @@ class Protocol:
 
     def cases_at(self, visit: Visit, step: Step) -> float:
         """The expected number of cases that take a step."""
-        share = sum(map(self._fisher.chance, results_meeting(visit.condition)))
-        return self.cases * share * visit.chance * step.chance
+        share = sum(map(self._fisher.probability, results_meeting(visit.condition)))
+        return self.cases * share * visit.inclusion * step.chance
 
     def describe(self, condition: Condition) -> str:
         terms = []
         for variable, states in condition:
             name = self.net.variables[variable]
-            if name in (self.covariates or ()) and isinstance(bins := self.net.states[name], Bins):
+            bins = self.net.states[name]
+            if name in (self.covariates or ()) and isinstance(bins, Bins):
                 terms.append(_range(name, bins, states))
                 continue
             labels = ", ".join(self.net.states[name][state] for state in states)
@@ -171,9 +176,9 @@ class Protocol:
 
     def _table(self) -> Iterator[str]:
         rows, earlier = [list(self.rules.columns)], None
-        for rule, when, chance, measure, cases, then in self.rules.itertuples(index=False):
+        for rule, when, inclusion, measure, cases, then in self.rules.itertuples(index=False):
             heading = ["", ""] if rule == earlier else [str(rule), when]
-            row = [*heading, f"{100 * chance:.3g}%", measure, f"{cases:,.0f}", then]
+            row = [*heading, f"{100 * inclusion:.3g}%", measure, f"{cases:,.0f}", then]
             wrapped = [textwrap.wrap(cell, _LONGEST_CELL, break_on_hyphens=False) for cell in row]
             rows += map(list, itertools.zip_longest(*wrapped, fillvalue=""))
             earlier = rule
@@ -190,7 +195,8 @@ class Protocol:
             yield f"Where a cell is empty, count {gaps}."
         measured = ever_measured(self.first)
         prices = enumerate(self.net.costs.items())
-        if skipped := [name for v, (name, cost) in prices if v not in measured and cost < math.inf]:
+        skipped = [name for v, (name, cost) in prices if v not in measured and cost < math.inf]
+        if skipped:
             yield (
                 f"No rule measures {listing(skipped)}. An analysis without this net, such as a "
                 "regression, may need more than these rules collect."
@@ -233,14 +239,15 @@ class Protocol:
             if self.covariates and name in self.covariates:
                 value = self._covariate(str(name), value, self.covariates[name])
             variable = self.net.index(name)
-            if (state := state_of_cell(value, self.net.states[name])) is not None:
+            state = state_of_cell(value, self.net.states[name])
+            if state is not None:
                 known[variable] = state
             elif not is_missing(value):
                 known[variable] = self.net.state_index(name, value)  # which says what is wrong
         return known
 
     def _covariate(self, name: str, value: Any, if_empty: str) -> Any:
-        """A cell as `fit` reads it, so that `<0.1` and a date are numbers."""
+        """Read a cell as `fit` does, so that `<0.1` and a date are numbers."""
         if is_missing(value) and str(value) not in self.net.states[name]:
             return if_empty
         if not isinstance(self.net.states[name], Bins):
@@ -249,8 +256,9 @@ class Protocol:
 
 
 def _range(name: str, bins: Bins, states: tuple[int, ...]) -> str:
-    """Some neighbouring bins, as "4 <= psa < 10"."""
-    low, high = (label([0, *bins.cuts, 0][place]) for place in (min(states), max(states) + 1))
+    """Describe some neighbouring bins, as in "4 <= psa < 10"."""
+    edges = [0, *bins.cuts, 0]  # the outer two are never shown
+    low, high = label(edges[min(states)]), label(edges[max(states) + 1])
     if max(states) == len(bins.cuts):
         return f"{name} >= {low}"
     return f"{low} <= {name} < {high}" if min(states) else f"{name} < {high}"
@@ -263,20 +271,21 @@ def _reference(rules: list[int]) -> str:
 
 
 class _Route(NamedTuple):
-    chance: float
+    inclusion: float  # the probability that the rules send a case this way
     read: frozenset[int]  # the known results that it passed
     next: int | None
 
 
 def _routes(
-    rule: Rule, known: dict[int, int], chance: float = 1.0, read: frozenset[int] = frozenset()
+    rule: Rule, known: dict[int, int], inclusion: float = 1.0, read: frozenset[int] = frozenset()
 ) -> Iterator[_Route]:
     """Each way through the rules, as far as the known results lead."""
     for step in rule:
         passed = tuple(itertools.takewhile(known.__contains__, step.measure))
         left = step.measure[len(passed) :]
+        inclusion_after = inclusion * step.chance
         if left or not step.branches:
-            yield _Route(chance * step.chance, read.union(passed), left[0] if left else None)
+            yield _Route(inclusion_after, read.union(passed), left[0] if left else None)
         else:
             following = step.rule_after(known)
-            yield from _routes(following, known, chance * step.chance, read.union(passed))
+            yield from _routes(following, known, inclusion_after, read.union(passed))

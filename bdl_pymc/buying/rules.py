@@ -3,9 +3,9 @@
 A *tree* leaves nothing to chance. It measures a variable and branches on the result, or it ends by
 measuring a *panel* of variables whatever they show. The empty panel stops.
 
-A *rule* lists steps, each with its chance. A step measures some variables together, and their
-results may lead to a further rule. Trees that would all measure a variable share the step that
-measures it, so the choice among them is put off until it matters.
+A *rule* lists steps, each with its inclusion probability, `chance`. A step measures some variables
+together, and their results may lead to a further rule. Trees that would all measure a variable
+share the step that measures it, so the choice among them is put off until it matters.
 """
 
 import itertools
@@ -66,7 +66,7 @@ def given(tree: Tree, variable: int, state: int) -> Tree:
 
 
 def splits(tree: Tree) -> Iterator[int]:
-    """The variables on which it branches, from the root down."""
+    """Yield the variables on which a tree branches, from the root down."""
     if isinstance(tree, Split):
         yield tree.variable
         for child in tree.children:
@@ -74,7 +74,7 @@ def splits(tree: Tree) -> Iterator[int]:
 
 
 def without(tree: Tree, panel: Panel) -> Tree:
-    """Less some variables on which it does not branch."""
+    """Remove some variables on which the tree does not branch."""
     if not isinstance(tree, Split):
         return tree - panel
     return Split(tree.variable, tuple(without(child, panel) for child in tree.children))
@@ -93,14 +93,14 @@ def simplifications(tree: Tree) -> Iterator[Tree]:
 
 
 def size(tree: Tree) -> int:
-    """Its endings, where results that are treated alike count once."""
+    """Count a tree's endings, where results that are treated alike count once."""
     return sum(map(size, set(tree.children))) if isinstance(tree, Split) else 1
 
 
 def _also_measuring(tree: Tree, variable: int) -> Tree:
     if not isinstance(tree, Split):
         return tree | {variable}
-    return Split(tree.variable, tuple(_also_measuring(own, variable) for own in tree.children))
+    return Split(tree.variable, tuple(_also_measuring(child, variable) for child in tree.children))
 
 
 Condition = tuple[tuple[int, tuple[int, ...]], ...]  # variables, each with the states that meet it
@@ -133,14 +133,15 @@ class Visit(NamedTuple):
     """A rule, with the way there."""
 
     rule: Rule
-    chance: float = 1.0  # that a case which would meet the condition is led there
+    inclusion: float = 1.0  # the probability that a case which meets the condition is led here
     condition: Condition = ()
     measured: Panel = STOP
 
     def after(self, step: Step) -> list["Visit"]:
-        chance, measured = self.chance * step.chance, self.measured.union(step.measure)
+        inclusion = self.inclusion * step.chance
+        measured = self.measured.union(step.measure)
         return [
-            Visit(branch.rule, chance, self.condition + branch.condition, measured)
+            Visit(branch.rule, inclusion, self.condition + branch.condition, measured)
             for branch in step.branches
         ]
 
@@ -157,8 +158,8 @@ def merged(lottery: Lottery, problem: Problem, is_first: bool = True) -> Rule:
     while roots := [tree.variable for _, tree in lottery if isinstance(tree, Split)]:
         weights = {v: sum(w for w, tree in lottery if v in always_measured(tree)) for v in roots}
         shared = max(weights, key=weights.__getitem__)
-        sharing = [own for own in lottery if shared in always_measured(own[1])]
-        lottery = [own for own in lottery if own not in sharing]
+        sharing = [(weight, tree) for weight, tree in lottery if shared in always_measured(tree)]
+        lottery = [entry for entry in lottery if entry not in sharing]
         panel = frozenset.intersection(*(always_measured(tree) for _, tree in sharing))
         branches = _branches(sharing, panel, problem)
         stops = all(not step.measure for branch in branches for step in branch.rule)
@@ -167,24 +168,26 @@ def merged(lottery: Lottery, problem: Problem, is_first: bool = True) -> Rule:
     panels: dict[Panel, float] = defaultdict(float)
     for weight, tree in lottery:
         panels[always_measured(tree)] += weight
-    return rounded([*steps, *(Step(weight, in_order(own)) for own, weight in panels.items())])
+    steps += [Step(weight, in_order(panel)) for panel, weight in panels.items()]
+    return rounded(steps)
 
 
 def rounded(steps: list[Step]) -> Rule:
-    """Chances in whole percents, or to one digit if smaller. The likeliest step takes the rest."""
+    """Round to whole percents, or to one digit if smaller. The likeliest step takes the rest."""
     total = sum(step.chance for step in steps)
     likeliest, *others = sorted(steps, key=lambda step: (-step.chance, step.measure))
     kept = []
     for step in others:
-        chance = step.chance / total
-        chance = round(chance, 2) if chance >= 0.01 else float(f"{chance:.1g}")
-        kept.append(replace(step, chance=chance))
-    kept.append(replace(likeliest, chance=round(1 - sum(own.chance for own in kept), 12)))
+        inclusion = step.chance / total
+        inclusion = round(inclusion, 2) if inclusion >= 0.01 else float(f"{inclusion:.1g}")
+        kept.append(replace(step, chance=inclusion))
+    rest = 1 - sum(step.chance for step in kept)
+    kept.append(replace(likeliest, chance=round(rest, 12)))
     return tuple(sorted(kept, key=lambda step: (not step.measure, -step.chance, step.measure)))
 
 
 def length(rule: Rule) -> int:
-    """The steps that measure something: the lines of its table."""
+    """Count the steps that measure something, which are the lines of its table."""
     further = sum(length(branch.rule) for step in rule for branch in step.branches)
     return sum(1 for step in rule if step.measure) + further
 
@@ -199,12 +202,12 @@ def results_meeting(condition: Condition) -> Iterator[Results]:
 
 
 def weighted_endings(visit: Visit) -> Iterator[tuple[float, Ending]]:
-    """Each ending, with the chance that a case which would show its results is led there."""
+    """Each ending, with the probability that a case which would show its results is led there."""
     for step in visit.rule:
         if not step.branches:
             panel = visit.measured.union(step.measure).difference(dict(visit.condition))
             for results in results_meeting(visit.condition):
-                yield visit.chance * step.chance, Ending(results, panel)
+                yield visit.inclusion * step.chance, Ending(results, panel)
         for following in visit.after(step):
             yield from weighted_endings(following)
 

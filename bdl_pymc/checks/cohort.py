@@ -36,7 +36,7 @@ class Tested(NamedTuple):
 
 
 def who_was_tested(answers: Answers, questions: Sequence[Question]) -> Tested | None:
-    """By the estimand that fewest cases answer directly. None if no gaps can be weighted for."""
+    """Go by the estimand that fewest cases answer directly. With no gaps to weight, give None."""
     if unseen_behind(answers.posterior, questions):
         return None
     try:
@@ -53,13 +53,15 @@ def who_was_tested(answers: Answers, questions: Sequence[Question]) -> Tested | 
 def cohort_table(posterior: Posterior, tested: Tested) -> pd.DataFrame:
     """The columns in which the tested differ most from the untested, as text."""
     cases, frame = posterior.cases, posterior.frame().drop(columns=tested.variables)
-    columns = dict(frame.items()) | ({} if cases.covariates is None else dict(cases.covariates))
-    described = [
-        _of_levels(own, tested.mask) if _has_levels(own) else _of_numbers(own, tested.mask)
-        for own in columns.values()
-    ]
-    described.sort(key=lambda own: -own[0])
-    rows = [row for _, own in described[:_MOST_COLUMNS] for row in own]
+    columns = dict(frame.items())
+    if cases.covariates is not None:
+        columns |= dict(cases.covariates)
+    described = []
+    for column in columns.values():
+        describe = _of_levels if _has_levels(column) else _of_numbers
+        described.append(describe(column, tested.mask))
+    described.sort(key=lambda description: -description[0])
+    rows = [row for _, column_rows in described[:_MOST_COLUMNS] for row in column_rows]
     headings = f"Tested ({tested.mask.sum():,})", f"Not tested ({(~tested.mask).sum():,})"
     return pd.DataFrame(rows, columns=["", *headings])
 
@@ -72,15 +74,14 @@ def _has_levels(column: pd.Series) -> bool:
 
 
 def _of_numbers(column: pd.Series, mask: np.ndarray) -> Rows:
-    sides = [column[own].dropna().to_numpy() for own in (mask, ~mask)]
+    sides = [column[side].dropna().to_numpy() for side in (mask, ~mask)]
     if min(map(len, sides)) < SMALLEST_GROUP:
         return 0, []
-    cells = [
-        "{} ({} to {})".format(
-            *(f"{float(f'{q:.4g}'):,.10g}" for q in np.quantile(own, [0.5, 0.25, 0.75]))
-        )
-        for own in sides
-    ]
+    cells = []
+    for values in sides:
+        quantiles = np.quantile(values, [0.5, 0.25, 0.75])
+        median, lower, upper = (float(f"{quantile:.4g}") for quantile in quantiles)
+        cells.append(f"{median:,.10g} ({lower:,.10g} to {upper:,.10g})")
     difference = abs(sides[0].mean() - sides[1].mean()) / (column.std() or 1)
     return difference, [(f"{column.name}, median (quartiles)", *cells)]
 
@@ -88,32 +89,30 @@ def _of_numbers(column: pd.Series, mask: np.ndarray) -> Rows:
 def _of_levels(column: pd.Series, mask: np.ndarray) -> Rows:
     codes, levels = pd.factorize(column, sort=True)
     counts = np.column_stack(
-        [np.bincount(codes[own] + 1, minlength=len(levels) + 1) for own in (mask, ~mask)]
+        [np.bincount(codes[side] + 1, minlength=len(levels) + 1) for side in (mask, ~mask)]
     )  # the gaps come first
     totals = counts.sum(axis=0)
     largest = np.argsort(-counts[1:].sum(axis=1), kind="stable") + 1
-    shown = [own for own in largest if not _is_small(counts[own])][:_MOST_LEVELS]
+    shown = [level for level in largest if not _is_small(counts[level])][:_MOST_LEVELS]
     while shown and _is_small(totals - counts[shown].sum(axis=0)):
         shown.pop()
-    groups = {f"{column.name}={label(levels[own - 1])}": counts[own] for own in sorted(shown)}
-    if shown and (rest := totals - counts[shown].sum(axis=0)).any():
-        kind = (
-            "empty"
-            if (rest == counts[0]).all()
-            else "other or empty"
-            if counts[0].any()
-            else "other"
-        )
+    groups = {f"{column.name}={label(levels[level - 1])}": counts[level] for level in sorted(shown)}
+    rest = totals - counts[shown].sum(axis=0)
+    if shown and rest.any():
+        if (rest == counts[0]).all():
+            kind = "empty"
+        elif counts[0].any():
+            kind = "other or empty"
+        else:
+            kind = "other"
         groups[f"{column.name}: {kind}"] = rest
     shares, overall = counts[shown] / totals, counts[shown].sum(axis=1) / totals.sum()
     differences = abs(shares[:, 0] - shares[:, 1]) / np.sqrt(overall * (1 - overall) + 1e-12)
-    rows = [
-        (
-            name,
-            *(f"{count:,} ({count / total:.0%})" for count, total in zip(own, totals, strict=True)),
-        )
-        for name, own in groups.items()
-    ]
+    rows = []
+    for name, by_side in groups.items():
+        pairs = zip(by_side, totals, strict=True)
+        cells = [f"{count:,} ({count / total:.0%})" for count, total in pairs]
+        rows.append((name, *cells))
     return differences.max(initial=0), rows
 
 
@@ -121,17 +120,17 @@ def propensity_bands(tested: Tested) -> Iterator[tuple[str, int, int]]:
     """Ranges of the fitted propensity, each with its numbers of tested and of untested cases."""
     counts = np.column_stack(
         [
-            np.histogram(tested.propensities[own].clip(0, 1), _BANDS)[0]
-            for own in (tested.mask, ~tested.mask)
+            np.histogram(tested.propensities[side].clip(0, 1), _BANDS)[0]
+            for side in (tested.mask, ~tested.mask)
         ]
     )
     start = 0
     for end in range(1, len(_BANDS)):
-        own, rest = counts[start:end].sum(axis=0), counts[end:].sum(axis=0)
-        if not own.any():
+        in_band, rest = counts[start:end].sum(axis=0), counts[end:].sum(axis=0)
+        if not in_band.any():
             start = end
-        elif not _is_small(own) and not _is_small(rest):
-            yield f"{_BANDS[start]:.0%} to {_BANDS[end]:.0%}", int(own[0]), int(own[1])
+        elif not _is_small(in_band) and not _is_small(rest):
+            yield f"{_BANDS[start]:.0%} to {_BANDS[end]:.0%}", int(in_band[0]), int(in_band[1])
             start = end
 
 

@@ -40,9 +40,10 @@ class Interval(NamedTuple):
         return cls(float(middle), *np.quantile(draws, tails(ci_prob)).tolist())
 
     def texts(self) -> list[str]:
-        """Two digits of its reach say all that is known."""
+        """Format the three numbers. Two digits of the interval's reach say all that is known."""
         spread = min((self.upper - self.lower) / 2, self.middle - self.lower)
-        places = int(np.clip(1 - math.floor(math.log10(spread if spread > 0 else 1)), 0, 10))
+        magnitude = math.floor(math.log10(spread)) if spread > 0 else 0
+        places = int(np.clip(1 - magnitude, 0, 10))
         return [f"{value:z,.{places}f}" for value in self]
 
     def __str__(self) -> str:
@@ -70,8 +71,11 @@ class Finding(NamedTuple):
         if self.measure:
             return f"{self.words}: the {self.measure} for each term."
         found = self.lines[0].answer
-        sentence = "{} is about {}, and with 95% probability it lies between {} and {}.".format(
-            f"{self.words}," if ", " in self.words else self.words, *found.texts()
+        subject = f"{self.words}," if ", " in self.words else self.words
+        middle, lower, upper = found.texts()
+        sentence = (
+            f"{subject} is about {middle}, and with 95% probability it lies between {lower} and "
+            f"{upper}."
         )
         if self.no_effect is not None and found.lower < self.no_effect < found.upper:
             sentence += (
@@ -141,7 +145,10 @@ def regression_in_words(coefficient: Coefficient) -> str:
 
 
 def _of_tested_alone(answers: Answers, questions: Sequence[Question]) -> list[np.ndarray | None]:
-    """For questions about the same columns. Each is None if every case was tested, or too few."""
+    """Answer from the tested cases alone, or give None if all were tested, or too few.
+
+    The questions must all be about the same columns.
+    """
     if not unseen_behind(answers.posterior, questions):
         with suppress(BDLError):  # such as a regression that those cases alone cannot fit
             weighted = answers.instance(AIPW)
@@ -152,7 +159,7 @@ def _of_tested_alone(answers: Answers, questions: Sequence[Question]) -> list[np
 
 
 def _crude(estimator: Estimator, question: Question) -> np.ndarray | None:
-    """The same formula, with each do() as a plain condition."""
+    """Evaluate the same formula, with each do() as a plain condition."""
     if question.is_causal:
         with suppress(BDLError):
             plain = {each: _as_seen(each) for each in question.estimands}
@@ -183,7 +190,8 @@ def in_words(question: Question) -> str:
 
 
 def _contrast(first: Question, second: Question, is_difference: bool) -> str:
-    measure, (one, other) = "difference in" if is_difference else "ratio of", (first, second)
+    measure = "difference in" if is_difference else "ratio of"
+    one, other = first, second
     if isinstance(first, Odds) and isinstance(second, Odds):
         one, other = first.probability, second.probability
     if isinstance(one, Estimand) and isinstance(other, Estimand):

@@ -81,7 +81,8 @@ class Bounds:
             f"However the gaps are filled, the cases put {self.question} between {self.lower:.3g} "
             f"and {self.upper:.3g}, sampling error aside."
         )
-        return " ".join([sentence, *([] if self.sharp else [loose]), *self.caveats])
+        sentences = [sentence] if self.sharp else [sentence, loose]
+        return " ".join([*sentences, *self.caveats])
 
 
 def bounds(idata: xr.DataTree, question: str) -> Bounds:
@@ -126,7 +127,7 @@ def bounds(idata: xr.DataTree, question: str) -> Bounds:
 
 
 def has_bounds(posterior: Posterior, question: Question) -> bool:
-    """Whether it is made of shares of cases. With nothing to adjust for, do() is a condition."""
+    """Say whether it is made of shares of cases. An unadjusted do() counts as a condition."""
     for part in question.parts():
         if isinstance(part, Probability):
             if part.interventions and (
@@ -139,7 +140,7 @@ def has_bounds(posterior: Posterior, question: Question) -> bool:
 
 
 def bounds_on(posterior: Posterior, question: Question) -> Bounds:
-    """For a question that `has_bounds`."""
+    """Compute the bounds of a question that `has_bounds`."""
     with np.errstate(divide="ignore", invalid="ignore"):
         found = _Fillings(posterior).range_of(question)
     notes = tuple(causal_caveats([question]))
@@ -157,11 +158,8 @@ class _Fillings:
     """All ways to fill the N cases. A gap may hold any state or level, or else any number."""
 
     def __init__(self, posterior: Posterior) -> None:
-        self.net, self.codes, weights = (
-            posterior.net,
-            posterior.cases.codes,
-            posterior.cases.weights,
-        )
+        self.net, self.codes = posterior.net, posterior.cases.codes
+        weights = posterior.cases.weights
         self.positions, self.numbers = functools.cache(posterior.positions), posterior.numbers
         self.weights = np.ones(len(self.codes)) if weights is None else weights
 
@@ -182,11 +180,11 @@ class _Fillings:
                 result = np.log(np.maximum(ends[0], 0))
             case Sum():
                 signed = zip(ends, question.inverted, strict=True)
-                result = np.sum([-own[::-1] if minus else own for own, minus in signed], axis=0)
+                result = np.sum([-pair[::-1] if minus else pair for pair, minus in signed], axis=0)
             case Product():
                 result = np.ones(2)
-                for own, divides in zip(ends, question.inverted, strict=True):
-                    result = _product(result, _reciprocal(own) if divides else own)
+                for pair, divides in zip(ends, question.inverted, strict=True):
+                    result = _product(result, _reciprocal(pair) if divides else pair)
         if np.isnan(result).any():  # such as the difference of two infinite ends
             result = np.where(np.isnan(result), [-np.inf, np.inf], result)
         return _Range(result[0], result[1], uses > 0, sharp and bool(np.isfinite(result).all()))
@@ -199,7 +197,7 @@ class _Fillings:
         can_fail = can_meet & (~can_both | (ways_both < ways))
         must_fail = must_meet & ~can_both
         least_hits, most_hits, most_misses, least_misses = (
-            self.weights @ own for own in (must_both, can_both, can_fail, must_fail)
+            self.weights @ mask for mask in (must_both, can_both, can_fail, must_fail)
         )
         open_cases = can_meet & ~must_both & ~must_fail
         if most_hits + most_misses == 0:  # no case can meet the condition
@@ -215,17 +213,19 @@ class _Fillings:
         """
         share = np.ones(len(self.codes))
         for name in dict.fromkeys(term.variable for term in terms):
-            own = [term for term in terms if term.variable == name]
-            if own[0].numbers:
+            on_column = [term for term in terms if term.variable == name]
+            if on_column[0].numbers:
                 seen = self.numbers(name)
                 meets, fits = (
-                    np.all([term.holds_for(values) for term in own], axis=0)
+                    np.all([term.holds_for(values) for term in on_column], axis=0)
                     for values in (seen, numbers)
                 )
                 share *= np.where(np.isnan(seen), fits.mean(), meets)
             else:
                 states = range(len(self.net.values_of(name)))
-                fits = np.array([all(state in term.states for term in own) for state in states])
+                fits = np.array(
+                    [all(state in term.states for term in on_column) for state in states]
+                )
                 share *= np.append(fits, fits.mean())[self.positions(name)]
         return share == 1, share > 0, share
 
@@ -239,11 +239,13 @@ class _Fillings:
 def _reciprocal(ends: np.ndarray) -> np.ndarray:
     if ends[0] < 0 <= ends[1]:
         return np.array([-np.inf, np.inf])
-    return 1 / np.abs(ends[::-1]) * (-1 if ends[0] < 0 else 1)
+    sign = -1 if ends[0] < 0 else 1
+    return sign / np.abs(ends[::-1])
 
 
 def _product(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    if np.isnan(corners := np.outer(one, other)).all():  # 0 / 0, however the gaps are filled
+    corners = np.outer(one, other)
+    if np.isnan(corners).all():  # 0 / 0, however the gaps are filled
         return np.array([-np.inf, np.inf])
     corners[np.isnan(corners)] = 0  # zero times an end that is never reached
     return np.array([corners.min(), corners.max()])
@@ -344,7 +346,8 @@ def _checked_ratios(given: Any) -> list[float]:
     ratios = list(given) if np.iterable(given) else [given]
     if len(ratios) > MAX_RATIOS:
         raise TooLargeError(f"There are {len(ratios):,} odds ratios; the limit is {MAX_RATIOS}.")
-    if not ratios or not all(isinstance(own, Real) and 0 < float(own) < math.inf for own in ratios):
+    are_valid = all(isinstance(ratio, Real) and 0 < float(ratio) < math.inf for ratio in ratios)
+    if not ratios or not are_valid:
         raise BDLError(
             f"The odds ratios must be positive, finite numbers, such as [0.5, 1, 2], not "
             f"{given!r:.80}. `bounds` gives the extremes."
@@ -353,7 +356,7 @@ def _checked_ratios(given: Any) -> list[float]:
 
 
 def _powers(posterior: Posterior, states: Any) -> np.ndarray:
-    """For each entry (F,), 1 if the odds ratio multiplies it, and otherwise 0."""
+    """For each entry (F,), return 1 if the odds ratio multiplies it, and otherwise 0."""
     if not isinstance(states, Mapping) or not states:
         raise BDLError('Name the state whose odds change in the empty cells, as in {"vote": "Y"}.')
     net = posterior.net
@@ -370,18 +373,21 @@ def _powers(posterior: Posterior, states: Any) -> np.ndarray:
 def _can_tilt_cases(
     estimator: CaseEstimator, question: Question, states: Mapping[str, Any]
 ) -> bool:
-    """If not, the tables must answer, which is refused or warned of."""
+    """Say whether the cases can be tilted. If not, warn that the tables answer, or refuse."""
     posterior = estimator.posterior
     scopes = [completion.scope for completion in estimator.completions([question])]
     read = [scope.variables for scope in scopes if scope.variables]
-    if numeric := [name for names in read for name in names if posterior.net.is_number(name)]:
+    numeric = [name for names in read for name in names if posterior.net.is_number(name)]
+    if numeric:
         raise BDLError(
             f"{question} reads {numeric[0]}, which has gaps and keeps its numbers, so it has no "
             "odds to change. To use this check, give it bins when you start the study."
         )
     if len(states) == 1 and read and all(set(states) <= set(names) for names in read):
         return True
-    common = [name for name in (read[0] if read else ()) if all(name in names for names in read)]
+    common = []
+    if read:
+        common = [name for name in read[0] if all(name in names for names in read)]
     limit = (
         f"{question} is answered from the cases, where the odds can change in just one variable, "
         f"which has gaps and which every part of it reads: {listing(common) or 'there is none'}."
@@ -412,7 +418,7 @@ def _under_new_tables(
 
 
 def _tilted(posterior: Posterior, factors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draws (chain, draw, F). The `factors` (F,) cancel out in cells that are observed."""
+    """Draw new tables (chain, draw, F). The `factors` (F,) cancel out in observed cells."""
     net, cases, theta = posterior.net, posterior.cases, posterior.theta
     if net.varying:
         raise BDLError("This check cannot draw a regression table again. `bounds` takes any trace.")
@@ -432,7 +438,7 @@ def _tilted(posterior: Posterior, factors: np.ndarray, rng: np.random.Generator)
 
 
 def _tipping_points(curve: pd.DataFrame, threshold: float | None) -> list[float]:
-    """The nearest on each side of 1, by interpolation in the log of the ratio."""
+    """Find the nearest crossing on each side of 1, by interpolation in the log of the ratio."""
     if threshold is None:
         margins = [curve["median"] - curve.at[1.0, end] for end in ("lower", "upper")]
     else:
@@ -442,8 +448,9 @@ def _tipping_points(curve: pd.DataFrame, threshold: float | None) -> list[float]
         for left in np.flatnonzero(np.diff(margin > 0)):
             share = margin[left] / (margin[left] - margin[left + 1])
             crossings.append(math.exp(logs[left] + share * (logs[left + 1] - logs[left])))
-    below, above = sorted(own for own in crossings if own < 1), [c for c in crossings if c >= 1]
-    return below[-1:] + sorted(above)[:1]
+    below = sorted(ratio for ratio in crossings if ratio < 1)
+    above = sorted(ratio for ratio in crossings if ratio >= 1)
+    return below[-1:] + above[:1]
 
 
 def _verdict(
@@ -463,5 +470,5 @@ def _verdict(
         stays, tips = f"still {now}s {threshold:g}", f"comes to {then} {threshold:g}"
     change = f"if the odds of {favoured} in the empty cells are multiplied by"
     if points:
-        return f"{subject} {tips} {change} about {' or '.join(f'{own:.2g}' for own in points)}."
+        return f"{subject} {tips} {change} about {' or '.join(f'{point:.2g}' for point in points)}."
     return f"{subject} {stays} {change} anything from {curve.index[0]:g} to {curve.index[-1]:g}."

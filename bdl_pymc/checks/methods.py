@@ -52,22 +52,23 @@ def methods(
     ]
     text = " ".join(sentences)
     cited = sorted(set(_CITATION.findall(text)))
-    return _CITATION.sub(r"(\1)", text), [f"{own}. {_REFERENCES[own]}" for own in cited]
+    return _CITATION.sub(r"(\1)", text), [f"{source}. {_REFERENCES[source]}" for source in cited]
 
 
 def _data(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
-    net, seen, size = (
-        posterior.net,
-        (posterior.cases.codes >= 0).sum(axis=0),
-        len(posterior.cases.ids),
-    )
+    net, size = posterior.net, len(posterior.cases.ids)
+    seen = (posterior.cases.codes >= 0).sum(axis=0)
     tables = regressions_among(questions)
-    aims = [in_words(own) for own in questions if not any(own in terms for terms in tables)]
+    aims = [
+        in_words(question)
+        for question in questions
+        if not any(question in terms for terms in tables)
+    ]
     aims += [regression_in_words(terms[0]) for terms in tables]
     yield f"From {size:,} cases, we estimated {listing(aims, 4)}."
-    for own in dict.fromkeys(leaf for question in questions for leaf in question.estimands):
-        if isinstance(own, Coefficient) and not any(own in terms for terms in tables):
-            yield f"The term {own.term} is from {regression_in_words(own)}."
+    for estimand in dict.fromkeys(leaf for question in questions for leaf in question.estimands):
+        if isinstance(estimand, Coefficient) and not any(estimand in terms for terms in tables):
+            yield f"The term {estimand.term} is from {regression_in_words(estimand)}."
 
     def how_many(count: int) -> str:
         if 0 < count < SMALLEST_GROUP:
@@ -75,9 +76,9 @@ def _data(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
         return "all but a few" if size - count < SMALLEST_GROUP else f"{count:,}"
 
     gappy = [
-        f"{name} for {how_many(own)}"
-        for name, own in zip(net.variables, seen, strict=True)
-        if own < size
+        f"{name} for {how_many(measured)}"
+        for name, measured in zip(net.variables, seen, strict=True)
+        if measured < size
     ]
     if gappy:
         yield (
@@ -92,7 +93,8 @@ def _model(posterior: Posterior) -> Iterator[str]:
         predictors = [*net.parents[name], *net.specification[name].prior.covariates]
         states, kind = net.states[name], "logistic"
         if len(states) > 2:
-            kind = f"{'adjacent-category' if isinstance(states, Ordered) else 'multinomial'} {kind}"
+            is_ordered = isinstance(states, Ordered)
+            kind = "adjacent-category logistic" if is_ordered else "multinomial logistic"
         yield (
             f"We modelled {name} by a Bayesian {kind} regression on "
             f"{listing(predictors, _MOST_NAMES) or 'a constant'}."
@@ -105,12 +107,13 @@ def _model(posterior: Posterior) -> Iterator[str]:
             "covariate entered as a flexible function of its normal score, and any missing value "
             "by an indicator."
         )
-    if others := [name for name in net.variables if name not in net.varying]:
+    others = [name for name in net.variables if name not in net.varying]
+    if others:
         arcs = [f"{parent} \u2192 {child}" for parent, child in net.arcs if child in others]
+        graph = f"the arcs {listing(arcs, _MOST_NAMES)}" if arcs else "no arcs"
         yield (
             f"We modelled {listing(others, _MOST_NAMES)} by a discrete Bayesian network with "
-            f"{f'the arcs {listing(arcs, _MOST_NAMES)}' if arcs else 'no arcs'} (prior: "
-            f"{posterior.prior_description})."
+            f"{graph} (prior: {posterior.prior_description})."
         )
 
 
@@ -169,7 +172,8 @@ def _gaps_and_design(estimator: CaseEstimator, questions: Sequence[Question]) ->
     if posterior.cases.weights is not None:
         yield "Cases were weighted by their survey weights."
     design = {"clusters": posterior.cases.clusters, "strata": posterior.cases.strata}
-    if parts := [f"{own.max() + 1:,} {name}" for name, own in design.items() if own is not None]:
+    parts = [f"{codes.max() + 1:,} {name}" for name, codes in design.items() if codes is not None]
+    if parts:
         yield f"The bootstrap followed the survey's {' and '.join(parts)}."
 
 
@@ -181,7 +185,8 @@ def _computation(posterior: Posterior, run: Mapping[Any, Any]) -> Iterator[str]:
         f"each of {chains} chains{seed}. We report posterior means, or medians for ratios, with "
         "95% equal-tailed credible intervals."
     )
-    if (used := run.get("software", software())) == software():
+    used = run.get("software", software())
+    if used == software():
         yield f"The estimates were computed with {used}."
     else:
         yield f"The draws were made with {used}, and the estimates with {software()}."

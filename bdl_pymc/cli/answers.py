@@ -130,7 +130,7 @@ def query(
     others = estimates
     for terms in regressions_among(questions):
         print_finding(regression(answers, terms, ci_prob), ci_prob)
-        others = others.drop(index=[str(own) for own in terms if own.term != INTERCEPT])
+        others = others.drop(index=[str(term) for term in terms if term.term != INTERCEPT])
     if len(others):
         print_estimates(others.drop(columns=["question", "estimator"], errors="ignore"), ci_prob)
     if accuracy:
@@ -207,7 +207,8 @@ def predict(
         print_table(
             predictions.head(MOST_ROWS_SHOWN), formats | {"case": "", "mcse": ".5f"}, index=False
         )
-        if (more := len(predictions) - MOST_ROWS_SHOWN) > 0:
+        more = len(predictions) - MOST_ROWS_SHOWN
+        if more > 0:
             show(f"... and {more:,} more rows. -o or --json gives them all.")
 
 

@@ -107,7 +107,7 @@ def budget(
     json
         Print the result as JSON.
     """
-    has_goal = any(own is not None for own in (goal_kl, goal_width, goal_power))
+    has_goal = any(goal is not None for goal in (goal_kl, goal_width, goal_power))
     if not budgets and (plot or not has_goal):
         alternative = "." if plot else ", or a goal with --goal-kl, --goal-width or --goal-power."
         raise BDLError(f"Give the sums to try, as in --budgets 1000{alternative}")
@@ -204,7 +204,8 @@ def _print_curve(curve: pd.DataFrame) -> None:
         (f"Width of the 95% interval of {query}", f"_width {query}", f"_width_mcse {query}")
         for query in curve.attrs["queries"]
     ]
-    for title, value, error in [*widths, loss] if curve.attrs["aims"] else [loss, *widths]:
+    sections = [*widths, loss] if curve.attrs["aims"] else [loss, *widths]
+    for title, value, error in sections:
         table = curve[[policy + value for policy in names]].set_axis(names, axis=1)
         table["largest mcse"] = curve[[policy + error for policy in names]].max(axis=1)
         show(title)
@@ -219,17 +220,20 @@ def _print_needed(needed: pd.DataFrame) -> None:
     import pandas as pd
 
     def money(amount: float, error: float) -> str:
-        rounded = (f"{float(f'{x:.{digits}g}'):,.10g}" for x, digits in ((amount, 3), (error, 2)))
-        form = "{} (MCSE {})" if error else "{}"
-        return "out of reach" if math.isinf(amount) else form.format(*rounded)
+        if math.isinf(amount):
+            return "out of reach"
+        text = f"{float(f'{amount:.3g}'):,.10g}"
+        if error:
+            text += f" (MCSE {float(f'{error:.2g}'):,.10g})"
+        return text
 
     names = [name for name in ("cohort", "with_new_cases") if needed[name].notna().any()]
     columns = {name: list(map(money, needed[name], needed[f"{name}_mcse"])) for name in names}
     table = needed[[]].assign(**columns)
     tests = needed.attrs["tests"]
     counts = {"enrol": needed.attrs["enrolled"]} | {
-        f"test {name}": {policy: own.get(name, 0) for policy, own in tests.items()}
-        for name in dict.fromkeys(name for own in tests.values() for name in own)
+        f"test {name}": {policy: by_variable.get(name, 0) for policy, by_variable in tests.items()}
+        for name in dict.fromkeys(name for by_variable in tests.values() for name in by_variable)
     }
     for title, by_policy in counts.items():
         table[title] = [f"{n:,}" if n > 0 else "" for n in by_policy.values()]
@@ -237,7 +241,9 @@ def _print_needed(needed: pd.DataFrame) -> None:
         show(f"At these rates, {question} is {value:.3g}.")
     show("Budget needed")
     # Whole cases are what round_robin buys, and with only new cases so does random.
-    alike = ["round_robin", *["random"] * (needed.attrs["method"] == "rates")]
+    alike = ["round_robin"]
+    if needed.attrs["method"] == "rates":
+        alike.append("random")
     print_table(table.drop(alike, errors="ignore"))
     if needed.attrs["strata"]:
         show("\nWhom the planned design tests")

@@ -264,7 +264,7 @@ def protocol(
         idata, budget, costs, target, enrolment_cost, max_gap=max_gap, progressbar=progressbar
     )
     if json:
-        widths = {question: own._asdict() for question, own in found.widths.items()}
+        widths = {question: width._asdict() for question, width in found.widths.items()}
         print_json({name: getattr(found, name) for name in _PRINTED} | {"widths": widths})
     else:
         show(str(found))

@@ -147,7 +147,9 @@ def fit(
     if found:
         for finding in found.findings:
             print_finding(finding)
-        for line in [*(f"Doubt: {own}" for own in [*doubts, *found.doubts]), *found.assumptions]:
+        for doubt in [*doubts, *found.doubts]:
+            show(f"Doubt: {doubt}")
+        for line in found.assumptions:
             show(line)
         show("\n".join(["", *_what_money_buys(answers)]))
     elif posterior.notes:

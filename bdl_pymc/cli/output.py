@@ -74,22 +74,22 @@ def print_estimates(estimates: pd.DataFrame, ci_prob: float = 0.95) -> None:
 
 
 def print_finding(found: Finding, ci_prob: float = 0.95) -> None:
-    """A regression as its usual table, and any other answer as a sentence with its context."""
+    """Print a regression as its usual table, and any other answer as a sentence in context."""
     import pandas as pd
 
     show(found.sentence)
     if found.measure:
         columns = {
-            "term": [own.label for own in found.lines],
+            "term": [line.label for line in found.lines],
             f"{found.measure} ({100 * ci_prob:g}% interval)": [
-                str(own.answer) for own in found.lines
+                str(line.answer) for line in found.lines
             ],
         }
-        if any(own.tested_alone for own in found.lines):
-            columns["tested cases alone"] = [str(own.tested_alone or "") for own in found.lines]
+        if any(line.tested_alone for line in found.lines):
+            columns["tested cases alone"] = [str(line.tested_alone or "") for line in found.lines]
         print_table(pd.DataFrame(columns), index=False)
         return
-    context = {own.label: own.answer for own in found.sides}
+    context = {side.label: side.answer for side in found.sides}
     others = {
         "Crude, with no adjustment": found.crude,
         "The tested cases alone": found.lines[0].tested_alone,

@@ -46,7 +46,7 @@ def missing_cells(idata: xr.DataTree) -> pd.DataFrame:
     net, cases = posterior.net, posterior.cases
     codes, evidence = wanting(cases.codes, ~does_not_apply(net, cases)), posterior.evidence
     parts = in_batches(net, posterior.parameters, codes, cases.covariates, evidence=evidence)
-    found = [_missing_cells(net, own, draws, cases.ids[rows]) for rows, own, draws in parts]
+    found = [_missing_cells(net, tables, draws, cases.ids[rows]) for rows, tables, draws in parts]
     return pd.concat(found, ignore_index=True)
 
 
@@ -56,8 +56,8 @@ def _missing_cells(
     program = compile_cases(tables.layout, tables.codes, ids)
     blocks, estimates = Blocks(len(draws)), [np.empty((2, 0))]
     for groups in inference.in_chunks(program, np.arange(len(program.steps.weight)), len(draws)):
-        chances = blocks.means(inference.cell_probabilities(program, groups, draws).T)
-        estimates.append(np.array([chances[0], blocks.correct(chances)[1]]))
+        by_block = blocks.means(inference.cell_probabilities(program, groups, draws).T)
+        estimates.append(np.array([by_block[0], blocks.correct(by_block)[1]]))
 
     variables = program.steps.variable[program.steps.group_step].astype(int)
     case, place = program.cells()
@@ -106,15 +106,17 @@ def impute(idata: xr.DataTree, tables: int = 5, random_seed: Any = None) -> list
     """
     posterior, rng = from_trace(idata), generator(random_seed)
     net, cases = posterior.net, posterior.cases
-    own = CaseTables(net, wanting(cases.codes), cases.covariates, posterior.evidence)
-    program, completed = compile_cases(own.layout, own.codes, cases.ids), []
+    case_tables = CaseTables(net, wanting(cases.codes), cases.covariates, posterior.evidence)
+    program, completed = compile_cases(case_tables.layout, case_tables.codes, cases.ids), []
     stays_empty = does_not_apply(net, cases) & (cases.codes < 0)
     for draw in posterior.spaced(whole_number("tables", tables, 1)):
-        theta = own.tables(posterior.parameters[[draw]], evidence_at(posterior.evidence, [draw]))
-        codes = inference.impute(program, own.codes, theta[0], rng)
+        evidence = evidence_at(posterior.evidence, [draw])
+        theta = case_tables.tables(posterior.parameters[[draw]], evidence)
+        codes = inference.impute(program, case_tables.codes, theta[0], rng)
         frame = posterior.frame(codes)
-        for name in () if cases.numbers is None else cases.numbers:
-            frame[name] = _with_donors(posterior, name, codes[:, net.index(name)], rng)
+        if cases.numbers is not None:
+            for name in cases.numbers:
+                frame[name] = _with_donors(posterior, name, codes[:, net.index(name)], rng)
         frame = frame.mask(stays_empty)
         completed.append(frame if cases.covariates is None else frame.join(cases.covariates))
     return completed
@@ -123,7 +125,7 @@ def impute(idata: xr.DataTree, tables: int = 5, random_seed: Any = None) -> list
 def _with_donors(
     posterior: Posterior, variable: str, bins: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """A variable's numbers (N,). Each gap takes one that was seen in its bin."""
+    """Fill in a variable's numbers (N,). Each gap takes one that was seen in its bin."""
     numbers, seen = posterior.numbers(variable).copy(), posterior.positions(variable)
     for state, middle in enumerate(posterior.numbers_of_states(variable)):
         gaps, donors = (seen < 0) & (bins == state), numbers[seen == state]

@@ -108,20 +108,21 @@ def predict(
     # It is no fault that new cases lack a column for what is to be predicted.
     found = Table(frame).find(names)
     blank = frame.drop(columns=frame.columns[list(found.values())])
-    if absent := [name for name in net.covariates if not Table(frame).find([name])]:
+    absent = [name for name in net.covariates if not Table(frame).find([name])]
+    if absent:
         warn(f"No column for {listing(map(repr, absent), 20)}: missing in every case.")
     encoded = encode_cases(net, blank.assign(**dict.fromkeys([*names, *absent], np.nan)))
     tables = []
     for name in names:
         if isinstance(source, Posterior) and net.is_number(name):
-            own = _predicted_numbers(source, encoded, name, levels)
+            predictions = _predicted_numbers(source, encoded, name, levels)
         else:
             estimates = _estimates(net, draws, encoded, net.index(name), levels)
             rows = np.arange(len(encoded.ids)).repeat(len(net.states[name]))
-            own = pd.DataFrame(estimates.reshape(-1, len(ESTIMATES)), rows, list(ESTIMATES))
-            own.insert(0, "state", np.tile(net.states[name], len(encoded.ids)))
-        own.insert(0, "variable", name)
-        tables.append(own)
+            predictions = pd.DataFrame(estimates.reshape(-1, len(ESTIMATES)), rows, list(ESTIMATES))
+            predictions.insert(0, "state", np.tile(net.states[name], len(encoded.ids)))
+        predictions.insert(0, "variable", name)
+        tables.append(predictions)
     table = pd.concat(tables).sort_index(kind="stable")
     table.insert(0, "case", encoded.ids[table.index])
     return table.reset_index(drop=True)
@@ -143,9 +144,9 @@ def _with_variables(posterior: Posterior, names: Sequence[str]) -> Posterior:
         states[name] = values if isinstance(values, tuple) else tuple(map(label, values))
         parents[name], prior[name] = tuple(wanted[:place]), Regression(others)
     for variable in net.varying:
-        own = net.specification[variable].prior.covariates
-        parents[variable] += tuple(name for name in wanted if name in own)
-        prior[variable] = Regression(name for name in own if name not in wanted)
+        predictors = net.specification[variable].prior.covariates
+        parents[variable] += tuple(name for name in wanted if name in predictors)
+        prior[variable] = Regression(name for name in predictors if name not in wanted)
     wider = BeliefNet(states, parents, prior)
     frame = posterior.frame().join(cases.covariates).set_axis(cases.ids.astype(str))
     run = Run(posterior.generator(None), posterior.theta.shape[1], GIBBS_TUNE, chains=2)
@@ -167,11 +168,11 @@ def _predicted_numbers(
     for start in range(0, len(cases.ids), _CASES_A_BATCH):
         rows = slice(start, start + _CASES_A_BATCH)
         covariates = None if cases.covariates is None else cases.covariates.iloc[rows]
-        chances = joint_probabilities(net, states, cases.codes[rows], covariates, [column])
-        mean, _, _, mcse = estimated(np.einsum("nks,k->ns", chances, means), levels).T
-        below = np.pad(chances.mean(axis=2).cumsum(axis=1), [(0, 0), (1, 0)])
+        probabilities = joint_probabilities(net, states, cases.codes[rows], covariates, [column])
+        mean, _, _, mcse = estimated(np.einsum("nks,k->ns", probabilities, means), levels).T
+        below = np.pad(probabilities.mean(axis=2).cumsum(axis=1), [(0, 0), (1, 0)])
         parts.append(
-            np.column_stack([mean, [np.interp(levels, own, edges) for own in below], mcse])
+            np.column_stack([mean, [np.interp(levels, cdf, edges) for cdf in below], mcse])
         )
     return pd.DataFrame(np.vstack(parts), columns=["mean", "lower", "upper", "mcse"])
 
@@ -204,18 +205,18 @@ def estimated(values: np.ndarray, levels: tuple[float, float]) -> np.ndarray:
 def _estimates(
     net: BeliefNet, draws: np.ndarray, cases: Cases, variable: int, levels: tuple[float, float]
 ) -> np.ndarray:
-    """(N, K, 4), in the order of `ESTIMATES`."""
+    """Estimate each state's probability in each case (N, K, 4), in the order of `ESTIMATES`."""
     result = np.empty((len(cases.ids), net.layout.cards[variable], len(ESTIMATES)))
     codes = cases.codes.copy()
     codes[:, variable] = WANTED
-    for batch, tables, own in in_batches(net, draws, codes, cases.covariates):
+    for batch, tables, theta in in_batches(net, draws, codes, cases.covariates):
         program = compile_cases(tables.layout, tables.codes, cases.ids[batch])
-        if not own[0].all():  # all draws have the same zeros
-            chances = inference.case_log_likelihoods(program, own[:1])
+        if not theta[0].all():  # all draws have the same zeros
+            log_likelihoods = inference.case_log_likelihoods(program, theta[:1])
             _refuse_impossible(
-                net, Cases(codes[batch], cases.ids[batch]), np.isneginf(chances[:, 0])
+                net, Cases(codes[batch], cases.ids[batch]), np.isneginf(log_likelihoods[:, 0])
             )
-        result[batch] = _by_case(program, own, variable, levels)
+        result[batch] = _by_case(program, theta, variable, levels)
     return result
 
 
@@ -234,8 +235,8 @@ def _by_case(
     for chunk in inference.in_chunks(program, groups, len(draws)):
         sizes = program.group_states[chunk]
         rows = (np.cumsum(sizes) - sizes + offsets[chunk])[:, None] + states
-        chances = inference.cell_probabilities(program, chunk, draws)[rows.ravel()]
-        by_group[chunk] = estimated(np.minimum(chances, 1), levels).reshape(len(chunk), -1)
+        probabilities = inference.cell_probabilities(program, chunk, draws)[rows.ravel()]
+        by_group[chunk] = estimated(np.minimum(probabilities, 1), levels).reshape(len(chunk), -1)
     # Just one group of each case holds the variable, and the others add zeros.
     return (program.case_groups @ by_group).reshape(-1, len(states), len(ESTIMATES))
 
@@ -295,9 +296,13 @@ def rank_findings(
     1     scan  10.0         0.69      0.07
     """
     net, draws = tables_of(idata)
-    target, (case, covariates), levels = net.index(variable), _case(net, given), tails(ci_prob)
+    target = net.index(variable)
+    case, covariates = _case(net, given)
+    levels = tails(ci_prob)
     tables = CaseTables(net, wanting(case[None]), covariates)
-    layout, case, draws = tables.layout, tables.with_patterns(case[None])[0], tables.tables(draws)
+    layout = tables.layout
+    case = tables.with_patterns(case[None])[0]
+    draws = tables.tables(draws)
     if case[target] != MISSING:
         raise BDLError(f"{variable} is among what is given, so nothing is left to find out.")
     if np.isneginf(case_log_likelihoods(compile_cases(layout, case[None]), draws[:1])).any():
@@ -322,7 +327,7 @@ def rank_findings(
 def _case(
     net: BeliefNet, given: Mapping[str, Any] | pd.Series | None
 ) -> tuple[np.ndarray, pd.DataFrame | None]:
-    """Its cells (V,) and its covariates."""
+    """Split what is given of a case into its cells (V,) and its covariates."""
     if not isinstance(given, Mapping | pd.Series | None):
         raise BDLError(f"`given` must be {{variable: state}}, not {given!r:.80}.")
     case = np.full(len(net.variables), MISSING, dtype=np.int16)
@@ -332,7 +337,8 @@ def _case(
     }
     for variable, value in cells.items():
         position = net.index(variable)
-        if (state := state_of_cell(value, net.states[variable])) is not None:
+        state = state_of_cell(value, net.states[variable])
+        if state is not None:
             case[position] = state
         elif not is_missing(value):
             raise BDLError(unknown_state(variable, value, net.states[variable]))
@@ -342,7 +348,7 @@ def _case(
 def _information(
     layout: Layout, draws: np.ndarray, case: np.ndarray, target: int, findings: np.ndarray
 ) -> np.ndarray:
-    """(findings, S), from the likelihood of the case with each pair of states filled in."""
+    """Compute the information (findings, S), by filling in the case with each pair of states."""
     cards, result = layout.cards, np.empty((len(findings), len(draws)))
     if not len(findings):
         return result
@@ -355,8 +361,8 @@ def _information(
     for start in range(0, len(draws), width):
         block = slice(start, start + width)
         likelihoods = np.split(case_log_likelihoods(program, draws[block]), ends[:-1])
-        for row, own in enumerate(likelihoods):
-            joint = softmax(own, axis=0).reshape(cards[target], -1, own.shape[1])
+        for row, log_joint in enumerate(likelihoods):
+            joint = softmax(log_joint, axis=0).reshape(cards[target], -1, log_joint.shape[1])
             apart = entr(joint.sum(axis=0)).sum(axis=0) + entr(joint.sum(axis=1)).sum(axis=0)
             result[row, block] = apart - entr(joint).sum(axis=(0, 1))
     return np.where(result > ROUNDING, result, 0)

@@ -131,26 +131,27 @@ def _page(
     purchases += [text(note, "warning") for note in notes if note not in doubts]
     with gathered_warnings() as misfits:
         pairs = list(_pairs(posterior))
-    pairs += [text(own, "warning") for own in misfits]
+    pairs += [text(misfit, "warning") for misfit in misfits]
     details = [
         folded("The sampler's checks, and the tables", _tables(posterior)),
         folded("What rests on the prior alone", _movement(posterior)),
     ]
     if found is None:
-        net, warned = _net(answers, with_loss=True), (text(own, "warning") for own in doubts)
+        net = _net(answers, with_loss=True)
+        warned = [text(doubt, "warning") for doubt in doubts]
         size = f"{listing(posterior.net.variables, 5)} in {len(posterior.cases.ids):,} cases"
         return page(f"A study of {size}", [*net, *warned, *purchases, *pairs, *details])
 
-    titles = [own.words for own in found.findings]
+    titles = [finding.words for finding in found.findings]
     paragraph, references = methods(answers, questions, run)
     body = [
-        *(part for own in found.findings for part in _finding(own)),
+        *(part for finding in found.findings for part in _finding(finding)),
         *_doubts(doubts, found.assumptions),
         *_who_was_tested(answers, questions),
         *purchases,
         text("Methods", tag="h2"),
         text(paragraph),
-        *(text(own, "note") for own in references),
+        *(text(reference, "note") for reference in references),
         folded("The net, and how well it fits", [*_net(answers, with_loss=False), *pairs]),
         *details,
     ]
@@ -168,7 +169,7 @@ def _finding(found: Finding) -> Iterator[str]:
         marks.append(Mark("Crude, with no adjustment", found.crude, is_faint=True))
     yield forest(marks, found.is_ratio, found.no_effect)
     if found.sides:
-        yield forest([Mark(own.label, own.answer) for own in found.sides])
+        yield forest([Mark(side.label, side.answer) for side in found.sides])
     yield text(
         f"Bars are 95% credible intervals. The question was asked as {found.formula}", "note"
     )
@@ -176,7 +177,7 @@ def _finding(found: Finding) -> Iterator[str]:
 
 def _doubts(doubts: list[str], assumptions: list[str]) -> Iterator[str]:
     yield text("Doubts and assumptions", tag="h2")
-    yield from (text(own, "warning") for own in doubts)
+    yield from (text(doubt, "warning") for doubt in doubts)
     if not doubts:
         yield text("No check raised a doubt.")
     yield from map(text, assumptions)

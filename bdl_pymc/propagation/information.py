@@ -61,7 +61,7 @@ class Information(NamedTuple):
     starts: np.ndarray = _ONE_BUNDLE  # where the rows of each alternative start
 
     def only(self, bundle: int) -> "Information":
-        """One alternative, over the entries that it informs."""
+        """Keep one alternative, over the entries that it informs."""
         if self.rows.ndim == 1:
             return self
         ends = [*self.starts[1:], len(self.rows)]
@@ -72,7 +72,7 @@ class Information(NamedTuple):
 
 
 def cached_by_size(compute: Callable[..., Information]) -> Callable[..., Information]:
-    """Bounded in bytes, since one bundle's rows can take a hundred bytes or several megabytes."""
+    """Cache up to a limit in bytes, since one bundle can take a hundred bytes or megabytes."""
     return cached(LRUCache(CACHE_BYTES, getsizeof=lambda kept: kept.rows.nbytes))(compute)
 
 
@@ -96,7 +96,7 @@ class FisherInformation:
         self._inverse = 1 / np.where(theta > _IMPOSSIBLE, theta, np.inf)
         self.rng = np.random.default_rng(0)  # for panels; one trace always gives one protocol
 
-    def chance(self, results: Results) -> float:
+    def probability(self, results: Results) -> float:
         program = compile_cases(self.layout, self._case(results)[None])
         return float(np.exp(case_log_likelihoods(program, self.theta[None])).item())
 
@@ -108,17 +108,17 @@ class FisherInformation:
         codes[0, variables] = WANTED
         program = compile_cases(self.layout, codes[:1])
         codes[0], codes[1:, variables] = MISSING, states  # the empty case, whose score is zero
-        log_chances, entries, scores = np.zeros(len(states)), [], []
+        log_probabilities, entries, scores = np.zeros(len(states)), [], []
         for group in range(len(program.steps.weight)):
             evidence = codes[:, program.group_variables(group)].T
             read, log_likelihood, counts = outcome_counts(program, group, self.theta, evidence)
-            log_chances += log_likelihood[1:]
+            log_probabilities += log_likelihood[1:]
             entries.append(read)
             scores.append(self._score_changes(read, counts[:, 1:], counts[:, :1], np.float64))
-        return np.exp(log_chances), Information(np.concatenate(entries), np.hstack(scores))
+        return np.exp(log_probabilities), Information(np.concatenate(entries), np.hstack(scores))
 
     def of_panel(self, results: Results, panel: Collection[int]) -> Information:
-        """Of the new cases that show some results and then get a panel: rows sqrt(P(e)) s(e)."""
+        """Give the rows sqrt(P(e)) s(e) of new cases that show some results, then get a panel."""
         panel, case = sorted(panel), self._case(results)
         variables, cards = sorted([*panel, *dict(results)]), self.layout.cards[panel].tolist()
         if math.prod(cards) <= SAMPLES:
@@ -126,12 +126,12 @@ class FisherInformation:
             cases[:, panel] = _all_states(tuple(cards)).T
             weights, scores = self.scores(variables, cases[:, variables])
         else:
-            chance = self.chance(results)
+            probability = self.probability(results)
             case[panel] = WANTED
-            cases = np.tile(case, (max(_FEWEST_SAMPLES, round(chance * SAMPLES)), 1))
+            cases = np.tile(case, (max(_FEWEST_SAMPLES, round(probability * SAMPLES)), 1))
             cases = impute(compile_cases(self.layout, cases), cases, self.theta, self.rng)
             _, scores = self.scores(variables, cases[:, variables])
-            weights = np.full(len(cases), chance / len(cases))
+            weights = np.full(len(cases), probability / len(cases))
         return Information(scores.entries, scores.rows * np.sqrt(weights)[:, None])
 
     def lists_bought(self, bought: Bundle, samples: int) -> bool:
@@ -150,7 +150,7 @@ class FisherInformation:
         bundles: Sequence[Bundle],
         sampling: Sampling,
     ) -> Information:
-        """Alternative bundles in one group of a program. Several must all have listed outcomes."""
+        """Score alternative bundles in one group. If there are several, all must be listed."""
         if not self.lists_bundle(bought, bundles[0], sampling.size):
             return self._sampled(program, group, bought, bundles[0], sampling)
         variables = program.group_variables(group).tolist()
@@ -171,19 +171,19 @@ class FisherInformation:
         width = before.shape[1]
         log_likelihood = log_likelihood.reshape(-1, width)
         if is_listed:
-            chances = np.exp(log_likelihood - log_likelihood[0].max())
-            chances /= chances[0].sum()
+            probabilities = np.exp(log_likelihood - log_likelihood[0].max())
+            probabilities /= probabilities[0].sum()
         else:
-            chances = np.exp(log_likelihood - log_likelihood[0]) / width
+            probabilities = np.exp(log_likelihood - log_likelihood[0]) / width
         counts = counts.reshape(len(entries), -1, width)
         rows = self._score_changes(entries, counts[:, 1:], counts[:, :1], sampling.dtype)
-        rows *= np.sqrt(chances[1:]).reshape(-1, 1).astype(sampling.dtype)
+        rows *= np.sqrt(probabilities[1:]).reshape(-1, 1).astype(sampling.dtype)
         return Information(entries, rows, (starts[1:] - 1) * width)
 
     def of_case(
         self, case: np.ndarray, bought: Bundle, bundle: Bundle, sampling: Sampling
     ) -> Information:
-        """One bundle, in a case (V,) whose `bought` cells are still empty."""
+        """Compute one bundle's information, in a case (V,) whose `bought` cells are still empty."""
         if len(bundle) == len(case):  # a whole case informs each entry separately
             mass = family_probabilities(self.layout, self.theta[None])[0]
             return Information(np.arange(len(mass)), np.sqrt(mass) * self._inverse)
@@ -193,7 +193,8 @@ class FisherInformation:
         for group in range(len(program.steps.weight)):
             members = set(program.group_variables(group).tolist())
             before = tuple(v for v in bought if v in members)
-            if added := tuple(v for v in bundle if v in members):
+            added = tuple(v for v in bundle if v in members)
+            if added:
                 parts.append(self.of_group(program, group, before, [added], sampling))
         if len(parts) == 1:
             return parts[0]

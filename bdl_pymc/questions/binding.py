@@ -73,19 +73,17 @@ def queries_of(
 def _tree(net: BeliefNet, text: str) -> Node:
     columns = net.variables + net.covariates
     named = (net.values_of(column) for column in columns if column in net.states or column in text)
-    return grammar.parse(
-        text, columns, (state for own in named if isinstance(own, tuple) for state in own)
-    )
+    states = (state for values in named if isinstance(values, tuple) for state in values)
+    return grammar.parse(text, columns, states)
 
 
 def _clauses_of(net: BeliefNet, states: Mapping[str, Any]) -> tuple[Clause, ...]:
     clauses = []
     for variable, state in states.items():
-        text = (
-            label(state)
-            if net.is_number(variable)
-            else net.values_of(variable)[net.state_index(variable, state)]
-        )
+        if net.is_number(variable):
+            text = label(state)
+        else:
+            text = net.values_of(variable)[net.state_index(variable, state)]
         value = Word(text, _NOT_IN_TEXT)
         clauses.append(Clause(Word(variable, _NOT_IN_TEXT), "=", (value,)))
     return tuple(clauses)
@@ -98,12 +96,14 @@ class _Binder:
     def questions(self, tree: Node) -> list[Question]:
         probabilities = grammar.estimands_in(tree)
         open_states: dict[str, Sequence[Any]] = {}
-        for own in probabilities:
-            self._check_variables(own)
-            names = self._coefficients(own) if isinstance(own, Call) and own.terms else []
+        for estimand in probabilities:
+            self._check_variables(estimand)
+            names = []
+            if isinstance(estimand, Call) and estimand.terms:
+                names = self._coefficients(estimand)
             if len(names) > 1 and open_states.setdefault(_TERM, names) != names:
                 raise BDLError("The regressions have different terms, so name one of each in [ ].")
-            for clause in own.event + own.interventions + own.given:
+            for clause in estimand.event + estimand.interventions + estimand.given:
                 if clause.operator is None:
                     name = clause.variable.text
                     open_states[name] = range(len(self.net.values_of(name)))
@@ -114,14 +114,14 @@ class _Binder:
             for states in itertools.product(*open_states.values())
         ]
 
-    def _check_variables(self, own: Clauses | Call) -> None:
+    def _check_variables(self, estimand: Clauses | Call) -> None:
         """Only sets and ranges may name a variable again, as in P(stage=IV | stage >= II).
 
         So may a condition on what do() sets, which asks for the effect among the treated.
         """
-        intervened = [clause.variable.text for clause in own.interventions]
+        intervened = [clause.variable.text for clause in estimand.interventions]
         fixed: set[tuple[str, bool]] = set()
-        for clause in own.event + own.interventions + own.given + self.given:
+        for clause in estimand.event + estimand.interventions + estimand.given + self.given:
             name = clause.variable.text
             with self._pointing_at(clause.variable):
                 is_bound = clause.operator in RANGE_OPERATORS and number(name) is not None
@@ -129,7 +129,7 @@ class _Binder:
                     raise BDLError("A range starts with its variable, as in: age >= 40, age < 55.")
                 self.net.values_of(name)
                 if clause.operator in ("=", None) or name in intervened:
-                    role = name, name in intervened and clause in own.given + self.given
+                    role = name, name in intervened and clause in estimand.given + self.given
                     if role in fixed:
                         raise BDLError(f"The query names {name} more than once.")
                     fixed.add(role)
@@ -155,91 +155,95 @@ class _Binder:
                 return Sum(operands, node.inverted)
         return Product(operands, node.inverted)
 
-    def _probability(self, own: Clauses, chosen: dict[str, Any]) -> Probability:
+    def _probability(self, clauses: Clauses, chosen: dict[str, Any]) -> Probability:
         return Probability(
-            event=self._terms(own.event, chosen, "event"),
-            given=self._terms(own.given + self.given, chosen, "condition"),
-            interventions=self._terms(own.interventions, chosen, "intervention"),
+            event=self._terms(clauses.event, chosen, "event"),
+            given=self._terms(clauses.given + self.given, chosen, "condition"),
+            interventions=self._terms(clauses.interventions, chosen, "intervention"),
         )
 
-    def _call(self, own: Call, chosen: dict[str, Any]) -> Question:
-        given = self._terms(own.given + self.given, chosen, "condition")
-        if own.terms:
-            names = self._coefficients(own)
-            return Coefficient(self._formula(own), chosen[_TERM] if names[1:] else names[0], given)
-        first, last = own.arguments[0], own.arguments[-1]
+    def _call(self, call: Call, chosen: dict[str, Any]) -> Question:
+        given = self._terms(call.given + self.given, chosen, "condition")
+        if call.terms:
+            names = self._coefficients(call)
+            term = chosen[_TERM] if len(names) > 1 else names[0]
+            return Coefficient(self._formula(call), term, given)
+        first, last = call.arguments[0], call.arguments[-1]
         assert isinstance(first, Column)
-        if own.function.text == "risk":
-            assert own.number is not None
-            return Risk(self._measure(first), self._outcome(last), own.number, given)
-        interventions = self._terms(own.interventions, chosen, "intervention")
-        if own.function.text == "mean":
+        if call.function.text == "risk":
+            assert call.number is not None
+            return Risk(self._measure(first), self._outcome(last), call.number, given)
+        interventions = self._terms(call.interventions, chosen, "intervention")
+        if call.function.text == "mean":
             return Mean(self._measure(first), given, interventions)
-        return Quantile(self._measure(first), own.number or 0.5, given, interventions)
+        return Quantile(self._measure(first), call.number or 0.5, given, interventions)
 
-    def _formula(self, own: Call) -> Formula:
-        *time, outcome = own.arguments
-        terms = (tuple(dict.fromkeys(map(self._predictor, term))) for term in own.terms)
+    def _formula(self, call: Call) -> Formula:
+        *time, outcome = call.arguments
+        terms = (tuple(dict.fromkeys(map(self._predictor, term))) for term in call.terms)
         distinct = {frozenset(term): term for term in reversed(list(terms))}
         times = [self._measure(column) for column in time if isinstance(column, Column)]
         return Formula(
-            own.function.text, self._outcome(outcome), tuple(reversed(distinct.values())), *times
+            call.function.text, self._outcome(outcome), tuple(reversed(distinct.values())), *times
         )
 
-    def _coefficients(self, own: Call) -> list[str]:
-        """Those that a regression stands for: all but the intercept, or those of the term named."""
-        labels = self._formula(own).labels()
-        if own.chosen is None:
+    def _coefficients(self, call: Call) -> list[str]:
+        """List the coefficients that are meant: the named term's, or all but the intercept."""
+        labels = self._formula(call).labels()
+        if call.chosen is None:
             return [name for _, name in labels if name != INTERCEPT] or [INTERCEPT]
-        wanted = _term_key(own.chosen.text)
+        wanted = _term_key(call.chosen.text)
         for column in (1, 0):
-            if names := [label[1] for label in labels if _term_key(label[column]) == wanted]:
+            names = [label[1] for label in labels if _term_key(label[column]) == wanted]
+            if names:
                 return names
-        fault = f"The regression has no term {own.chosen.text!r}. "
+        fault = f"The regression has no term {call.chosen.text!r}. "
         raise grammar.error_at(
             self.text,
-            own.chosen.place,
-            fault + suggest(own.chosen.text, [name for _, name in labels]),
+            call.chosen.place,
+            fault + suggest(call.chosen.text, [name for _, name in labels]),
         )
 
-    def _outcome(self, own: Column | Clause) -> Measure | Term:
-        return self._measure(own) if isinstance(own, Column) else self._term(own, {})
+    def _outcome(self, argument: Column | Clause) -> Measure | Term:
+        return self._measure(argument) if isinstance(argument, Column) else self._term(argument, {})
 
-    def _measure(self, own: Column) -> Measure:
-        name = own.variable.text
-        with self._pointing_at(own.variable):
-            if own.transforms not in ((), ("log",)):
+    def _measure(self, column: Column) -> Measure:
+        name = column.variable.text
+        with self._pointing_at(column.variable):
+            if column.transforms not in ((), ("log",)):
                 raise BDLError("Here a column can stand alone, or inside log().")
-            if isinstance(states := self.net.values_of(name), Bins) and not self.net.is_number(
-                name
-            ):
+            states = self.net.values_of(name)
+            if isinstance(states, Bins) and not self.net.is_number(name):
                 raise BDLError(
                     f"{name} is cut into bins, so this net has lost its numbers. Start the study "
                     "without bins for it, with `net_for` or `bdl init`."
                 )
             if not _holds_numbers(self.net, name):
                 raise BDLError(f"{name} holds no numbers. Name a state, as in {name}={states[-1]}.")
-        return Measure(name, bool(own.transforms))
+        return Measure(name, bool(column.transforms))
 
-    def _predictor(self, own: Column) -> Predictor:
-        name = own.variable.text
-        with self._pointing_at(own.variable):
+    def _predictor(self, column: Column) -> Predictor:
+        name = column.variable.text
+        with self._pointing_at(column.variable):
             values = self.net.values_of(name)
             if (
-                own.transforms == ("factor",)
+                column.transforms == ("factor",)
                 and name in self.net.states
                 and self.net.is_number(name)
             ):
                 raise BDLError(f"{name} is a measured number. Use it as it is, or with spline().")
-        if own.transforms[:1] == ("spline",):
-            measure = self._measure(replace(own, transforms=own.transforms[1:]))
+        if column.transforms[:1] == ("spline",):
+            measure = self._measure(replace(column, transforms=column.transforms[1:]))
             return Predictor(measure, f"spline({measure})", is_spline=True)
-        if own.transforms != ("factor",) and (own.transforms or _holds_numbers(self.net, name)):
-            return Predictor(self._measure(own), str(self._measure(own)))
+        is_factor = column.transforms == ("factor",)
+        if not is_factor and (column.transforms or _holds_numbers(self.net, name)):
+            return Predictor(self._measure(column), str(self._measure(column)))
         if len(values) > MAX_QUERIES:
             raise TooLargeError(f"{name} has too many levels for a regression: {len(values):,}.")
-        levels = (self._term(Clause(own.variable), {name: state}) for state in range(len(values)))
-        text = f"factor({Measure(name)})" if own.transforms else str(Measure(name))
+        levels = (
+            self._term(Clause(column.variable), {name: state}) for state in range(len(values))
+        )
+        text = f"factor({Measure(name)})" if column.transforms else str(Measure(name))
         return Predictor(Measure(name), text, tuple(levels))
 
     def _terms(
@@ -289,14 +293,14 @@ class _Binder:
         return Term(variable, states, operator, tuple(net.values_of(variable)[k] for k in named))
 
     def _numeric_term(self, clause: Clause, chosen: dict[str, Any]) -> Term:
-        """Its `states` are the values, or the bins, in which it can hold."""
+        """Make a term about a number. Its `states` are the values, or bins, where it can hold."""
         variable, values = clause.variable.text, self.net.values_of(clause.variable.text)
         words = tuple(word.text for word in clause.values)
         with self._pointing_at(clause.values[0] if words else clause.variable):
             if isinstance(values, Bins) and not words:
                 raise BDLError(f"{variable} is a number. Ask for its mean(), or for a range.")
             words = words or (label(values[chosen[variable]]),)
-            numbers = tuple(float(own) for own in map(number, words) if own is not None)
+            numbers = tuple(float(parsed) for parsed in map(number, words) if parsed is not None)
             if len(numbers) < len(words):
                 raise BDLError(
                     f"{variable} holds numbers, but {listing(map(repr, words))} is not one."
@@ -322,15 +326,15 @@ class _Binder:
             raise grammar.error_at(self.text, word.place, error) from None
 
 
-def _check_form(own: Call) -> None:
-    name = own.function.text
-    if own.interventions and (own.terms or name == "risk"):
+def _check_form(call: Call) -> None:
+    name = call.function.text
+    if call.interventions and (call.terms or name == "risk"):
         raise BDLError(f"{name}() takes no do(). Put the confounders in a regression's formula.")
-    if own.terms and (name == "cox") != (len(own.arguments) == 2):
+    if call.terms and (name == "cox") != (len(call.arguments) == 2):
         raise BDLError("Only cox() takes a time, and it needs one: cox(years, relapse=yes ~ age).")
-    if name in ("mean", "median") and own.number is not None:
+    if name in ("mean", "median") and call.number is not None:
         raise BDLError(f"{name}() takes one column. For another point, write quantile(crp, 0.9).")
-    if name == "quantile" and not 0 < (own.number or 0) < 1:
+    if name == "quantile" and not 0 < (call.number or 0) < 1:
         raise BDLError("quantile() takes a level between 0 and 1, as in quantile(crp, 0.9).")
 
 
@@ -339,7 +343,7 @@ def _holds_numbers(net: BeliefNet, column: str) -> bool:
 
 
 def _term_key(text: str) -> frozenset[str]:
-    """A term apart from its spaces, its quotes, its order, and any factor()."""
+    """Reduce a term to a key that ignores its spaces, its quotes, its order, and any factor()."""
     bare = re.sub(r"""[\s"'`]""", "", folded(text))
     return frozenset(re.sub(r"factor\((.*?)\)", r"\1", bare).split(":"))
 
@@ -365,7 +369,7 @@ def _states_in_range(net: BeliefNet, variable: str, sign: str, bound: str) -> fr
         )
     if value is None:
         raise BDLError(f"The states of {variable} are numbers, but {bound!r} is not.")
-    return frozenset(k for k, own in enumerate(numbers) if compare(own, value))
+    return frozenset(k for k, state_value in enumerate(numbers) if compare(state_value, value))
 
 
 def _bin_starting_at(variable: str, bins: Bins, sign: str, value: float) -> int:

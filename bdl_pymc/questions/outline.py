@@ -46,17 +46,17 @@ def outline(text: str, columns: Sequence[str]) -> Outline:
     {'age': [Threshold(operator='>=', number=55.0)]}
     """
     estimands = estimands_in(parse(text, columns))
-    calls = [own for own in estimands if isinstance(own, Call)]
-    event = [clause for own in estimands for clause in own.event]
+    calls = [estimand for estimand in estimands if isinstance(estimand, Call)]
+    event = [clause for estimand in estimands for clause in estimand.event]
     event += [
-        Clause(own.variable)
+        Clause(argument.variable)
         for call in calls
-        for own in call.arguments[::-1]
-        if isinstance(own, Column)
+        for argument in call.arguments[::-1]
+        if isinstance(argument, Column)
     ]
-    given = [clause for own in estimands for clause in own.given]
-    given += [Clause(own.variable) for call in calls for term in call.terms for own in term]
-    interventions = [clause for own in estimands for clause in own.interventions]
+    given = [clause for estimand in estimands for clause in estimand.given]
+    given += [Clause(column.variable) for call in calls for term in call.terms for column in term]
+    interventions = [clause for estimand in estimands for clause in estimand.interventions]
     clauses = sorted(event + given + interventions, key=lambda clause: clause.variable.place)
     thresholds: dict[str, list[Threshold]] = {}
     states: dict[str, list[str]] = {}
@@ -76,8 +76,8 @@ def outline(text: str, columns: Sequence[str]) -> Outline:
         outcomes=_variables(event),
         conditions=_variables(given),
         interventions=_variables(interventions),
-        thresholds={name: list(dict.fromkeys(own)) for name, own in thresholds.items()},
-        states={name: list(dict.fromkeys(own)) for name, own in states.items()},
+        thresholds={name: list(dict.fromkeys(found)) for name, found in thresholds.items()},
+        states={name: list(dict.fromkeys(found)) for name, found in states.items()},
     )
 
 

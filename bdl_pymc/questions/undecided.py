@@ -63,7 +63,8 @@ def refuse_undecided(net: BeliefNet, questions: Iterable[Question]) -> None:
     dags = _EquivalenceClass(net)
     for question in questions:
         doubtful = {ends for part in question.estimands for ends in _arcs_behind(dags, part)}
-        if arcs := [" -> ".join(arc) for arc in net.undecided if frozenset(arc) in doubtful]:
+        arcs = [" -> ".join(arc) for arc in net.undecided if frozenset(arc) in doubtful]
+        if arcs:
             raise BDLError(
                 f"{question} depends on the direction of {listing(arcs, 20)}, which the data left "
                 "undecided. Say which way each arc goes, and fit again. If it is right as it "
@@ -77,7 +78,7 @@ class _EquivalenceClass:
     """The DAGs that differ from a net only in undecided arcs, and that have its colliders."""
 
     def __init__(self, net: BeliefNet) -> None:
-        self.parents = {name: frozenset(own) for name, own in net.parents.items()}
+        self.parents = {name: frozenset(parents) for name, parents in net.parents.items()}
         self.neighbours = _neighbours(net.variables, net.arcs)
         self.undecided = _neighbours(net.variables, net.undecided)
 
@@ -85,19 +86,21 @@ class _EquivalenceClass:
         """Every set of parents that a variable could have, if the rest of the graph allowed."""
         sets = [self.parents[name] - self.undecided[name] | self.colliding(self.parents[name])]
         for other in sorted(self.undecided[name] - sets[0]):
-            sets += [own | {other} for own in sets if own <= self.neighbours[other]]
+            sets += [parents | {other} for parents in sets if parents <= self.neighbours[other]]
         return sets
 
     def colliding(self, parents: frozenset[str]) -> frozenset[str]:
         """Those of one variable's parents that are not joined to all the others."""
-        return frozenset(own for own in parents if parents - self.neighbours[own] != {own})
+        return frozenset(
+            parent for parent in parents if parents - self.neighbours[parent] != {parent}
+        )
 
     def member_with(self, chosen: Parents) -> Parents | None:
         """One DAG in which some variables have the chosen parents; None if there is none.
 
         As Dor and Tarsi do, it takes away one variable at a time that can be the last of the rest.
         """
-        if not all(self._may_have(name, own) for name, own in chosen.items()):
+        if not all(self._may_have(name, parents) for name, parents in chosen.items()):
             return None
         dag: dict[str, frozenset[str]] = {}
         while waiting := [name for name in self.parents if name not in dag]:
@@ -143,7 +146,7 @@ def _reads_table(dag: Parents, asked: Estimand, name: str) -> bool:
     import networkx as nx  # slow to import, and most nets have no undecided arc
 
     known: set[object] = {term.variable for term in asked.interventions}
-    graph = nx.DiGraph({child: () if child in known else own for child, own in dag.items()})
+    graph = nx.DiGraph({child: () if child in known else parents for child, parents in dag.items()})
     graph = graph.reverse()
     table, event = object(), object()
     graph.add_edge(table, name)

@@ -24,7 +24,7 @@ def random(study: StudyState) -> Cell:
 
 
 def random_cell(study: StudyState) -> Cell:
-    """Any cell on offer, with equal chances. The cells of one new case are among them."""
+    """Any cell on offer, with equal probability. The cells of one new case are among them."""
     rows = {variable: study.rows(variable) for variable in study.next_rows}
     ticket = int(study.rng.random() * sum(map(len, rows.values())))
     for variable, open_rows in rows.items():

@@ -53,7 +53,7 @@ class WeightedDraws:
 
     @property
     def tables(self) -> dict[str, np.ndarray]:
-        """By variable, with axes (draw, *parents, variable)."""
+        """The tables by variable, with axes (draw, *parents, variable)."""
         return self.fitted.net.unflatten(self.fitted.draws)
 
     def resampled(self, cases: Cases) -> Posterior:

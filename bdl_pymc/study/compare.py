@@ -69,14 +69,18 @@ def compare_policies(
     count = len(reference)
     resamples = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
     rows = {}
-    for policy, own in zip(final["policy"].to_numpy().tolist(), final.to_numpy(), strict=True):
-        difference = own - reference
+    policies = final["policy"].to_numpy().tolist()
+    for policy, final_losses in zip(policies, final.to_numpy(), strict=True):
+        difference = final_losses - reference
         difference[np.abs(difference) <= 1e-12 * np.abs(reference)] = 0  # the same cells, reordered
-        needed = [_money_to_match(money, w @ curve, w @ own) for w in (np.ones(count), *resamples)]
+        needed = [
+            _money_to_match(money, w @ curve, w @ final_losses)
+            for w in (np.ones(count), *resamples)
+        ]
         finite = count > 1 and np.isfinite(needed).all()
         rows[policy] = {
-            "mean": own.mean(),
-            "se": standard_error(own),
+            "mean": final_losses.mean(),
+            "se": standard_error(final_losses),
             "difference": difference.mean(),
             "difference_se": standard_error(difference),
             "wilcoxon_p": stats.wilcoxon(difference).pvalue if difference.any() else np.nan,
@@ -113,7 +117,7 @@ def baseline_of(race: xr.Dataset, baseline: str | None) -> str:
 
 
 def standard_error(values: np.ndarray) -> np.ndarray:
-    """Of the mean over the first axis; unknown for a single replicate."""
+    """Return the standard error of the mean over the first axis, or NaN for one replicate."""
     return stats.sem(values, axis=0) if len(values) > 1 else np.nan * values[0]
 
 
@@ -122,6 +126,7 @@ def _money_to_match(money: np.ndarray, curve: np.ndarray, goal: float) -> float:
     reached = np.flatnonzero(curve <= goal + 1e-12 * abs(goal))
     if not len(reached):
         return np.inf
-    if (first := reached[0]) == 0:  # it may have got there at any earlier sum
+    first = reached[0]
+    if first == 0:  # it may have got there at any earlier sum
         return money[0] if money[0] == 0 or np.isclose(curve[0], goal, 1e-12, 0) else np.nan
     return float(np.interp(goal, curve[[first, first - 1]], money[[first, first - 1]]))

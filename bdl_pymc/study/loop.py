@@ -32,12 +32,13 @@ def choices(study: StudyState, policy: Policy) -> Iterator[Cell]:
     """
     free = [variable for variable, cost in study.costs.items() if cost == 0]
     while study.next_rows:
-        if free and (cell := _free_cell(study, free)):
-            yield cell
-        elif (choice := policy(study)) is not None:
-            yield _checked_choice(study, choice)
-        else:
-            return
+        cell = _free_cell(study, free) if free else None
+        if cell is None:
+            choice = policy(study)
+            if choice is None:
+                return
+            cell = _checked_choice(study, choice)
+        yield cell
 
 
 def _free_cell(study: StudyState, free: list[str]) -> Cell | None:
@@ -187,7 +188,8 @@ def _ids_as_given(start: Cases, frame: pd.DataFrame | None) -> list[Any]:
 
 
 def _state_of(net: BeliefNet, case: Any, variable: str, answer: Any) -> int:
-    if answer is None or (state := state_of_cell(answer, net.states[variable])) is None:
+    state = None if answer is None else state_of_cell(answer, net.states[variable])
+    if state is None:
         raise BDLError(
             f"probe({case!r}, {variable!r}) returned {answer!r:.80}. "
             + unknown_state(variable, answer, net.states[variable])

@@ -128,17 +128,19 @@ class PaperGreedy:
         outcomes[np.arange(len(rows)), columns] = states
 
         before, mean = figure_6(net, now[None], self.S, study.rng, study.problem.loss)
-        log_chances = case_log_likelihoods(compile_cases(net.layout, outcomes), mean)[:, 0]
+        log_likelihoods = case_log_likelihoods(compile_cases(net.layout, outcomes), mean)[:, 0]
         starts = np.flatnonzero(np.diff(cell)) + 1
-        chances = np.concatenate([softmax(own) for own in np.split(log_chances, starts)])
+        probabilities = np.concatenate(
+            [softmax(of_cell) for of_cell in np.split(log_likelihoods, starts)]
+        )
         after = np.zeros(len(cell))
         for enrols, table in ((False, now), (True, padded)):
-            some = np.flatnonzero(((rows == len(now)) == enrols) & (chances > 0))
+            some = np.flatnonzero(((rows == len(now)) == enrols) & (probabilities > 0))
             if len(some):
                 tables = np.repeat(table[None], len(some), axis=0)
                 tables[np.arange(len(some)), rows[some]] = outcomes[some]
                 after[some] = figure_6(net, tables, self.S, study.rng, study.problem.loss)[0]
-        falls = before - np.bincount(cell, chances * after)
+        falls = before - np.bincount(cell, probabilities * after)
         return cells[int(np.argmax(falls / [study.price(*cell) for cell in cells]))]
 
 

@@ -18,7 +18,7 @@ PROTOCOL = "protocol"  # its kind, for the seal
 FORMAT_KEY = "bdl_protocol"
 MAX_BYTES = 200_000_000
 _FIGURES = ("budget", "cost_per_case", "expected_kl", "predicted_kl", "mcse", "lead", "gap")
-_CHANCE_TOLERANCE = 1e-6
+_TOTAL_TOLERANCE = 1e-6
 
 
 def write_protocol(protocol: Protocol, path: PathLike, *, overwrite: bool = False) -> None:
@@ -49,7 +49,7 @@ def write_protocol(protocol: Protocol, path: PathLike, *, overwrite: bool = Fals
         "rule": _plain_rule(protocol.first, protocol.net),
         **_finite(figures),
         "loss": protocol.loss,
-        "widths": {question: own._asdict() for question, own in protocol.widths.items()},
+        "widths": {question: width._asdict() for question, width in protocol.widths.items()},
         "covers": protocol.covers,
         "notes": protocol.notes,
         "covariates": protocol.covariates,
@@ -103,13 +103,14 @@ def _protocol_of(plain: Any) -> Protocol:
     if net.tables is None or not figures["cost_per_case"] > 0:
         raise BDLError("The protocol has lost its net's tables, or its cost.")
     covariates = plain.get("covariates")
-    for name, state in ({} if covariates is None else covariates).items():
-        net.state_index(name, state)  # refuses one that the net lacks
+    if covariates is not None:
+        for name, state in covariates.items():
+            net.state_index(name, state)  # refuses one that the net lacks
     return Protocol(
         net=net,
         first=_rule_of(plain["rule"], net, frozenset()),
         loss=str(plain["loss"]),
-        widths={question: PredictedWidth(**own) for question, own in plain["widths"].items()},
+        widths={question: PredictedWidth(**width) for question, width in plain["widths"].items()},
         covers=str(plain["covers"]),
         notes=tuple(map(str, plain["notes"])),
         covariates=covariates,
@@ -151,11 +152,12 @@ def _rule_of(plain: Any, net: BeliefNet, measured: frozenset[str]) -> Rule:
                 for name, states in branch["when"].items()
             )
             branches.append(Branch(condition, _rule_of(branch["rule"], net, measured.union(names))))
-        chance = checked_price("A step's chance", step["chance"])
-        steps.append(Step(chance, tuple(map(net.index, names)), tuple(branches)))
+        inclusion = checked_price("A step's chance", step["chance"])
+        steps.append(Step(inclusion, tuple(map(net.index, names)), tuple(branches)))
         if branches and not _covers_each_result_once(steps[-1], net):
             raise BDLError(f"Any results of {listing(names)} must lead to exactly one rule.")
-    if abs((total := sum(step.chance for step in steps)) - 1) > _CHANCE_TOLERANCE:
+    total = sum(step.chance for step in steps)
+    if abs(total - 1) > _TOTAL_TOLERANCE:
         raise BDLError(f"The chances of a rule add up to {total:g}, and not to 1.")
     return tuple(step for step in steps if step.chance > 0)
 
@@ -166,6 +168,6 @@ def _covers_each_result_once(step: Step, net: BeliefNet) -> bool:
         all(set(one[v]) & set(other[v]) for v in one.keys() & other.keys())
         for one, other in itertools.combinations(conditions, 2)
     )
-    shares = (math.prod(len(set(own[v])) / cards[v] for v in own) for own in conditions)
-    is_measured = all(own.keys() <= set(step.measure) for own in conditions)
+    shares = (math.prod(len(set(when[v])) / cards[v] for v in when) for when in conditions)
+    is_measured = all(when.keys() <= set(step.measure) for when in conditions)
     return is_measured and not overlap and math.isclose(sum(shares), 1)

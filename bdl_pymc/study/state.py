@@ -178,7 +178,9 @@ class StudyState:
         return self._can_enrol(variable) if row == self.new_row else row in self._open[variable]
 
     def price(self, row: int, variable: str) -> float:
-        return (self._first_cell_prices if row == self.new_row else self.costs)[variable]
+        if row == self.new_row:
+            return self._first_cell_prices[variable]
+        return self.costs[variable]
 
     def present_problem(self) -> Problem:
         """The problem that is left, with the cases as they are now."""
@@ -230,11 +232,14 @@ class StudyState:
         self.place_in_queue.append(self.new_row)
 
     def _update_next_rows(self) -> None:
-        self.next_rows: dict[str, int] = {
-            v: rows[0] if rows else self.new_row
-            for v, rows in self._open.items()
-            if (affordable(self.costs[v], self.spent, self.budget) if rows else self._can_enrol(v))
-        }
+        next_rows: dict[str, int] = {}
+        for variable, rows in self._open.items():
+            if not rows:
+                if self._can_enrol(variable):
+                    next_rows[variable] = self.new_row
+            elif affordable(self.costs[variable], self.spent, self.budget):
+                next_rows[variable] = rows[0]
+        self.next_rows: dict[str, int] = next_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -314,7 +319,8 @@ class StudyResult:
             [(ids[row], v, net.states[v][state], *money) for row, v, state, *money in bought],
             columns=["case", "variable", "state", "cost", "spent"],
         ).astype({"cost": float, "spent": float})
-        self.spent, self.finished = bought[-1].spent if bought else 0.0, finished
+        self.spent = bought[-1].spent if bought else 0.0
+        self.finished = finished
 
     @property
     def trace(self) -> xr.DataTree:

@@ -1,11 +1,11 @@
 """The cheapest two-phase design for a goal, at assumed rates. Its work does not grow with money.
 
 Some variables are measured in all n cases, and their results make the strata. The others are then
-measured with the stratum's chance pi. If psi is the influence of one case on the answer,
+measured with the stratum's inclusion probability pi. If psi is one case's influence on the answer,
 
     n Var(answer) = Var(psi) + E[ Var(psi | stratum) (1 / pi - 1) ]
 
-With pi = 1 that is the textbook's formula. Neyman's chances are proportional to sd(psi | stratum),
+With pi = 1 that is the textbook's formula. Neyman's pi is proportional to sd(psi | stratum),
 so one multiplier is left to choose, and a grid finds it. A local search gives each variable its
 phase. The second term does not lean on any arc being absent, so a fit that does may do better.
 
@@ -96,17 +96,21 @@ class _Outcomes:
         self._entries = np.column_stack(
             [layout.entries(self.codes, variable) for variable in np.flatnonzero(modelled).tolist()]
         )
-        self.chances = np.array([theta[self._entries].prod(axis=1) for theta in draws])  # (S, O)
+        # Each joint state's probability (S, O) is the product of the entries that it uses.
+        self.probabilities = np.array([theta[self._entries].prod(axis=1) for theta in draws])
         self._questions = questions  # each on its scale
-        self.answers = np.column_stack([own.values(net, draws) for own in self._questions])
+        self.answers = np.column_stack(
+            [question.values(net, draws) for question in self._questions]
+        )
         self._gradients = [
-            theta * np.array([own.gradient(net, theta) for own in self._questions])
+            theta * np.array([question.gradient(net, theta) for question in self._questions])
             for theta in draws
         ]
         # The parameters are the logarithms of the free entries, of which tied ones share one.
         is_used = net.free & modelled[layout.entry_variable]
         sources = np.unique(net.source_entries[is_used])
-        self._parameters = is_used[:, None] * (net.source_entries[:, None] == sources) * 1.0
+        has_source = net.source_entries[:, None] == sources
+        self._parameters = (is_used[:, None] & has_source).astype(float)
         self._used = np.zeros((len(self.codes), layout.size))
         np.put_along_axis(self._used, self._entries, 1, axis=1)
         self.influences = cache(self._influences)
@@ -119,16 +123,16 @@ class _Outcomes:
         return np.ravel_multi_index(self.codes[:, columns].T, self.net.layout.cards[columns])
 
     def _influences(self, measured: Variables) -> tuple[np.ndarray, bool]:
-        """psi (S, O, Q) where just these are measured, and whether that identifies the answers.
+        """Return psi (S, O, Q) if just these are measured, and whether they identify the answers.
 
         It is the least function of the results whose covariance with the scores is the gradient.
         """
         groups, found, is_identified = self.groups(measured), [], True
-        for theta, chances, gradients in zip(
-            self.draws, self.chances, self._gradients, strict=True
+        for theta, probabilities, gradients in zip(
+            self.draws, self.probabilities, self._gradients, strict=True
         ):
-            roots = np.sqrt(np.maximum(np.bincount(groups, chances), 1e-300))[:, None]
-            counts = _totals(groups, chances[:, None] * self._used)
+            roots = np.sqrt(np.maximum(np.bincount(groups, probabilities), 1e-300))[:, None]
+            counts = _totals(groups, probabilities[:, None] * self._used)
             scores, slopes = self._slopes(counts, theta) / roots, self._slopes(gradients, theta).T
             solution = np.linalg.lstsq(scores.T, slopes, rcond=_LEAST_SINGULAR_VALUE)[0]
             remainders = np.linalg.norm(scores.T @ solution - slopes, axis=0)
@@ -137,16 +141,18 @@ class _Outcomes:
         return np.array(found), bool(is_identified)
 
     def _slopes(self, by_log_entry: np.ndarray, theta: np.ndarray) -> np.ndarray:
-        """In the parameters, given that each row keeps its sum."""
+        """Turn slopes in the log entries into slopes in the parameters. Each row keeps its sum."""
         return (by_log_entry - theta * self.net.layout.row_totals(by_log_entry)) @ self._parameters
 
     def halfway_to(self, null: float, measured: Variables) -> "_Outcomes":
-        """With the same `answers`, but each table tilted in the way that is hardest to detect."""
+        """Keep the same `answers`, but tilt each table in the way that is hardest to detect."""
         net, psi = self.net, self.influences(measured)[0][:, :, 0]
         pooled = self._used @ (net.source_entries[:, None] == net.source_entries)
-        direction = (self.chances * psi) @ pooled / np.maximum(self.chances @ pooled, 1e-300)
+        weighted = (self.probabilities * psi) @ pooled
+        direction = weighted / np.maximum(self.probabilities @ pooled, 1e-300)
         half = (self.answers - null) / 2
-        direction *= -half / np.maximum((self.chances * psi**2).sum(axis=1, keepdims=True), 1e-300)
+        variance = (self.probabilities * psi**2).sum(axis=1, keepdims=True)
+        direction *= -half / np.maximum(variance, 1e-300)
 
         def tilted(steps: np.ndarray) -> np.ndarray:
             factors = np.exp(np.clip(steps * direction, -_MOST_TILT, _MOST_TILT))
@@ -155,7 +161,7 @@ class _Outcomes:
         steps = np.zeros_like(half)  # a step of 1 would do, if the answer were linear
         for step in 2.0 ** np.arange(2, -10, -1):
             left = self._questions[0].values(net, tilted(steps + step))[:, None] - null
-            steps += step * (left * half > half**2)
+            steps += np.where(left * half > half**2, step, 0)
         moved = _Outcomes(net, self._modelled, self._questions, tilted(steps))
         moved.answers = self.answers
         return moved
@@ -163,8 +169,8 @@ class _Outcomes:
     def variances(self, first: Variables, measured: Variables) -> tuple[np.ndarray, np.ndarray]:
         """Var(psi) (S, Q), and each stratum's share (H, S, Q) of the variance within strata."""
         influences = self.influences(measured)[0].transpose(1, 0, 2)
-        chances, strata = self.chances.T[:, :, None], self.groups(first)
-        shares, sums, squares = (_totals(strata, chances * influences**k) for k in range(3))
+        probabilities, strata = self.probabilities.T[:, :, None], self.groups(first)
+        shares, sums, squares = (_totals(strata, probabilities * influences**k) for k in range(3))
         return squares.sum(axis=0), np.maximum(squares - sums**2 / np.maximum(shares, 1e-300), 0)
 
 
@@ -183,11 +189,13 @@ class Grant:
     """The designs for a problem whose cases, if it has any, hold only their cheap columns."""
 
     def __init__(self, problem: Problem, goal: Goal, rates: Rates, counts_rates: bool) -> None:
-        """If it `counts_rates`, they are draws of what is known already, and no mere guess."""
+        """With `counts_rates`, the rates are draws of what is known already, and no mere guess."""
         self.problem, net = problem, problem.net
         self.questions = questions = goal.questions
         self.assumed = np.array([question.value(net, rates.centre) for question in questions])
-        variances = [on_its_scale(own).values(net, rates.draws).var() for own in questions]
+        variances = [
+            on_its_scale(question).values(net, rates.draws).var() for question in questions
+        ]
         known = 1 / np.maximum(variances, 1e-100) if counts_rates else 0
         self._size = goal.sample_size(self.assumed, known)
         # A variance from S draws has the relative error sqrt(2 / S).
@@ -232,14 +240,12 @@ class Grant:
         if self.cohort < len(codes):
             warn(f"{len(codes) - self.cohort:,} cases have gaps, so the design does not use them.")
         for variable in self._seen:
-            assumed = np.bincount(self.centre.codes[:, variable], self.centre.chances[0])
+            assumed = np.bincount(self.centre.codes[:, variable], self.centre.probabilities[0])
             cells = codes[codes[:, variable] >= 0, variable]
             found = np.bincount(cells, minlength=len(assumed)) / len(cells)
             state, name = np.argmax(abs(found - assumed)), net.variables[variable]
-            if (
-                abs(found - assumed)[state]
-                > 4 * np.sqrt(assumed * (1 - assumed) / len(cells))[state]
-            ):
+            errors = np.sqrt(assumed * (1 - assumed) / len(cells))
+            if abs(found - assumed)[state] > 4 * errors[state]:
                 warn(
                     f"The rates imply {name}={net.states[name][state]} in {assumed[state]:.1%} of "
                     f"cases, but the table has {found[state]:.1%}. The design follows the rates."
@@ -258,7 +264,7 @@ class Grant:
         ]
 
     def whole_cases(self, most_enrolled: float) -> Design:
-        """Everything for sale, in every case."""
+        """Design a study that measures everything for sale, in every case."""
         phases = _Phases(self._offered, frozenset())
         unused = frozenset(np.flatnonzero(np.isfinite(self._prices)).tolist()) - self._offered
         return self._design(phases, self._drawn, most_enrolled, unused)
@@ -275,20 +281,22 @@ class Grant:
 
         bought = self._offered - self._seen
         dearer = [
-            frozenset(own for own in bought if self._prices[own] >= self._prices[cheapest])
+            frozenset(v for v in bought if self._prices[v] >= self._prices[cheapest])
             for cheapest in sorted(bought)
         ]
-        starts = [_Phases(self._offered - own, own) for own in (frozenset[int](), *dearer)]
+        starts = [_Phases(self._offered - second, second) for second in (frozenset[int](), *dearer)]
         with threadpool_limits(1):
             best = starts[0]
-            while cost(rival := min([*starts, *self._neighbours(best)], key=cost)) < (
-                1 - _LEAST_SAVING
-            ) * cost(best):
+            while True:
+                rival = min([*starts, *self._neighbours(best)], key=cost)
+                is_cheaper = cost(rival) < (1 - _LEAST_SAVING) * cost(best)
+                if not is_cheaper:
+                    break
                 best = rival
             return self._design(best, self._drawn, most_enrolled)
 
     def _neighbours(self, phases: _Phases) -> list[_Phases]:
-        """With one variable left out, or moved to either phase."""
+        """List the designs with one variable left out, or moved to either phase."""
         found = []
         for variable in sorted(self._offered - self._seen):
             first, second = phases.first - {variable}, phases.second - {variable}
@@ -307,19 +315,22 @@ class Grant:
         unused: Variables = frozenset(),
     ) -> Design:
         (first, second), measured = phases, phases.first | phases.second
-        shares = np.bincount(self.centre.groups(first), self.centre.chances[0])
+        shares = np.bincount(self.centre.groups(first), self.centre.probabilities[0])
         is_too_fine = second and first != self._seen and len(shares) > _MOST_STRATA
         if is_too_fine or not self.centre.influences(measured)[1]:
             return Design()
-        chances = self._chances(first, measured, shares) if second else np.ones((1, len(shares)))
+        if second:
+            inclusion = self._inclusion_probabilities(first, measured, shares)
+        else:
+            inclusion = np.ones((1, len(shares)))
         whole, within = outcomes.variances(first, measured)
-        variances = neyman.variance(whole, within, chances)  # (L, S, Q)
+        variances = neyman.variance(whole, within, inclusion)  # (L, S, Q)
         variances = np.minimum(variances, np.quantile(variances, _TAIL, axis=1, keepdims=True))
         cases = np.ceil(self._size(variances, outcomes.answers).max(axis=-1))
         if np.isinf(cases).all():
             return Design()
         enrolled = np.maximum(cases - self.cohort, 0)
-        each = self._price(first | unused) + self._price(second) * (chances @ shares)
+        each = self._price(first | unused) + self._price(second) * (inclusion @ shares)
         fees = enrolled * np.where(enrolled > 0, self._fee, 0)
         costs = cases * each + fees
         costs[enrolled > most_enrolled] = np.inf
@@ -328,7 +339,7 @@ class Grant:
             return Design()
 
         count, names = int(cases[best]), self.problem.net.variables
-        tested = math.ceil(count * (chances[best] @ shares) - 1e-6)
+        tested = math.ceil(count * (inclusion[best] @ shares) - 1e-6)
         tests = dict.fromkeys(sorted(first | unused), count) | dict.fromkeys(sorted(second), tested)
         tests |= dict.fromkeys(self._seen, int(enrolled[best]))
         cost = count * self._price(first | unused) + tested * self._price(second) + fees[best]
@@ -337,9 +348,9 @@ class Grant:
             float(cost * self._error(variances[best], outcomes.answers) / max(count, 1)),
             count,
             int(enrolled[best]),
-            {names[own]: number for own, number in tests.items() if number},
-            self._strata(first, count * shares, chances[best]) if second else [],
-            self._rarest(measured, count * chances[best][self.centre.groups(first)]),
+            {names[variable]: number for variable, number in tests.items() if number},
+            self._strata(first, count * shares, inclusion[best]) if second else [],
+            self._rarest(measured, count * inclusion[best][self.centre.groups(first)]),
         )
 
     def _error(self, variances: np.ndarray, answers: np.ndarray) -> float:
@@ -347,38 +358,46 @@ class Grant:
         if len(answers) == 1:
             return 0.0
         blocks = np.array_split(np.arange(len(answers)), _BLOCKS)
-        sizes = [self._size(variances[own], answers[own]).max() for own in blocks]
+        sizes = [self._size(variances[block], answers[block]).max() for block in blocks]
         shift = self._size(variances, answers).max() - self._shifted_size(variances, answers).max()
         return math.hypot(np.std(sizes, ddof=1) / np.sqrt(_BLOCKS), shift)
 
     def _price(self, variables: Variables) -> float:
         return float(self._prices[list(variables)].sum())
 
-    def _chances(self, first: Variables, measured: Variables, shares: np.ndarray) -> np.ndarray:
-        """Neyman's (L, H), up to those that test everyone. Each question counts by its need."""
+    def _inclusion_probabilities(
+        self, first: Variables, measured: Variables, shares: np.ndarray
+    ) -> np.ndarray:
+        """Return Neyman's allocations (L, H), up to the one that tests everyone.
+
+        Each question counts by the number of cases that it needs.
+        """
         whole, within = self._typical.variances(first, measured)
         weights = self._size(whole, self.centre.answers) / np.maximum(whole[0], 1e-300)
         deviations = np.sqrt(within[:, 0] @ weights / np.maximum(shares, 1e-300))
         wanted = np.outer(_MULTIPLIERS, deviations / (deviations.max() or 1))
-        chances = neyman.allocation(wanted, LEAST_INCLUSION_PROBABILITY)
-        chances += self.problem.explore * ((chances @ shares)[:, None] - chances)
-        return np.vstack([chances, np.ones(len(shares))])
+        inclusion = neyman.allocation(wanted, LEAST_INCLUSION_PROBABILITY)
+        inclusion += self.problem.explore * ((inclusion @ shares)[:, None] - inclusion)
+        return np.vstack([inclusion, np.ones(len(shares))])
 
     def _strata(
-        self, first: Variables, cases: np.ndarray, chances: np.ndarray
+        self, first: Variables, cases: np.ndarray, inclusion: np.ndarray
     ) -> list[dict[str, Any]]:
         net = self.problem.net
-        names = [net.variables[own] for own in sorted(first)]
-        results = itertools.product(*([f"{v}={own}" for own in net.states[v]] for v in names))
+        names = [net.variables[variable] for variable in sorted(first)]
+        results = itertools.product(*([f"{v}={state}" for state in net.states[v]] for v in names))
         return [
-            {"stratum": ", ".join(own) or "all", "cases": n, "chance": chance, "tested": n * chance}
-            for own, n, chance in zip(results, cases.tolist(), chances.tolist(), strict=True)
+            {"stratum": ", ".join(result) or "all", "cases": n, "chance": pi, "tested": n * pi}
+            for result, n, pi in zip(results, cases.tolist(), inclusion.tolist(), strict=True)
             if n > 0
         ]
 
     def _rarest(self, measured: Variables, tested: np.ndarray) -> float:
-        """Among the results of the questions' own variables, given the tests (O,) per chance."""
+        """Count the cases expected with the rarest result of the questions' variables.
+
+        `tested` (O,) is the number of cases times each joint state's inclusion probability.
+        """
         named = np.flatnonzero(named_by(self.problem.net, self.questions))
         groups = self.centre.groups(measured.intersection(named.tolist()))
-        counts = np.bincount(groups, tested * self.centre.chances[0])
+        counts = np.bincount(groups, tested * self.centre.probabilities[0])
         return float(counts[counts > 0].min(initial=math.inf))

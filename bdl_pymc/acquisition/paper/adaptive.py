@@ -52,7 +52,9 @@ class _Posteriors:
                     self.curves.append(curve)
                     self.probes.append(self.probes[place] + 1)
                     self.gains.append(curve.decrement(0))
-            self._outcomes[place] = [(chance, self.places[curve]) for chance, curve in found]
+            self._outcomes[place] = [
+                (probability, self.places[curve]) for probability, curve in found
+            ]
         return self._outcomes[place]
 
 
@@ -123,14 +125,16 @@ class Induction:
         return options
 
     def _after(self, at: Situation, variable: int) -> Iterator[tuple[float, Situation]]:
-        for chance, place in self._reach[variable].outcomes(at[variable]):
-            yield chance, (*at[:variable], place, *at[variable + 1 :])
+        for probability, place in self._reach[variable].outcomes(at[variable]):
+            yield probability, (*at[:variable], place, *at[variable + 1 :])
 
     def _decide(self, at: Situation, options: list[int], later: dict[Situation, float]) -> float:
         """Record the best probe, and return the fall in J that is still to come."""
         falls = {}
         for variable in options:
-            afterwards = sum(chance * later[after] for chance, after in self._after(at, variable))
+            afterwards = sum(
+                probability * later[after] for probability, after in self._after(at, variable)
+            )
             falls[variable] = self._reach[variable].gains[at[variable]] + afterwards
         self._choices[at] = max(falls, key=falls.__getitem__, default=None)
         return max(falls.values(), default=0.0)

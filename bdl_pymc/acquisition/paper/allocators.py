@@ -60,8 +60,8 @@ class AllocationProblem:
             refuse_arcs(variables, "Allocation", "Use `plan_probes` (`bdl next --budget`).")
             prices = dict(variables.costs)
             variables.require_dirichlet("An allocation", "Use `plan_probes`.")
-            counts = variables.unflatten(variables.flat_prior)
-            variables = {v: DirichletRisk(own) for v, own in counts.items()}
+            priors = variables.unflatten(variables.flat_prior)
+            variables = {name: DirichletRisk(counts) for name, counts in priors.items()}
         elif isinstance(variables, Mapping) and variables:
             prices = dict.fromkeys(variables, 1.0)
         else:

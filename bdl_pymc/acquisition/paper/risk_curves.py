@@ -59,7 +59,7 @@ class RiskCurve(ABC):
         return self(probes) - self(probes + 1)
 
     def outcomes(self) -> list[tuple[float, RiskCurve]]:
-        """The chance of each outcome of one probe, with the curve that then holds."""
+        """The probability of each outcome of one probe, with the curve that then holds."""
         return [(1.0, _Function(self, 1))]
 
 
@@ -170,14 +170,15 @@ def _risk(counts: tuple[float, ...], probes: int) -> float:
     if len(positive) == 1:
         return 0.0
     total, seen = positive.sum(), np.arange(probes + 1)
-    own = 0.0
+    over_states = 0.0
     for state, a in enumerate(positive):
         rest, n = np.delete(positive, state).sum(), seen[:-1]
         # p(n + 1) / p(n) under the beta-binomial.
         ratios = (probes - n) * (a + 1 + n) / ((n + 1) * (rest + (probes - n - 1)))
         logarithms = np.concatenate([[0], np.log(ratios).cumsum()])
-        own += a * np.average(log_gap(a + seen), weights=np.exp(logarithms - logarithms.max()))
-    return float(own / total - log_gap(total + probes))
+        weights = np.exp(logarithms - logarithms.max())
+        over_states += a * np.average(log_gap(a + seen), weights=weights)
+    return float(over_states / total - log_gap(total + probes))
 
 
 @lru_cache(maxsize=1 << 17)
@@ -196,7 +197,7 @@ def _h(z: float) -> float:
 
 @kernel
 def _decrement(counts: np.ndarray, probes: int) -> float:
-    total, own = counts.sum(), 0.0
+    total, over_states = counts.sum(), 0.0
     for state, a in enumerate(counts):
         rest = counts[:state].sum() + counts[state + 1 :].sum()
         weight, weights, summed = 1.0, 1.0, _h(a)
@@ -208,5 +209,5 @@ def _decrement(counts: np.ndarray, probes: int) -> float:
                 weight, weights, summed = 1.0, weights / weight, summed / weight
             elif weight < _NEGLIGIBLE * weights:  # past the one mode
                 break
-        own += a * summed / weights
-    return (own / total - _h(total + probes)) / (total + probes + 1)
+        over_states += a * summed / weights
+    return (over_states / total - _h(total + probes)) / (total + probes + 1)

@@ -94,7 +94,7 @@ class TableKL(_KL):
         return np.add.reduceat(by_term, self._part_starts, axis=1)
 
     def _shares_over_cases(self, posterior: Posterior, average: Average) -> np.ndarray:
-        """Averaged over evenly spaced cases, each with the tables that its covariates give it."""
+        """Average over evenly spaced cases, each with the tables that its covariates give it."""
         net, covariates, size = posterior.net, posterior.cases.covariates, len(posterior.cases.ids)
         require_cases(net, size)
         assert covariates is not None
@@ -104,9 +104,8 @@ class TableKL(_KL):
         shares = []
         for _, batch, tables in in_batches(net, posterior.states, whole, sample):
             layout, values = batch.layout, np.maximum(tables, SMALLEST_ENTRY)
-            tables[:, layout.table(len(net.variables))] = np.bincount(batch.patterns) / len(
-                batch.codes
-            )
+            pattern_shares = np.bincount(batch.patterns) / len(batch.codes)
+            tables[:, layout.table(len(net.variables))] = pattern_shares
             by_term = _by_term(values, family_probabilities(layout, tables), average)
             parts = [by_term[:, layout.table(net.index(name))].sum(axis=1) for name in self.names]
             shares.append(np.column_stack(parts) * len(batch.codes) / count)
@@ -243,7 +242,7 @@ def _gains(
     mass: np.ndarray,
     result: np.ndarray,
 ) -> None:
-    """From each block's sums of products (G, R, 2E) to gains (R, 1 + G).
+    """Turn each block's sums of products (G, R, 2E) into gains (R, 1 + G).
 
     `probabilities` (R, 1 + G), `shifts` (1 + G, 2E), `scales` and `mass` (1 + G, E) are means over
     all draws and then without each block. With d the relative move of a term's mean, the sum of
@@ -262,10 +261,8 @@ def _gains(
                 continue
             left_out, block = single(part > 0), max(part - 1, 0)
             factor = 1 / ((sizes.sum() - left_out * sizes[block]) * probabilities[row, part])
-            per_draw, offset = (
-                single(factor),
-                single(1 - probabilities[row, 0] / probabilities[row, part]),
-            )
+            per_draw = single(factor)
+            offset = single(1 - probabilities[row, 0] / probabilities[row, part])
             for i in range(2 * terms):
                 summed = total[i] - left_out * products[block, row, i]
                 kept[i] = summed * per_draw - offset * shifts[part, i]

@@ -48,7 +48,9 @@ def with_parameters(posterior: Posterior, target: Any) -> Any:
             return _of_array(posterior, target)
         return [with_parameters(posterior, item) for item in target]
     if isinstance(target, str):
-        draws = None if target in posterior.net.states else _named(posterior, target)
+        if target in posterior.net.states:
+            return target
+        draws = _named(posterior, target)
         return target if draws is None else _of_array(posterior, draws, target)
     is_numeric = hasattr(target, "__array__") and np.asarray(target).dtype.kind in "fiub"
     return _of_array(posterior, target) if is_numeric else target

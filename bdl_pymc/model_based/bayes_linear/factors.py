@@ -42,10 +42,10 @@ from bdl_pymc.posterior.trace import DRAWN_CELLS, Posterior
 from bdl_pymc.questions.estimator import Answering
 from bdl_pymc.questions.question import Question
 
-MAX_CHANCES = 150_000_000  # outcomes times draws: 600 MB
+MAX_PROBABILITIES = 150_000_000  # outcomes times draws: 600 MB
 _FEWEST_DRAWS = 200
 _LOT_OUTCOMES = 64  # of all the offers of one lot
-_FALSE_ALARMS = 0.05  # the chance that noise alone gives any offer a gain
+_FALSE_ALARMS = 0.05  # the probability that noise alone gives any offer a gain
 _MOST_COMPONENTS, _DRAWS_A_COMPONENT = 60, 25
 _NEGLIGIBLE = 1e-3  # of the first component's standard deviation
 _MOST_EXPLAINED = 0.99  # of an outcome's variance; noise can take an estimate past one
@@ -80,16 +80,15 @@ class Offers:
         self.first, self.bit = first[self.kinds], bit[self.kinds]
 
     def outcomes(self, draws: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Some offers (X,) at a time, with the chances (X, outcomes, S) of their outcomes."""
+        """Yield some offers (X,) at a time, with their outcomes' probabilities (X, outcomes, S)."""
         posterior, cases = self.posterior, self.posterior.cases
         codes = np.pad(cases.codes, [(0, 1), (0, 0)], constant_values=-1)
         for lot, examples in self._examples.items():
             rows = np.array(examples)
             old = rows[rows < len(cases.codes)]
-            evidence = {
-                variables: np.pad(own, [(0, 0), (0, len(rows) - len(old)), (0, 0)])
-                for variables, own in evidence_at(posterior.evidence, draws, old).items()
-            }
+            padding = [(0, 0), (0, len(rows) - len(old)), (0, 0)]  # a new case has no evidence
+            of_old = evidence_at(posterior.evidence, draws, old)
+            evidence = {variables: np.pad(values, padding) for variables, values in of_old.items()}
             covariates = cases.covariates.iloc[old] if posterior.net.covariates else None  # type: ignore[union-attr]
             joint = joint_probabilities(
                 posterior.net,
@@ -102,8 +101,8 @@ class Offers:
             by_cell = joint.reshape(len(rows), *posterior.net.layout.cards[list(lot)], -1)
             for bits in range(1, 2 ** len(lot)):
                 left = tuple(1 + place for place in range(len(lot)) if not bits >> place & 1)
-                chances = by_cell.sum(axis=left).reshape(len(rows), -1, joint.shape[-1])
-                yield self.first[rows, lot[0]] + bits - 1, chances
+                probabilities = by_cell.sum(axis=left).reshape(len(rows), -1, joint.shape[-1])
+                yield self.first[rows, lot[0]] + bits - 1, probabilities
 
     def taken(self, rows: np.ndarray, variables: np.ndarray) -> np.ndarray:
         """How often each offer (O,) is among some cells. Rows from N on are new cases."""
@@ -114,10 +113,11 @@ class Offers:
 
 
 def _kinds(posterior: Posterior, for_sale: np.ndarray) -> np.ndarray:
-    """For each case (N,), the first that is just like it."""
+    """For each case (N,), find the first case that is just like it."""
     cases, any_draw = posterior.cases, np.random.default_rng(0).random(len(posterior.draws))
     digests = [
-        np.einsum("s,snc->nc", any_draw, own.clip(-1e6)) for own in posterior.evidence.values()
+        np.einsum("s,snc->nc", any_draw, log_likelihoods.clip(-1e6))
+        for log_likelihoods in posterior.evidence.values()
     ]
     facts = pd.DataFrame(np.hstack([cases.codes, for_sale, *digests]))
     if cases.covariates is not None:
@@ -146,13 +146,13 @@ class Factors(NamedTuple):
     rest: np.ndarray  # (A,) and this much more, which the factors miss
 
     def covariance(self, taken: np.ndarray) -> np.ndarray:
-        """Of the factors (D, D), after each offer is `taken` (O,) so many times."""
+        """Return the factors' covariance (D, D), after each offer is `taken` (O,) so many times."""
         used = np.flatnonzero(taken[self.offer])
         information = self.roots[used].T * taken[self.offer[used]] @ self.roots[used]
         return np.linalg.inv(np.eye(len(information)) + information)
 
     def variances(self, taken: np.ndarray) -> np.ndarray:
-        """Of the aims (A,)."""
+        """Return each aim's variance (A,), after each offer is `taken` (O,) so many times."""
         return (self.weights * self.covariance(taken)).sum(axis=(1, 2)) + self.rest + _TINY
 
     def gains(self, taken: np.ndarray) -> np.ndarray:
@@ -176,34 +176,38 @@ class FactorModel:
         draws = _affordable_draws(len(posterior.draws), self.offers.outcome_count)
         aims = [problem.loss.quantities(answers)]
         aims += [answers.draws(question)[:, None] for question in watched]
-        aims = [own[draws] - own[draws].mean(axis=0) for own in aims]
+        aims = [aim[draws] - aim[draws].mean(axis=0) for aim in aims]
         size = len(aims[0])
 
         deviations = np.empty((self.offers.outcome_count, size), dtype=np.float32)
         self._offer, self._shapes, start = np.empty(len(deviations), dtype=int), [], 0
-        doubt = np.empty(self.offers.count)  # the chance that two draws of an offer's cells differ
-        for offers, chances in self.offers.outcomes(draws):
-            means = chances.mean(axis=2, keepdims=True, dtype=float).astype(np.float32)
-            rows = slice(start, start := start + means.size)
-            deviations[rows] = ((chances - means) / np.sqrt(means + 1e-30)).reshape(-1, size)
-            self._offer[rows] = np.repeat(offers, chances.shape[1])
+        # An offer's doubt is the probability that two draws of its cells differ.
+        doubt = np.empty(self.offers.count)
+        for offers, probabilities in self.offers.outcomes(draws):
+            means = probabilities.mean(axis=2, keepdims=True, dtype=float).astype(np.float32)
+            rows = slice(start, start + means.size)
+            start = rows.stop
+            deviations[rows] = ((probabilities - means) / np.sqrt(means + 1e-30)).reshape(-1, size)
+            self._offer[rows] = np.repeat(offers, probabilities.shape[1])
             doubt[offers] = np.maximum(1 - (means**2).sum(axis=(1, 2)), 0)
-            self._shapes.append((rows, chances.shape[:2]))
+            self._shapes.append((rows, probabilities.shape[:2]))
 
-        components = np.hstack([_components(own) for own in (*aims, deviations.T)])
+        components = np.hstack([_components(values) for values in (*aims, deviations.T)])
         basis = linalg.orth(components - components.mean(axis=0), rcond=1e-6) * np.sqrt(size)
-        slopes = [basis.T @ own / size for own in aims]
-        self._weights = np.array([own @ own.T for own in slopes])
+        slopes = [basis.T @ aim / size for aim in aims]
+        self._weights = np.array([slope @ slope.T for slope in slopes])
         explained = np.trace(self._weights, axis1=1, axis2=2)
-        self._rest = np.maximum([own.var(axis=0).sum() for own in aims] - explained, 0)
+        self._rest = np.maximum([aim.var(axis=0).sum() for aim in aims] - explained, 0)
 
         # Sums by block, from which any set of blocks gets its covariances.
         self.blocks, basis = Blocks(size), np.column_stack([np.ones(size), basis])
-        self._gram = np.array([basis[own].T @ basis[own] for own in self.blocks.slices])
-        self._products = np.array([deviations[:, own] @ basis[own] for own in self.blocks.slices])
+        self._gram = np.array([basis[block].T @ basis[block] for block in self.blocks.slices])
+        self._products = np.array(
+            [deviations[:, block] @ basis[block] for block in self.blocks.slices]
+        )
         numbers = np.arange(len(self.blocks))
         self.factors = self._factors(numbers >= 0)
-        self.halves = [self._factors(np.isin(numbers, own)) for own in np.array_split(numbers, 2)]
+        self.halves = [self._factors(np.isin(numbers, half)) for half in np.array_split(numbers, 2)]
         self.trust = (
             self._trust(doubt) if DRAWN_CELLS in posterior.settings else np.ones_like(doubt)
         )
@@ -225,7 +229,7 @@ class FactorModel:
         A gain is the square of a covariance, which is 2 gain / error of its own errors from zero.
         """
         nothing = np.zeros(self.offers.count, dtype=int)
-        by_block = np.array([own.gains(nothing) for own in self._jackknife()])
+        by_block = np.array([factors.gains(nothing) for factors in self._jackknife()])
         gain, error = self.blocks.correct(by_block)
         luckiest = stats.t.isf(_FALSE_ALARMS / 2 / max(len(nothing), 1), len(self.blocks) - 1)
         return np.maximum(gain, 0), error, 2 * gain > luckiest * error
@@ -234,7 +238,10 @@ class FactorModel:
         """The share (X, A) of each aim's variance that X designs leave, and its relative error."""
         nothing = np.zeros(self.offers.count, dtype=int)
         variances = np.array(
-            [[own.variances(taken) for taken in (nothing, *designs)] for own in self._jackknife()]
+            [
+                [factors.variances(taken) for taken in (nothing, *designs)]
+                for factors in self._jackknife()
+            ]
         )
         # Precision adds up over purchases, and so does its bias.
         growth, _ = self.blocks.correct(variances[:, :1] / variances[:, 1:])
@@ -244,11 +251,11 @@ class FactorModel:
         """How much of the growth in precision (X, A) is luck, from X designs by each half."""
         nothing, excess = np.zeros(self.offers.count, dtype=int), []
         for designs, judges in zip(by_half, (self.halves, self.halves[::-1]), strict=True):
-            own, other = (
+            by_chooser, by_other_half = (
                 judge.variances(nothing) / [judge.variances(taken) for taken in designs]
                 for judge in judges
             )
-            excess.append(own - other)
+            excess.append(by_chooser - by_other_half)
         return np.maximum(np.mean(excess, axis=0), 0) / 2  # twice the draws have half the noise
 
     def _jackknife(self) -> Iterator[Factors]:
@@ -257,10 +264,8 @@ class FactorModel:
 
     def _factors(self, is_used: np.ndarray) -> Factors:
         shares = is_used / self.blocks.sizes[is_used].sum()
-        gram, products = (
-            np.tensordot(shares, self._gram, 1),
-            np.tensordot(shares, self._products, 1),
-        )
+        gram = np.tensordot(shares, self._gram, 1)
+        products = np.tensordot(shares, self._products, 1)
         covariance = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:])
         root = np.linalg.cholesky(covariance + 1e-9 * np.eye(len(covariance)))
         roots = (products[:, 1:] - np.outer(products[:, 0], gram[0, 1:])) @ np.linalg.inv(root).T
@@ -275,12 +280,12 @@ class FactorModel:
 def _affordable_draws(draws: int, outcomes: int) -> slice:
     if draws < BLOCKS:
         raise BDLError(f"This needs a trace with at least {BLOCKS} draws.")
-    if outcomes * min(draws, _FEWEST_DRAWS) > MAX_CHANCES:
+    if outcomes * min(draws, _FEWEST_DRAWS) > MAX_PROBABILITIES:
         raise TooLargeError(
             f"The cells on sale have {outcomes:,} outcomes, and the limit for this target is "
-            f"{MAX_CHANCES // _FEWEST_DRAWS:,}. Give some variables an infinite cost."
+            f"{MAX_PROBABILITIES // _FEWEST_DRAWS:,}. Give some variables an infinite cost."
         )
-    return slice(None, None, outcomes * draws // MAX_CHANCES + 1)
+    return slice(None, None, outcomes * draws // MAX_PROBABILITIES + 1)
 
 
 def _components(values: np.ndarray) -> np.ndarray:

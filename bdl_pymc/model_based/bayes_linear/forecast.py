@@ -32,7 +32,7 @@ class BayesLinear(Forecast):
         return plan
 
     def gains(self, top: int | None) -> CellGains:
-        """Any that noise alone could give to one of so many cells is zero, but keeps its place."""
+        """A gain that noise alone could give one of so many cells is zero, but keeps its rank."""
         model = FactorModel(self.answers, self.problem)
         offers, doubts = model.offers, []
         rows, variables = np.nonzero(offers.on_sale)

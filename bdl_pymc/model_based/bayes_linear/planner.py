@@ -50,19 +50,21 @@ class DrawPlanner:
         problem, seed = self.problem, rng.integers(2**63)
         # The halves share the seed, so that their plans differ only by their draws.
         (bought, probabilities), *by_half = (
-            self._with_exploring(own, budget, np.random.default_rng(seed), bundles)
-            for own in (self.forecast.factors, *self.forecast.halves)
+            self._with_exploring(factors, budget, np.random.default_rng(seed), bundles)
+            for factors in (self.forecast.factors, *self.forecast.halves)
         )
         spent = np.append(0, self._prices(bought).cumsum())
         steps = np.unique(np.ceil(np.linspace(0, 1, _POINTS) ** 2 * len(bought.rows)).astype(int))
         designs = [self.offers.taken(bought.rows[:n], bought.variables[:n]) for n in steps]
         remaining, errors = self.forecast.remaining(designs)
-        luck = self.forecast.luck([self._designs(own, spent[steps]) for own, _ in by_half])
+        luck = self.forecast.luck(
+            [self._designs(purchases, spent[steps]) for purchases, _ in by_half]
+        )
         growth = np.maximum.accumulate(np.maximum(1 / remaining - luck, 1))
         errors = np.hypot(errors.max(axis=0), luck[-1] / 2 / growth[-1])
 
         cells = np.arange(len(spent))
-        by_cell = np.column_stack([np.interp(cells, steps, own) for own in growth.T])
+        by_cell = np.column_stack([np.interp(cells, steps, of_aim) for of_aim in growth.T])
         trajectory = Trajectory(
             cells,
             spent,
@@ -89,13 +91,14 @@ class DrawPlanner:
         )
         designs = []
         for _ in range(orders):
-            turns = rng.random(len(rows) + self._size)[rows if whole_cases else slice(len(rows))]
+            tickets = rng.random(len(rows) + self._size)
+            turns = tickets[rows] if whole_cases else tickets[: len(rows)]
             is_paid = self.problem.costs[variables] > 0
             order = np.lexsort((turns, is_paid, np.maximum(rows - self._size, -1)))
             designs += self._designs(Purchases(rows[order], variables[order]), budgets)
-        remaining, errors = (
-            own.reshape(orders, len(budgets), -1) for own in self.forecast.remaining(designs)
-        )
+        remaining, errors = self.forecast.remaining(designs)
+        shape = orders, len(budgets), -1
+        remaining, errors = remaining.reshape(shape), errors.reshape(shape)
         runs = self._values(remaining)
         values, spread = runs.mean(axis=0), runs.std(axis=0, ddof=1) / np.sqrt(orders)
         return values, np.hypot(spread, values * self._errors(errors.mean(axis=0)))
@@ -127,7 +130,8 @@ class DrawPlanner:
     ) -> Purchases:
         problem, size = self.problem, self._size
         cheapest = problem.enrolment_cost or problem.costs[problem.costs > 0].min(initial=np.inf)
-        market = _Market(self, *self._cells(budget, cheapest if cheapest < np.inf else 0))
+        case_price = cheapest if cheapest < np.inf else 0
+        market = _Market(self, *self._cells(budget, case_price))
         turns = np.where(market.row < size, rng.random(len(market.row)), market.row)
         taken = np.zeros(self.offers.count, dtype=int)
         least = _NO_GAIN * factors.variances(taken)[0]
@@ -171,12 +175,12 @@ class DrawPlanner:
         return [self.offers.taken(bought.rows[:n], bought.variables[:n]) for n in counts]
 
     def _values(self, remaining: np.ndarray) -> np.ndarray:
-        """From shares of the aims' variances (..., A) to the loss and the intervals' widths."""
+        """Turn shares of the aims' variances (..., A) into the loss and the intervals' widths."""
         widths = self._widths.after(np.sqrt(remaining[..., 1:]))
         return np.concatenate([self._start * remaining[..., :1], widths], axis=-1)
 
     def _errors(self, of_variances: np.ndarray) -> np.ndarray:
-        """Likewise for relative errors."""
+        """Turn the variances' relative errors into those of the loss and the widths."""
         of_widths = np.maximum(of_variances[..., 1:] / 2, self._widths.relative_errors)
         return np.concatenate([of_variances[..., :1], of_widths], axis=-1)
 

@@ -66,7 +66,7 @@ def neyman(answers: Answering, problem: Problem) -> Order:
 
 
 def _strata(problem: Problem) -> np.ndarray:
-    """A number (N,) for each case."""
+    """Number each case's stratum (N,)."""
     codes = problem.cases.codes
     strata = np.zeros(len(codes), dtype=int)
     for variable in np.flatnonzero((codes >= 0).all(axis=0)):
@@ -89,10 +89,8 @@ def _queues(
 
 def _influence_variances(answers: Answering, problem: Problem) -> np.ndarray:
     """For each case (N,), trace(C W C I) of its open cells, with C that of the complete cohort."""
-    forecast, candidates = (
-        GaussianPosterior(answers, problem.loss),
-        Candidates(problem, answers.posterior.mean),
-    )
+    forecast = GaussianPosterior(answers, problem.loss)
+    candidates = Candidates(problem, answers.posterior.mean)
     candidates.form_strata(np.random.default_rng(0))
     strata = [stratum for stratum in candidates.strata.values() if stratum.cases and stratum.open]
 

@@ -108,29 +108,35 @@ class Candidates:
 
     def sets_in(self, stratum: Stratum, money: float) -> list[CandidateSet]:
         """The single cells of a stratum, and the bundles that some money could buy."""
-        prices = {own: self.problem.price(own, stratum.enrols) for own in self._bundles(stratum)}
+        prices = {
+            bundle: self.problem.price(bundle, stratum.enrols) for bundle in self._bundles(stratum)
+        }
         bundles = [
-            own for own, price in prices.items() if len(own) == 1 or affordable(price, 0, money)
+            bundle
+            for bundle, price in prices.items()
+            if len(bundle) == 1 or affordable(price, 0, money)
         ]
-        singles: list[Bundle] = [own for own in bundles if len(own) == 1]
-        listed = [own for own in bundles if len(own) > 1 and self._is_listed(stratum, own)]
+        singles: list[Bundle] = [bundle for bundle in bundles if len(bundle) == 1]
+        listed = [
+            bundle for bundle in bundles if len(bundle) > 1 and self._is_listed(stratum, bundle)
+        ]
         together: list[list[Bundle]]
         if stratum.group != NEW_CASE:
             together = [singles, listed]
         else:  # a large net is quicker for being cut down to one bundle's ancestors
             together = [singles] if self._whole_net else []
-        placed = {own for some in together for own in some}
-        together += [[own] for own in bundles if own not in placed]
+        placed = {bundle for alternatives in together for bundle in alternatives}
+        together += [[bundle] for bundle in bundles if bundle not in placed]
         return [
-            CandidateSet(stratum, own, np.array([prices[bundle] for bundle in own]))
-            for own in together
-            if own
+            CandidateSet(stratum, alternatives, np.array([prices[b] for b in alternatives]))
+            for alternatives in together
+            if alternatives
         ]
 
     def bought_information(
         self, stratum: Stratum, bundle: Bundle, cases: int, repeat: int
     ) -> Information:
-        """For the forecast: a sampled score that led may have been lucky, so the sample is new."""
+        """Sample the information afresh, since a sampled score that led may have been lucky."""
         size = max(_SURER * min(self._sample_size(stratum), _MOST_SAMPLES), _FEWEST_SAMPLES * cases)
         sampling = Sampling(min(size, _SAMPLES_FOR_ENROLMENT), 1 + repeat)
         return self.information_of(stratum.group, stratum.bought, [bundle], sampling).only(0)

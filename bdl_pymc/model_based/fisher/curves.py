@@ -72,8 +72,10 @@ class GaussianCurves:
             return baselines.balanced(self.problem)
         if design == "neyman":
             return baselines.neyman(self.answers, self.problem)
+        if design == "random":
+            return None
         cases = len(self.problem.for_sale)
-        return None if design == "random" else lambda rng: rng.permutation(cases)
+        return lambda rng: rng.permutation(cases)
 
     def _one_order(
         self, budgets: np.ndarray, rng: np.random.Generator, order: baselines.Order | None

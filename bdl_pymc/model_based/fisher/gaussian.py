@@ -96,7 +96,9 @@ class GaussianPosterior:
             for number, members in enumerate(self._members)
         ]
         self._falls = np.zeros(2 + len(watched))  # of what `_measure` gives
-        self._levels = [self._measure(number, own.root) for number, own in enumerate(self.blocks)]
+        self._levels = [
+            self._measure(number, block.root) for number, block in enumerate(self.blocks)
+        ]
         self.update_work = sum(len(members) ** 3 for members in self._members)
 
     def _block(
@@ -108,7 +110,8 @@ class GaussianPosterior:
         slopes: np.ndarray,
     ) -> "Block":
         net, members = posterior.net, self._members[number]
-        if len(members) <= (_LARGEST_WHOLE_BLOCK if weights.any() else LARGEST_BLOCK):
+        largest = _LARGEST_WHOLE_BLOCK if weights.any() else LARGEST_BLOCK
+        if len(members) <= largest:
             return Block(_root_of(covariance.block(number)), weights, slopes)
         if weights.any():
             variable = net.variables[net.layout.entry_variable[members[0]]]
@@ -142,7 +145,7 @@ class GaussianPosterior:
             self.blocks[number].set_root(root)
 
     def prediction_after(self, purchases: Purchases) -> Prediction:
-        """What `observe` would lead to."""
+        """Predict what `observe` would lead to, without changing the forecast."""
         roots = self._roots_after(purchases)
         falls = (self._levels[number] - self._measure(number, root) for number, root in roots)
         return self._prediction(sum(falls, self._falls))
@@ -219,7 +222,7 @@ class Block:
         return rows[:, None] * self.root[places] if rows.ndim == 1 else rows @ self.root[places]
 
     def empty_total(self) -> np.ndarray:
-        """For `add`. Each purchase touches few entries, so it is quickest to whiten their sum."""
+        """Start a total for `add`. Purchases touch few entries, so only their sum is whitened."""
         return np.zeros((len(self.root), len(self.root)))
 
     def add(self, total: np.ndarray, places: np.ndarray, rows: np.ndarray, repeats: float) -> None:
@@ -251,7 +254,7 @@ class ReducedBlock(Block):
 
 
 def _precision_factor(information: np.ndarray) -> np.ndarray:
-    """The update: L (K, K) from the whitened information A' I A."""
+    """Compute the update's factor L (K, K) from the whitened information A' I A."""
     return np.linalg.cholesky(np.eye(len(information)) + information)
 
 
@@ -307,8 +310,8 @@ class Criterion:
         self.work = sum(root.size for root in self._roots)  # multiplications in one s' G s
 
     def whitened(self, information: Information) -> ByBlock:
-        """Its rows in whitened coordinates."""
-        blocks = [np.zeros((len(information.rows), own.shape[1])) for own in self._roots]
+        """Return the information's rows in whitened coordinates."""
+        blocks = [np.zeros((len(information.rows), root.shape[1])) for root in self._roots]
         for number, places, rows in self._forecast.by_block(information):
             blocks[number] = self._forecast.blocks[number].whitened(places, rows)
         return blocks
@@ -316,8 +319,8 @@ class Criterion:
     def evaluate(self, information: ByBlock) -> tuple[float, ByBlock]:
         """The loss and its sensitivity H."""
         loss, sensitivity = self._irreducible, []
-        for root, own in zip(self._roots, information, strict=True):
-            factor = (_precision_factor(own), True)  # a lower triangle
+        for root, block in zip(self._roots, information, strict=True):
+            factor = (_precision_factor(block), True)  # a lower triangle
             sensitivity.append(linalg.cho_solve(factor, root.T, check_finite=False))
             loss += float(np.vdot(root.T, sensitivity[-1]))
         return loss, sensitivity
@@ -325,8 +328,10 @@ class Criterion:
 
 def gains(scores: ByBlock, sensitivity: ByBlock) -> np.ndarray:
     """s' G s (R,) for each of some whitened scores."""
-    projections = (own @ h.astype(own.dtype) for own, h in zip(scores, sensitivity, strict=True))
-    return np.sum([np.vecdot(own, own) for own in projections], axis=0, dtype=float)
+    projections = (rows @ h.astype(rows.dtype) for rows, h in zip(scores, sensitivity, strict=True))
+    return np.sum(
+        [np.vecdot(projected, projected) for projected in projections], axis=0, dtype=float
+    )
 
 
 def weighted_sum(matrices: Sequence[ByBlock], weights: Sequence[float] | np.ndarray) -> ByBlock:

@@ -40,15 +40,11 @@ from bdl_pymc.propagation.program import TooWideError
 from bdl_pymc.questions.widths import Widths
 
 _NO_GAIN = 1e-12  # of the starting loss; a smaller gain is rounding error
-_UPDATE_WORK = (
-    7e9  # for all the updates of one plan, in the units of `GaussianPosterior.update_work`
-)
+_UPDATE_WORK = 7e9  # for all of one plan's updates, in units of `GaussianPosterior.update_work`
 _FEWEST_BATCHES, _MOST_BATCHES = 16, 256
 _EARLY = 0.1  # until this share of the budget is spent, batches are smaller in proportion
 _NEARLY = 0.995  # of the next score
-_NEARLY_AMONG_MANY = (
-    0.85  # each purchase is then a small part of the plan, and its turn matters less
-)
+_NEARLY_AMONG_MANY = 0.85  # each purchase is then a small part of the plan, so order matters less
 _MANY = 300  # candidates
 _TINY = 1e-150  # stands in for zero under an inverse
 
@@ -123,17 +119,25 @@ class Planner:
         return Batch(picks, self.forecast.prediction_after(purchases))
 
     def ran_out_of_gains(self) -> bool:
-        """After `batches`: whether money was left because no cell for sale would gain anything."""
-        in_stock = [own for sets in self._sets.values() for own in sets if self._room(own.stratum)]
-        within_budget = any(self._affordable(own).any() for own in in_stock)
-        return within_budget and not any(self._gains(own).any() for own in in_stock)
+        """After `batches`, say whether money was left because no cell would gain anything."""
+        in_stock = [
+            candidates
+            for sets in self._sets.values()
+            for candidates in sets
+            if self._room(candidates.stratum)
+        ]
+        within_budget = any(self._affordable(candidates).any() for candidates in in_stock)
+        return within_budget and not any(self._gains(candidates).any() for candidates in in_stock)
 
     def _next_picks(self) -> list[Pick]:
         """One batch, which holds at least one purchase if any is worth making."""
         count = np.clip(_UPDATE_WORK / self.forecast.update_work, _FEWEST_BATCHES, _MOST_BATCHES)
         end = self.spent + min(self.budget, self.spent / _EARLY) / count
         picks: list[Pick] = []
-        while not (picks and self.spent > end) and (leader := self._queue.best()):
+        while not picks or self.spent <= end:
+            leader = self._queue.best()
+            if leader is None:
+                break
             choice = int(self._rates(leader).argmax())
             if not affordable(leader.costs[choice], self.spent, self._limit):
                 break
@@ -240,7 +244,7 @@ def trajectory_of(
         return 1 / between(1 / np.maximum(values, _TINY))
 
     variances = np.array([end.shrinkage**2 for end in ends]).T
-    shrinkage = np.sqrt([falling(own) for own in variances]).reshape(-1, len(time)).T
+    shrinkage = np.sqrt([falling(variance) for variance in variances]).reshape(-1, len(time)).T
     return Trajectory(
         cells=np.concatenate(cells).cumsum(),
         spent=np.concatenate(costs).cumsum(),
@@ -270,8 +274,9 @@ class LazyGreedy[Candidate]:
             self._file(candidate, self._score(candidate))
 
     def best(self) -> Candidate | None:
-        """It stays among the candidates. None if no candidate is worth buying."""
-        if (leader := self._top()) is None:
+        """Return the best candidate, which stays in the queue, or None if none is worth buying."""
+        leader = self._top()
+        if leader is None:
             self.review_worthless()
             return self._top()
         return leader
@@ -285,7 +290,8 @@ class LazyGreedy[Candidate]:
     def _top(self) -> Candidate | None:
         while self._heap:
             _, _, candidate = heapq.heappop(self._heap)
-            score, next_score = self._score(candidate), -self._heap[0][0] if self._heap else 0
+            score = self._score(candidate)
+            next_score = -self._heap[0][0] if self._heap else 0
             self._file(candidate, score)
             nearly = _NEARLY_AMONG_MANY if len(self._heap) > _MANY else _NEARLY
             if score and score >= nearly * next_score:

@@ -39,11 +39,13 @@ class Selection:
         yield from self._planned(planner.budget)
         self.ran_out_of_gains = planner.ran_out_of_gains()
         self._note_planned_probabilities()
-        if self._explore and (orders := self._explored(planner.budget)):
-            yield planner.forecast_batch(orders)
+        if self._explore:
+            orders = self._explored(planner.budget)
+            if orders:
+                yield planner.forecast_batch(orders)
 
     def predictions(self, budgets: Iterable[float]) -> Iterator[Prediction]:
-        """In place of `batches`: where each of some ascending budgets leads, exploring included."""
+        """Predict where some ascending budgets lead, with exploring. It replaces `batches`."""
         for budget in budgets:
             for _ in self._planned(budget):
                 pass
@@ -53,14 +55,17 @@ class Selection:
         planner, reserve = self._planner, self._first_reserve(budget)
         leave_change = budget < planner.budget
         yield from planner.batches(budget - reserve, leave_change)
-        while (needed := self._cost_of_the_rest()) < reserve:  # what cannot be explored is planned
+        while True:  # what cannot be explored is planned
+            needed = self._cost_of_the_rest()
+            if needed >= reserve:
+                break
             reserve, before = needed, planner.spent
             yield from planner.batches(budget - reserve, leave_change)
             if planner.spent == before:
                 break
 
     def probabilities(self, rows: np.ndarray, variables: np.ndarray) -> np.ndarray:
-        """After `batches`: the probability that each of some cells had of being chosen."""
+        """Return the inclusion probability of each of some cells. Call it after `batches`."""
         cells = zip(rows.tolist(), variables.tolist(), strict=True)
         planned = np.array([self._planned_probability.get(cell, 0.0) for cell in cells])
         return after_two_rounds(planned, self._explored_probability)

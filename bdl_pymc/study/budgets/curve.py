@@ -107,10 +107,15 @@ def budget_curve(
     >>> bdl.budget_curve(coin, [0, 50, 450])["planned"].round(3).tolist()
     [0.01, 0.005, 0.001]
     """
-    if isinstance(budgets, str) or not np.iterable(budgets) or not len(budgets := list(budgets)):
+    is_list = np.iterable(budgets) and not isinstance(budgets, str)
+    if is_list:
+        budgets = list(budgets)
+    if not is_list or not budgets:
         raise BDLError(f"`budgets` must be a list of sums of money, not {budgets!r}.")
     sums = np.unique([checked_price("A budget", budget, finite=True) for budget in budgets])
-    names = [*POLICIES, *(BASELINES if baselines else ())]
+    names = list(POLICIES)
+    if baselines:
+        names += BASELINES
     rng = generator(random_seed)
     answers = answers_of(idata, rng)
     posterior = answers.posterior
@@ -229,7 +234,7 @@ class Forecaster:
 
 
 def answers_of(source: xr.DataTree | BeliefNet, rng: np.random.Generator) -> Answers:
-    """A trace's; or, for a net, those from draws of its prior."""
+    """Return a trace's answers or, for a net, those from draws of its prior."""
     if not isinstance(source, BeliefNet):
         return Answers.of(source)
     require_cases(source, 0)

@@ -101,7 +101,7 @@ def floor_of(posterior: Posterior, problem: Problem, queries: Sequence[Question]
 
 
 def _identified_coordinates(posterior: Posterior, identification: Identification) -> np.ndarray:
-    """(S, rank): the leading principal components of root(phi), each with unit variance."""
+    """Find the leading principal components (S, rank) of root(phi), each with unit variance."""
     assert identification.outcomes is not None
     outcomes = np.random.default_rng(0).permutation(identification.outcomes)[:_MOST_OUTCOMES]
     program = compile_cases(posterior.net.layout, outcomes)

@@ -1,8 +1,8 @@
 """The budget that a goal needs.
 
-Before any data, or far beyond a pilot, `grant.py` finds the design in closed form. Otherwise a
-search extends a geometric grid of budgets until each policy's curve has met the goal. Between
-budgets it interpolates 1 / loss, or 1 / width^2, since both grow about in step with money.
+Before any data, or far beyond a pilot, `two_phase/grant.py` finds the design in closed form.
+Otherwise a search extends a geometric grid of budgets until each policy's curve has met the goal.
+Between budgets it interpolates 1 / loss, or 1 / width^2, since both grow about in step with money.
 """
 
 from collections.abc import Sequence
@@ -77,8 +77,8 @@ def budget_needed(
     width
         A goal for the widest 95% interval among the `queries` and the questions in the target.
     power
-        A goal for the chance that the 95% interval of one difference or ratio excludes no effect.
-        With a trace, that chance allows for how little is yet known of the effect.
+        A goal for the probability that the 95% interval of one difference or ratio excludes no
+        effect. With a trace, it allows for how little is yet known of the effect.
     queries
         The questions whose intervals must narrow. The plan aims at them, and not at the study's
         question, unless a `target` says otherwise.
@@ -147,7 +147,8 @@ def _has_rates(problem: Problem, asked: Sequence[Question]) -> bool:
     if net.tables is None and problem.hidden.any():  # the prior may then decide the answer for ever
         return False
     needed = needed_by(net, asked)
-    if absent := [name for name in unstated(net) if needed[net.index(name)]]:
+    absent = [name for name in unstated(net) if needed[net.index(name)]]
+    if absent:
         raise BDLError(
             f"With no data, a budget depends on the rates that you expect, and {listing(absent)} "
             "has none. Give the net `tables` (in a file, `table`), state them to `bdl budget` as "
@@ -181,7 +182,8 @@ def _from_rates(
         designs["with_new_cases"] = _for_each_policy(designs["with_new_cases"])
     result = _table(designs)
     last = list(designs.values())[-1]
-    planned, remedies = last["planned"], [] if grant.is_identified else grant.remedies()
+    planned = last["planned"]
+    remedies = [] if grant.is_identified else grant.remedies()
     if not grant.is_identified:
         verdict = (
             f"The goal of {goal} is out of reach: the variables for sale cannot identify the "
@@ -220,9 +222,12 @@ def _from_draws(answers: Answers, forecaster: Forecaster, goal: Goal) -> pd.Data
         if column == "with_new_cases" and not problem.new_cases and best["cohort"] <= goal.level:
             continue
         falls_short = cap and best["cohort"] > goal.level
-        if falls_short and follows_tables and (large := _beyond_pilot(answers, forecaster, goal)):
-            designs[column], used, notes = _for_each_policy(large), "rates", _roughness(large)
-            continue
+        if falls_short and follows_tables:
+            large = _beyond_pilot(answers, forecaster, goal)
+            if large:
+                designs[column] = _for_each_policy(large)
+                used, notes = "rates", _roughness(large)
+                continue
         capped = replace(problem, new_cases=cap)
         limit = capped.cohort_cost + cap * capped.case_cost  # which buys everything
         if cap == most_cases and capped.case_cost:  # a cap slows a plan, and this one does not bind
@@ -283,7 +288,7 @@ def _for_each_policy(designs: dict[str, Design]) -> dict[str, Design]:
 
 
 def _table(designs: dict[str, dict[str, Design]]) -> pd.DataFrame:
-    """From the designs by column and by policy. The counts are those of the last column."""
+    """Tabulate the designs by column and by policy. The counts are those of the last column."""
     last = list(designs.values())[-1]
     result = pd.DataFrame(index=pd.Index(list(last), name="policy"))
     for column in ("cohort", "with_new_cases"):
@@ -318,7 +323,7 @@ def _purchases(forecaster: Forecaster, policy: str, budget: float, mcse: float) 
 
 
 def _in_cases(designs: dict[str, Design]) -> str:
-    """The plan's purchases, and what it saves."""
+    """Say what the plan buys, and what it saves."""
     planned, whole = designs["planned"], designs["whole_cases"]
     tests = ", ".join(f"{name} in {count:,}" for name, count in planned.tests.items())
     steps = []
@@ -382,7 +387,7 @@ def _search(forecaster: Forecaster, goal: Goal, limit: float) -> tuple[np.ndarra
 
 
 def _grid(low: float, high: float) -> np.ndarray:
-    """Budgets above `low`, up to `high`."""
+    """Space budgets geometrically, from above `low`, up to `high`."""
     if high == 0:
         return np.empty(0)
     steps = int(np.ceil(np.log(high / low) / np.log(_GRID_RATIO)))

@@ -69,7 +69,8 @@ class Evaluator:
         paid_for = np.searchsorted(spent, spendable(checkpoints), side="right")
         if self.net.is_dirichlet and not self.net.arcs and not self.queries:
             counts = self._counts_without_arcs(columns, states, paid_for)
-            if (exact := self.loss.closed_form(counts, self.truth)) is not None:
+            exact = self.loss.closed_form(counts, self.truth)
+            if exact is not None:
                 return Evaluation(exact[:, 0], np.zeros(len(exact)), exact[:, 1], exact[:, :0])
 
         size = max(len(self.start), rows.max(initial=-1) + 1)
@@ -79,7 +80,8 @@ class Evaluator:
         for place, count in enumerate(paid_for):
             codes[rows[:count], columns[:count]] = states[:count]
             table = codes[(codes >= 0).any(axis=1)]
-            if (key := table.tobytes()) not in self._known:
+            key = table.tobytes()
+            if key not in self._known:
                 self._known[key] = self._of_table(table)
             found[place] = self._known[key]
         return Evaluation(found[:, 0], found[:, 1], found[:, 2], found[:, 3:])

@@ -99,7 +99,8 @@ class Truth:
 
 
 def _posterior_mean(net: BeliefNet, table: np.ndarray) -> np.ndarray:
-    if (counts := conjugate_counts(net, table)) is not None:
+    counts = conjugate_counts(net, table)
+    if counts is not None:
         return net.layout.normalize(counts)
     run = Run(np.random.default_rng(0), _REPLAY_DRAWS, GIBBS_TUNE)  # one truth for every seed
     return sample_gibbs(net, Cases(table, pd.RangeIndex(len(table))), run).mean
@@ -109,13 +110,15 @@ def _known_tables(net: BeliefNet, start: Cases) -> np.ndarray:
     if net.tables is None:
         raise BDLError('truth="tables" needs a net with known tables, and this one has none.')
     theta = net.flatten(net.tables)
-    if len(ruled_out := np.flatnonzero((theta > 0) & (net.flat_prior == 0))):
+    ruled_out = np.flatnonzero((theta > 0) & (net.flat_prior == 0))
+    if len(ruled_out):
         raise BDLError(
             f"The tables allow {net.entry_labels()[ruled_out[0]]}, but its prior count is zero."
         )
-    chances = case_log_likelihoods(compile_cases(net.layout, start.codes, start.ids), theta[None])
-    if np.isneginf(chances).any():
-        case = start.ids[int(np.argmin(chances))]
+    program = compile_cases(net.layout, start.codes, start.ids)
+    log_likelihoods = case_log_likelihoods(program, theta[None])
+    if np.isneginf(log_likelihoods).any():
+        case = start.ids[int(np.argmin(log_likelihoods))]
         raise BDLError(f"Case {case} is impossible under the net's tables.")
     return theta
 
@@ -133,7 +136,8 @@ def _replay_table(net: BeliefNet, start: Cases, table: Cases) -> np.ndarray:
     rows = table.ids.astype(str).get_indexer(start.ids.astype(str))
     if (rows < 0).any():
         raise BDLError(f"The table to replay lacks the cases {listing(start.ids[rows < 0])}.")
-    if (differs := (start.codes >= 0) & (start.codes != table.codes[rows])).any():
+    differs = (start.codes >= 0) & (start.codes != table.codes[rows])
+    if differs.any():
         row, column = np.argwhere(differs)[0]
         raise BDLError(
             f"Case {start.ids[row]} has another {net.variables[column]} in the table to replay. "

@@ -137,12 +137,13 @@ def simulate(
         )
     start = encode_cases(first, cases)
 
-    def setting_for(own: BeliefNet) -> tuple[Setup, Truth]:
-        if list(checked_net(own).states.items()) != list(first.states.items()) or own.covariates:
+    def setting_for(drawn_net: BeliefNet) -> tuple[Setup, Truth]:
+        has_same_states = list(checked_net(drawn_net).states.items()) == list(first.states.items())
+        if not has_same_states or drawn_net.covariates:
             raise BDLError("The nets of one simulation must have the same variables and states.")
-        source = Truth.of(own, start, truth)
+        source = Truth.of(drawn_net, start, truth)
         problem = Problem.of(
-            own, start, costs, new_cases, enrolment_cost, unavailable, target, explore
+            drawn_net, start, costs, new_cases, enrolment_cost, unavailable, target, explore
         )
         problem = replace(problem, new_cases=min(problem.new_cases, source.spare_cases))
         warn_of(forced_doubts(problem.net, problem.loss.queries))
@@ -174,9 +175,9 @@ def simulate(
     }
     if notes := causal_caveats([*race.queries, *race.setup.problem.loss.queries]):
         attrs["caveats"] = " ".join(notes)
-    return _dataset(race, results).assign_attrs(
-        attrs | ({"baseline": baseline} if baseline else {})
-    )
+    if baseline:
+        attrs["baseline"] = baseline
+    return _dataset(race, results).assign_attrs(attrs)
 
 
 def _checkpoints(budget: float, given: Sequence[float] | None) -> np.ndarray:

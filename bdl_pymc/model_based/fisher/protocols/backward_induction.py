@@ -63,21 +63,24 @@ class BackwardInduction(Search):
         shape = tuple(self._cards + 1)
         states = np.indices(shape).reshape(len(shape), -1).T
         measured = states < self._cards
-        chances, scores = fisher.scores(self.variables, np.where(measured, states, MISSING))
-        self._rows = [own * np.sqrt(chances)[:, None] for own in criterion.whitened(scores)]
+        probabilities, scores = fisher.scores(self.variables, np.where(measured, states, MISSING))
+        self._rows = [
+            block * np.sqrt(probabilities)[:, None] for block in criterion.whitened(scores)
+        ]
         self._numbers = np.arange(len(states)).reshape(shape)  # of the rows
         prices = problem.case_prices(self.variables, measured)
-        self._chances, self._costs = chances.reshape(shape), (chances * prices).reshape(shape)
+        self._probabilities = probabilities.reshape(shape)
+        self._costs = (probabilities * prices).reshape(shape)
         self._may_end = (measured.any(axis=1) & (prices > 0)).reshape(shape)
 
     def chooser(self, sensitivity: ByBlock, penalty: float) -> Callable[[float], Valued]:
-        gain = gains(self._rows, sensitivity).reshape(self._chances.shape)
+        gain = gains(self._rows, sensitivity).reshape(self._probabilities.shape)
         return partial(self._choose, gain, penalty)
 
     def outcomes(self, ending: Ending) -> tuple[float, ByBlock]:
         place = self._place(ending)
         numbers = self._numbers[place].ravel()
-        return float(self._chances[place].sum()), [own[numbers] for own in self._rows]
+        return float(self._probabilities[place].sum()), [block[numbers] for block in self._rows]
 
     def _choose(self, gain: np.ndarray, penalty: float, rate: float) -> Valued:
         panels = np.where(self._may_end, gain - rate * self._costs, -np.inf)
@@ -114,14 +117,14 @@ class BackwardInduction(Search):
             if is_first and not self.problem.may_enrol_with([variable]):
                 continue
             cases = [(*case[:axis], x, *case[axis + 1 :]) for x in range(self._cards[axis])]
-            value = sum(values[own] for own in cases)
+            value = sum(values[child] for child in cases)
             if value - best > _TIE * abs(value):
                 best, split_on, children = value, variable, cases
         if not children:
             return frozenset(
                 self.variables[a] for a, x in zip(open_axes, in_panel, strict=True) if x
             )
-        subtrees = (self._tree_from(own, panels, values, penalty) for own in children)
+        subtrees = (self._tree_from(child, panels, values, penalty) for child in children)
         return Split(split_on, tuple(subtrees))
 
     def _place(self, ending: Ending) -> tuple:

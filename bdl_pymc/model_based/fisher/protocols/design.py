@@ -1,10 +1,10 @@
 """The best rules for measuring new cases: optimise, certify, simplify and safeguard.
 
 `mixture.py` shares the budget among decision trees, which `backward_induction.py` and
-`two_stage.py` find. `rules.py` turns the mixture into rules, and `protocol.py` presents them.
+`two_stage.py` find. `buying/rules.py` turns the mixture into rules, and `buying/protocol.py`
+presents them.
 """
 
-import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -60,9 +60,9 @@ _GAP = 0.01
 _SAMPLED_GAP = 0.04  # where information is sampled, and the search is slow
 _TOLERANCE, _SAMPLED_TOLERANCE = 0.1, 0.25  # of the gap allowed, in the search for the optimum
 _LEFT_FOR_PRUNING = 0.6  # of the gap allowed; the rest may go to the penalty on endings
-_LEAST_IN_FULL = 0.001  # a smaller chance would bring no case at all in most studies
+_LEAST_IN_FULL = 0.001  # a smaller inclusion probability would bring no case at all in most studies
 _NO_GAIN = 1e-9  # a smaller share of a loss, or of a typical gain, is rounding error
-FEW_CASES = 30  # so many can miss an outcome with a chance of a tenth, one time in twenty
+FEW_CASES = 30  # so many can miss an outcome with a probability of 0.1, one time in twenty
 _MOST_SHARE = 0.15  # of the budget, for the safeguard
 
 
@@ -184,13 +184,18 @@ class Designer:
         design = self._completed(simplest, bound)
         if (design.gap - max_gap) * bound >= simplest.loss - start.loss:
             return design
-        designs = itertools.chain([design], (self._completed(own, bound) for own in others))
-        return next((own for own in designs if own.gap < max_gap), design)
+        if design.gap < max_gap:
+            return design
+        for mixture in others:
+            longer = self._completed(mixture, bound)
+            if longer.gap < max_gap:
+                return longer
+        return design
 
     def lead(self, loss: float) -> float:
         """The money that whole cases need to leave some loss, over the budget."""
         rows = self.criterion.whitened(self.fisher.of_panel(*self._whole_case))
-        information = [self.budget / self.problem.case_cost * own.T @ own for own in rows]
+        information = [self.budget / self.problem.case_cost * part.T @ part for part in rows]
 
         def loss_at(multiple: float) -> float:
             return self.criterion.evaluate([multiple * block for block in information])[0]
@@ -198,10 +203,11 @@ class Designer:
         return relative_efficiency(loss, loss_at)
 
     def _completed(self, mixture: Mixture, bound: float) -> TreeDesign:
-        """A mixture as rounded rules, with its safeguard."""
+        """Turn a mixture into rounded rules, and add its safeguard."""
         problem, lottery = self.problem, mixture.lottery
         rule, in_full = merged(lottery, problem), 0.0
-        if share := Safeguard(self.criterion, self.fisher, mixture.sensitivity).share(lottery):
+        share = Safeguard(self.criterion, self.fisher, mixture.sensitivity).share(lottery)
+        if share:
             (step,) = merged([(1, in_use(lottery))], problem)
             odds = share / (1 - share) * mixture.cost / problem.price(step.measure, enrols=True)
             in_full = max(odds / (1 + odds), _LEAST_IN_FULL)
@@ -215,24 +221,24 @@ class Designer:
 
         A search favours what its sample happened to flatter, so any sample here is a fresh one.
         """
-        chances: dict[Ending, float] = defaultdict(float)
-        for chance, ending in weighted_endings(Visit(rule)):
-            chances[ending] += chance
-        reached = {ending: self.fisher.chance(ending.results) for ending in chances}
+        inclusions: dict[Ending, float] = defaultdict(float)
+        for inclusion, ending in weighted_endings(Visit(rule)):
+            inclusions[ending] += inclusion
+        reached = {ending: self.fisher.probability(ending.results) for ending in inclusions}
         cost = sum(
-            chance * reached[ending] * self.problem.price(ending.variables, enrols=True)
-            for ending, chance in chances.items()
+            inclusion * reached[ending] * self.problem.price(ending.variables, enrols=True)
+            for ending, inclusion in inclusions.items()
         )
         purchases = (
-            (self.fisher.of_panel(*ending), chance * self.budget / cost)
-            for ending, chance in chances.items()
+            (self.fisher.of_panel(*ending), inclusion * self.budget / cost)
+            for ending, inclusion in inclusions.items()
             if reached[ending] > 0
         )
         return cost, self.forecast.prediction_after(purchases)
 
 
 def in_use(lottery: Lottery) -> Panel:
-    return frozenset().union(*(own.variables for _, tree in lottery for own in endings(tree)))
+    return frozenset().union(*(ending.variables for _, tree in lottery for ending in endings(tree)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -258,10 +264,10 @@ class Safeguard:
     def share(self, lottery: Lottery) -> float:
         """The share of the budget for cases in which all the variables in use are measured."""
         doubt, everything = 0.0, in_use(lottery)
-        for chance, tree in lottery:
+        for inclusion, tree in lottery:
             for ending in endings(tree):
                 shut_off = everything - _kept_open(lottery, ending.results)
-                reach = chance * self.fisher.chance(ending.results)
+                reach = inclusion * self.fisher.probability(ending.results)
                 if ending.results and shut_off and reach > 0:
                     cases = min(self._cases_behind(v, ending.results) for v in shut_off)
                     if cases < FEW_CASES and self._would_gain(ending, shut_off):
@@ -272,18 +278,18 @@ class Safeguard:
         known, states = zip(*results, strict=True)
         cases = [(*states, state) for state in range(self.fisher.layout.cards[variable])]
         joint, scores = self.fisher.scores([*known, variable], np.array(cases))
-        chances, whitened = joint / joint.sum(), np.hstack(self.criterion.whitened(scores))
-        slopes = chances[:, None] * (whitened - chances @ whitened)
-        spread, variance = chances @ (1 - chances), (slopes**2).sum()
+        probabilities, whitened = joint / joint.sum(), np.hstack(self.criterion.whitened(scores))
+        slopes = probabilities[:, None] * (whitened - probabilities @ whitened)
+        spread, variance = probabilities @ (1 - probabilities), (slopes**2).sum()
         return spread / variance - 1 if spread > 0 and variance > 0 else np.inf
 
     def _would_gain(self, ending: Ending, more: Panel) -> bool:
-        """False where the graph makes them useless, whatever the pilot showed."""
+        """Say whether `more` variables would gain anything. The graph may make them useless."""
         less, full = (
-            gains(self.criterion.whitened(self.fisher.of_panel(*own)), self.sensitivity).sum()
-            for own in (ending, Ending(ending.results, ending.panel | more))
+            gains(self.criterion.whitened(self.fisher.of_panel(*end)), self.sensitivity).sum()
+            for end in (ending, Ending(ending.results, ending.panel | more))
         )
-        return abs(full - less) > _NO_GAIN * sum((own**2).sum() for own in self.sensitivity)
+        return abs(full - less) > _NO_GAIN * sum((block**2).sum() for block in self.sensitivity)
 
 
 def _kept_open(lottery: Lottery, results: Results) -> Panel:

@@ -80,11 +80,11 @@ class Search(ABC):
 
     @abstractmethod
     def chooser(self, sensitivity: ByBlock, penalty: float) -> Callable[[float], Valued]:
-        """From a rate r to the tree with the largest gain - r cost - penalty * endings."""
+        """Map a rate r to the tree with the largest gain - r cost - penalty * endings."""
 
     @abstractmethod
     def outcomes(self, ending: Ending) -> tuple[float, ByBlock]:
-        """The chance of an ending, and the whitened rows of its information."""
+        """The probability of an ending, and the whitened rows of its information."""
 
     def best(self, sensitivity: ByBlock, rate: float, penalty: float) -> tuple[Tree, float]:
         """The best tree and its ratio, starting from any `rate`."""
@@ -98,14 +98,14 @@ class Search(ABC):
             best = better
 
     def can_start(self, tree: Tree) -> bool:
-        """Whether its first purchase may enrol a case."""
+        """Say whether a tree's first purchase may enrol a case."""
         return self.problem.may_enrol_with([tree.variable] if isinstance(tree, Split) else tree)
 
     def arm(self, tree: Tree) -> Arm:
         cost, by_ending = 0.0, []
         for ending in endings(tree):
-            chance, rows = self.outcomes(ending)
-            cost += chance * self.problem.price(ending.variables, enrols=True)
+            probability, rows = self.outcomes(ending)
+            cost += probability * self.problem.price(ending.variables, enrols=True)
             by_ending.append(rows)
         stacked = (np.vstack(rows, dtype=float) for rows in zip(*by_ending, strict=True))
         return Arm(tree, cost, [rows.T @ rows / cost for rows in stacked], self)
@@ -120,19 +120,19 @@ class Mixture:
     rate: float  # the fall in the loss that one more unit of money would bring
 
     @property
-    def chances(self) -> np.ndarray:
+    def case_shares(self) -> np.ndarray:
         """Each arm's share of the cases."""
         cases = self.shares / [arm.cost for arm in self.arms]
         return cases / cases.sum()
 
     @property
     def cost(self) -> float:
-        """Of one case, on average."""
-        return float(self.chances @ [arm.cost for arm in self.arms])
+        """The mean cost of one case."""
+        return float(self.case_shares @ [arm.cost for arm in self.arms])
 
     @property
     def lottery(self) -> Lottery:
-        return list(zip(self.chances.tolist(), (arm.tree for arm in self.arms), strict=True))
+        return list(zip(self.case_shares.tolist(), (arm.tree for arm in self.arms), strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +180,7 @@ class Mixer:
         bound = 0.0
         for _ in range(_MOST_ROUNDS):
             charge = penalty * mixture.rate * mixture.cost
-            found = [own.best(mixture.sensitivity, mixture.rate, charge) for own in families]
+            found = [search.best(mixture.sensitivity, mixture.rate, charge) for search in families]
             shortfall = self.budget * (max(rate for _, rate in found) - mixture.rate)
             bound = max(bound, mixture.loss - max(shortfall, 0))
             new = [
@@ -199,7 +199,7 @@ class Mixer:
         """The loss, its sensitivity, and each arm's ratio."""
         total = weighted_sum([arm.information for arm in arms], self.budget * shares)
         loss, sensitivity = self.criterion.evaluate(total)
-        gradient = [own @ own.T for own in sensitivity]
+        gradient = [block @ block.T for block in sensitivity]
         rates = [sum(map(np.vdot, gradient, arm.information)) for arm in arms]
         return loss, sensitivity, np.array(rates)
 
@@ -221,8 +221,10 @@ def pruning_path(mixer: Mixer, mixture: Mixture, limit: float) -> Iterator[Mixtu
         yield mixture
         before, options = _complexity(mixture), []
         for smaller in _neighbours(mixer, mixture):
-            if smaller.loss <= limit and (saved := before - _complexity(smaller)) > 0:
-                options.append(((smaller.loss - mixture.loss) / saved, smaller))
+            if smaller.loss <= limit:
+                saved = before - _complexity(smaller)
+                if saved > 0:
+                    options.append(((smaller.loss - mixture.loss) / saved, smaller))
         if not options:
             return
         _, mixture = min(options, key=lambda option: option[0])

@@ -40,19 +40,19 @@ class TwoStage(Search):
             if problem.may_enrol_with(tier):
                 _, scores = fisher.scores(tier, self._cases[:, tier])
                 whitened = criterion.whitened(scores)
-                self._scores[frozenset(tier)] = [own.astype(np.float32) for own in whitened]
+                self._scores[frozenset(tier)] = [block.astype(np.float32) for block in whitened]
         self._screens: dict[int, tuple[np.ndarray, ByBlock]] = {}  # P(x) and s(x)
         for variable in problem.variables.tolist():
             if problem.may_enrol_with([variable]):
                 states = np.arange(layout.cards[variable])[:, None]
-                chances, scores = fisher.scores([variable], states)
-                self._screens[variable] = chances, criterion.whitened(scores)
+                probabilities, scores = fisher.scores([variable], states)
+                self._screens[variable] = probabilities, criterion.whitened(scores)
 
     def chooser(self, sensitivity: ByBlock, penalty: float) -> Callable[[float], Valued]:
         by_case = {panel: gains(scores, sensitivity) for panel, scores in self._scores.items()}
         plain = [
-            Valued(panel, own.mean() - penalty, self.problem.price(panel, enrols=True))
-            for panel, own in by_case.items()
+            Valued(panel, case_gains.mean() - penalty, self.problem.price(panel, enrols=True))
+            for panel, case_gains in by_case.items()
         ]
         screens = {
             v: self._after_screening(v, by_case, sensitivity, penalty) for v in self._screens
@@ -61,33 +61,36 @@ class TwoStage(Search):
 
     def outcomes(self, ending: Ending) -> tuple[float, ByBlock]:
         if not ending.results and ending.panel in self._scores:
-            return 1.0, [own / len(own) ** 0.5 for own in self._scores[ending.panel]]
+            return 1.0, [block / len(block) ** 0.5 for block in self._scores[ending.panel]]
         if not ending.results:  # a screening variable alone
-            chances, scores = self._screens[min(ending.panel)]
-            return 1.0, [own * np.sqrt(chances)[:, None] for own in scores]
+            probabilities, scores = self._screens[min(ending.panel)]
+            return 1.0, [block * np.sqrt(probabilities)[:, None] for block in scores]
         ((variable, state),) = ending.results
-        chances, scores = self._screens[variable]
-        chance, alike = float(chances[state]), self._cases[:, variable] == state
+        probabilities, scores = self._screens[variable]
+        probability, alike = float(probabilities[state]), self._cases[:, variable] == state
         if ending.panel == STOP:
-            return chance, [own[[state]] * chance**0.5 for own in scores]
-        scale = float(chance / max(alike.sum(), 1)) ** 0.5
-        return chance, [own[alike] * scale for own in self._scores[ending.variables]]
+            return probability, [block[[state]] * probability**0.5 for block in scores]
+        scale = float(probability / max(alike.sum(), 1)) ** 0.5
+        return probability, [block[alike] * scale for block in self._scores[ending.variables]]
 
     def _after_screening(
         self, variable: int, by_case: dict[Panel, np.ndarray], sensitivity: ByBlock, penalty: float
     ) -> list[list[Valued]]:
-        """For each result, the ways to go on."""
-        (chances, scores), results = self._screens[variable], self._cases[:, variable]
-        counts = np.bincount(results, minlength=len(chances))
+        """For each result, list the ways to go on."""
+        (probabilities, scores), results = self._screens[variable], self._cases[:, variable]
+        counts = np.bincount(results, minlength=len(probabilities))
         means = {STOP: gains(scores, sensitivity)}
-        for panel, own in by_case.items():
+        for panel, case_gains in by_case.items():
             if variable in panel:
-                totals = np.bincount(results, own, len(chances))
+                totals = np.bincount(results, case_gains, len(probabilities))
                 means[panel - {variable}] = totals / np.maximum(counts, _FEWEST_ALIKE)
         prices = {panel: self.problem.price(panel | {variable}, enrols=True) for panel in means}
         return [
-            [Valued(p, chance * means[p][state] - penalty, chance * prices[p]) for p in means]
-            for state, chance in enumerate(chances)
+            [
+                Valued(p, probability * means[p][state] - penalty, probability * prices[p])
+                for p in means
+            ]
+            for state, probability in enumerate(probabilities)
         ]
 
 
@@ -97,6 +100,7 @@ def _choose(plain: list[Valued], screens: dict[int, list[list[Valued]]], rate: f
 
     options = list(plain)
     for variable, by_result in screens.items():
-        trees, gain, cost = zip(*(max(own, key=profit) for own in by_result), strict=True)
+        best_by_result = [max(ways, key=profit) for ways in by_result]
+        trees, gain, cost = zip(*best_by_result, strict=True)
         options.append(Valued(Split(variable, trees), sum(gain), sum(cost)))
     return max(options, key=profit)
