@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bdl_pymc.data.table import NEW_CASE
 from bdl_pymc.acquisition.choice import checked_forecast
-from bdl_pymc.acquisition.shopping import NEW, kinds_of_case, traits_of_leaders
+from bdl_pymc.acquisition.shopping import kinds_of_case, traits_of_leaders
 from bdl_pymc.buying.forecast import CellGains, Forecast
 from bdl_pymc.buying.losses.parameter import with_parameters
 from bdl_pymc.buying.losses.targets import Target
@@ -77,9 +78,9 @@ def ranking_from(
     forecast: Forecast, rng: np.random.Generator, top: int | None = None
 ) -> pd.DataFrame:
     problem, ids = forecast.problem, forecast.problem.cases.ids
-    if problem.new_cases and NEW in ids:
+    if problem.new_cases and NEW_CASE in ids:
         raise BDLError(
-            f"A case has the id {NEW!r}, which a ranking uses for a new case. Rename it."
+            f"A case has the id {NEW_CASE!r}, which a ranking uses for a new case. Rename it."
         )
     cells = forecast.gains(top)
     warn_of(cells.doubts)
@@ -88,13 +89,13 @@ def ranking_from(
     order = np.lexsort((rng.permutation(len(rates)), -cells.tie_break, -rates))[:top]
     ranking = pd.DataFrame(
         {
-            "case": case_column(ids, cells.rows[order], [NEW]),
+            "case": case_column(ids, cells.rows[order], [NEW_CASE]),
             "variable": np.array(problem.net.variables)[cells.variables[order]],
             "cost": prices[order],
             "gain": cells.gains[order],
             "gain_per_cost": rates[order],
             "mcse": cells.mcse[order],
-            "kind": np.append(_kinds(forecast, cells), NEW)[cells.rows[order]],
+            "kind": np.append(_kinds(forecast, cells), NEW_CASE)[cells.rows[order]],
         }
     )
     ranking.attrs |= {"forecast": forecast.name, "loss": problem.loss.kind}

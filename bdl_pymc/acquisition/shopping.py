@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.data.table import NEW_CASE
 from bdl_pymc.buying.groups import SMALLEST_GROUP, known_columns, traits
 from bdl_pymc.buying.problem import Problem
 from bdl_pymc.errors import listing
@@ -16,7 +17,6 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.two_phase.forecast import TwoPhase
 
-NEW = "new"
 NOTHING_KNOWN = "nothing known yet"
 _BETWEEN_FACTS = ", "
 _MOST_FACTS = 6  # cases with more observed cells are rarely alike, and are listed by id
@@ -61,7 +61,7 @@ def shopping_list(
     kind_of = dict(zip(cases.ids[planned], texts, strict=True))
     kinds: dict[tuple[tuple[str, ...], str], list[tuple[object, float]]] = {}
     for case, cells in plan.groupby("case", sort=False):
-        kind = kind_of.get(case, NEW)
+        kind = kind_of.get(case, NEW_CASE)
         measure = tuple(sorted(cells["variable"], key=net.index))
         kinds.setdefault((measure, kind), []).append((case, cells["cost"].sum()))
     rows = []
@@ -69,7 +69,7 @@ def shopping_list(
         ids, is_small = [case for case, _ in members], len(members) < SMALLEST_GROUP
         if not kind and not is_small and is_sample:
             kind = _contrast(posterior, ids, measure)
-        if not show_cases and kind != NEW and (is_small or not kind):
+        if not show_cases and kind != NEW_CASE and (is_small or not kind):
             kind = "others: see the worklist"
         is_whole = 1 < len(measure) == len(net.variables) and not net.covariates
         what = "every variable" if is_whole else listing(measure)

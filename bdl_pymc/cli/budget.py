@@ -10,7 +10,7 @@ from cyclopts import Parameter
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.buying import BuyingOptions
-from bdl_pymc.cli.inputs import NetOptions, Prior, apply_options, load_study
+from bdl_pymc.cli.inputs import NetOptions, Prior, apply_options, load_study, named_numbers
 from bdl_pymc.cli.output import (
     Overwrite,
     check_plot,
@@ -180,13 +180,7 @@ def _stated(
     from bdl_pymc.data.study import Study
     from bdl_pymc.two_phase.rates import net_from_rates
 
-    guesses = {}
-    for item in aucs or []:
-        name, _, text = item.rpartition("=")
-        try:
-            guesses[name.strip()] = float(text)
-        except ValueError:
-            raise BDLError(f"--auc takes NAME=0.8, but got {item!r}.") from None
+    guesses = named_numbers("--auc", aucs, "0.8")
     sheet = None if cases is None else open_cases(cases, Study()).table.frame
     net = net_from_rates(rates, questions, guesses, sheet)
     if sheet is None:
