@@ -24,6 +24,7 @@ from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_tables import Evidence
+from bdl_pymc.posterior.coefficients import with_coefficients, with_standardised_names
 from bdl_pymc.posterior.feasibility import checked_cases
 from bdl_pymc.posterior.names import hyperparameter_names, names_of
 from bdl_pymc.posterior.trace import flat_draws, store_study
@@ -60,7 +61,8 @@ def attach(
     Returns
     -------
     xarray.DataTree
-        The trace, which now carries the net, the cases and any evidence. It is changed in place
+        The trace, which now carries the net, the cases and any evidence. Each pooled table and
+        regression gains its log odds ratios, as `coefficients[X]`. The trace is changed in place
         unless you give a `name`.
 
     Examples
@@ -76,22 +78,28 @@ def attach(
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise BDLError("`attach` needs the DataTree that `pm.sample` returns.")
     encoded = checked_cases(net, cases, uses_weights=True)
+    net = net.for_cases(encoded.covariates)
     prefix = f"{name}::" if name else ""
     flat_draws(idata, net, prefix)  # refuses tables that do not fit the net
     model = _model_of(net, prefix, model)
     evidence = _likelihoods(idata, encoded, prefix, model)
     drawn = {} if evidence else _drawn_cells(idata, net, encoded, prefix, model)
+    draws = with_standardised_names(idata["posterior"].to_dataset(), net, prefix)
     if name:
-        idata = idata.copy()
-        stored = names_of(net)
-        own_names = [names.table for names in stored.values()]
-        for named in hyperparameter_names(net, stored):
-            if f"{name}::{named.name}" in idata["posterior"]:
-                own_names.append(named.name)
-        draws = idata["posterior"].to_dataset().drop_vars(own_names, errors="ignore")
-        idata["posterior"] = draws.rename({f"{name}::{table}": table for table in own_names})
+        idata, draws = idata.copy(), _without_prefix(draws, net, prefix)
+    idata["posterior"] = with_coefficients(draws, net)
     store_study(idata, net, encoded, evidence or drawn, is_drawn=bool(drawn))
     return idata
+
+
+def _without_prefix(draws: xr.Dataset, net: BeliefNet, prefix: str) -> xr.Dataset:
+    """Give one study's tables and hyperparameters their plain names."""
+    names = names_of(net)
+    plain = [of_variable.table for of_variable in names.values()]
+    for named in hyperparameter_names(net, names):
+        if prefix + named.name in draws:
+            plain.append(named.name)
+    return draws.drop_vars(plain, errors="ignore").rename({prefix + name: name for name in plain})
 
 
 def _model_of(net: BeliefNet, prefix: str, given: pm.Model | None) -> pm.Model | None:

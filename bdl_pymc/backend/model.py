@@ -53,9 +53,10 @@ def build_model(
 
     Each variable X has a Dirichlet `theta_X` with dimensions (*parents, X). Called inside
     `with pm.Model():`, this adds to that model, so your own variables can serve as priors. A pooled
-    table also has `coefficients[X]`, `scale[X]` and `concentration[X]`. A known or tied table is a
-    Deterministic. So is a regression, for a typical case, of `effects[X]`, `coefficients[X]` and
-    `scale[X]`. Chains start from the families that are fully observed.
+    table also has `standardised_coefficients[X]`, `scale[X]` and `concentration[X]`. A known or
+    tied table is a Deterministic. So is a regression, for a typical case, of
+    `standardised_effects[X]`, `standardised_coefficients[X]` and `scale[X]`. `attach` adds their
+    log odds ratios, as `coefficients[X]`. Chains start from the families that are fully observed.
 
     Parameters
     ----------
@@ -199,7 +200,7 @@ class _Tables:
 
 
 class _OneTable:
-    """The `Model` that a kind of table builds on."""
+    """The `TableBuilder` that a kind of table builds on."""
 
     math = pt
 

@@ -39,7 +39,7 @@ from bdl_pymc.backend.conjugacy import (
 from bdl_pymc.backend.observed import tables_of
 from bdl_pymc.backend.standardised import Standardised, log_rows, standardise
 from bdl_pymc.errors import BDLError, listing, warn, whole_number
-from bdl_pymc.posterior.sweep import hyperpriors
+from bdl_pymc.posterior.sweep import hyperpriors, warm_up_sweeps
 from bdl_pymc.propagation import sweeps
 from bdl_pymc.propagation.program import Program
 from bdl_pymc.validation import generator
@@ -57,6 +57,7 @@ class ConjugateGibbs(BlockedStep):
     Dirichlet, whose counts may depend on your own variables. It also draws the hyperparameters of
     pooled and regression tables, as `fit` does. `pm.sample` gives the rest to NUTS. A table that
     something else in the model depends on is left to NUTS too, with a warning.
+    The step of a regression adapts only during the `tune` steps of `pm.sample`.
 
     Parameters
     ----------
@@ -104,7 +105,7 @@ class ConjugateGibbs(BlockedStep):
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         if self._conditional is not None:
-            self._conditional.start_chain()
+            self._conditional.start_chain(warm_up_sweeps(tune, self.thin))
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, int]]]:
         if self._conditional is not None:
@@ -176,10 +177,10 @@ class Conditional:
     def imputes(self) -> bool:
         return any(len(study.program.steps.rows) for study in self._studies)
 
-    def start_chain(self) -> None:
+    def start_chain(self, warm_up: int) -> None:
         self._given.forget()
         for study in self._studies:
-            study.start_chain()
+            study.start_chain(warm_up)
 
     def draw(self, point: Point, sweep_count: int, rng: np.random.Generator) -> Point:
         """The point, with the variables that were taken as they are after some sweeps."""
@@ -228,10 +229,10 @@ class _Study:
         self._held = np.r_[tuple(self.net.hyperparameter_places[own] for own in self.variables)]
         parameters = [parameter for own in hyperparameters for parameter in own.parameters]
         self._coordinates = _Coordinates(model, parameters)
-        self.start_chain()
+        self.start_chain(warm_up=0)
 
-    def start_chain(self) -> None:
-        self._steps = hyperpriors(self.net, self.tables.varying, self.variables)
+    def start_chain(self, warm_up: int) -> None:
+        self._steps = hyperpriors(self.net, self.tables.varying, self.variables, warm_up)
 
     def read(self, point: Point, theta: np.ndarray) -> None:
         self._theta = np.array(theta, dtype=float)

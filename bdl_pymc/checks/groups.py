@@ -22,6 +22,7 @@ from bdl_pymc.posterior.trace import (
     DRAWN_CELLS,
     Posterior,
     from_trace,
+    migrated,
     sample_labels,
     tables_dataset,
 )
@@ -122,7 +123,7 @@ def add_predictive(idata: xr.DataTree, draws: int = 400, random_seed: Any = None
     >>> bdl.checks.add_predictive(idata, draws=50)["posterior_predictive"]["cells_A"].shape
     (1, 50, 2)
     """
-    posterior, rng = from_trace(idata), generator(random_seed)
+    posterior, rng = from_trace(migrated(idata)), generator(random_seed)
     net, codes = posterior.net, posterior.cases.codes
     _check_size(2 * whole_number("draws", draws, 1) * codes.size)
     prior, spaced = draw_prior(net, draws, rng), posterior.spaced(draws)
@@ -218,7 +219,7 @@ def add_log_prior(idata: xr.DataTree) -> xr.DataTree:
     >>> idata["log_prior"]["theta_B"].dims
     ('chain', 'draw', 'A')
     """
-    posterior = from_trace(idata)
+    posterior = from_trace(migrated(idata))
     if posterior.method == "attached":
         raise BDLError(
             "This trace comes from your own PyMC model, whose prior need not be the net's. Use "

@@ -23,21 +23,25 @@ def replicate(tables: CaseTables, state: np.ndarray, rng: np.random.Generator) -
 
 
 def hyperparameter_labels(net: BeliefNet) -> np.ndarray:
-    """(H,), such as "coefficients[ill] age on ill=1"."""
+    """Label all H, as in "standardised_coefficients[ill] age on ill=1"."""
     labels = []
     for named in hyperparameter_names(net, names_of(net)):
-        terms = [term for own in named.coords.values() for term in own]
-        labels += [f"{named.name} {term}" for term in terms] or [named.name]
+        if named.coords:
+            (terms,) = named.coords.values()
+            labels += [f"{named.name} {term}" for term in terms]
+        else:
+            labels.append(named.name)
     return np.array(labels, dtype=str)
 
 
 def regression_parameters(net: BeliefNet, states: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Their labels, and their values (S, P) in some states (S, F + H).
+    """Give their labels, and their values (S, P) in some states (S, F + H).
 
     The values are arcsinh-transformed, since the variance of a heavy tail cannot be estimated.
     """
-    places = np.arange(net.hyperparameter_count)
-    own = [place for name in net.varying for place in places[net.hyperparameter_places[name]]]
-    return hyperparameter_labels(net)[own].tolist(), np.arcsinh(
-        states[:, net.layout.size :][:, own]
-    )
+    is_of_regression = np.zeros(net.hyperparameter_count, dtype=bool)
+    for variable in net.varying:
+        is_of_regression[net.hyperparameter_places[variable]] = True
+    places = np.flatnonzero(is_of_regression)
+    labels = hyperparameter_labels(net)[places].tolist()
+    return labels, np.arcsinh(states[:, net.layout.size + places])

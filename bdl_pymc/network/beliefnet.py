@@ -14,6 +14,7 @@ import pandas as pd
 from bdl_pymc import validation
 from bdl_pymc.data import scales
 from bdl_pymc.data.covariates import is_factor, levels_of
+from bdl_pymc.data.features import Encoding, Encodings, choose_encoding
 from bdl_pymc.data.labels import find_state, label, states_from_frame
 from bdl_pymc.data.measurements import declared_states
 from bdl_pymc.data.study import Study
@@ -77,6 +78,7 @@ class BeliefNet:
     study: Study
     undecided: tuple[tuple[str, str], ...]
     _covariates: pd.DataFrame | None = None
+    _encodings: Encodings = MappingProxyType({})
 
     def __init__(
         self,
@@ -104,18 +106,39 @@ class BeliefNet:
         """The variables whose tables vary by case."""
         return tuple(name for name, own in self.specification.items() if own.prior.varies_by_case)
 
-    def for_cases(self, covariates: pd.DataFrame | None) -> BeliefNet:
-        """An equal net that knows one study's covariates, and so its own coefficients."""
-        if covariates is None or covariates is self._covariates:
+    def for_cases(
+        self, covariates: pd.DataFrame | None, stored: Mapping[str, Any] | None = None
+    ) -> BeliefNet:
+        """Make an equal net that knows one study's covariates, and so its own coefficients.
+
+        Their encodings are the `stored` ones, as `plain_encodings` gave them. Otherwise they are
+        chosen from the cells, unless this net already has encodings for the same cells.
+        """
+        if covariates is None or (stored is None and covariates is self._covariates):
             return self
-        specification = {
-            name: dataclasses.replace(own, prior=own.prior.for_cases(covariates))
-            for name, own in self.specification.items()
-        }
+        encodings: Encodings
+        if stored is not None:
+            encodings = {
+                name: Encoding.from_plain(stored[name], covariates[name])
+                for name in self.covariates
+            }
+        elif self._covariates is not None and covariates.equals(self._covariates):
+            encodings = self._encodings
+        else:
+            encodings = {name: choose_encoding(covariates[name]) for name in self.covariates}
+        specification = {}
+        for name, variable in self.specification.items():
+            kind = variable.prior.for_cases(covariates, encodings)
+            specification[name] = dataclasses.replace(variable, prior=kind)
         net = object.__new__(BeliefNet)
-        vars(net).update(study=self.study, undecided=self.undecided, _covariates=covariates)
+        vars(net).update(study=self.study, undecided=self.undecided)
+        vars(net).update(_covariates=covariates, _encodings=encodings)
         vars(net)["specification"] = MappingProxyType(specification)
         return net
+
+    def plain_encodings(self) -> dict[str, Any]:
+        """In a net `for_cases`, give each covariate's encoding as plain lists and numbers."""
+        return {name: encoding.to_plain() for name, encoding in self._encodings.items()}
 
     def values_of(self, column: str) -> Any:
         """A variable's states; or, in a net `for_cases`, a covariate's levels or numbers."""
@@ -525,7 +548,7 @@ class BeliefNet:
         raise AttributeError("A BeliefNet is immutable. Use `replace` or `with_prior`.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self.to_dict(), self._covariates)
+        return _restored, (self.to_dict(), self._covariates, self.plain_encodings())
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -552,5 +575,7 @@ class BeliefNet:
         return as_html(self, pd.DataFrame.from_dict(rows, orient="index", columns=columns))
 
 
-def _restored(plain: dict[str, Any], covariates: pd.DataFrame | None) -> BeliefNet:
-    return BeliefNet(**plain).for_cases(covariates)
+def _restored(
+    plain: dict[str, Any], covariates: pd.DataFrame | None, encodings: dict[str, Any] | None = None
+) -> BeliefNet:
+    return BeliefNet(**plain).for_cases(covariates, encodings)

@@ -65,16 +65,26 @@ class HyperparameterName(NamedTuple):
 def hyperparameter_names(net: BeliefNet, names: dict[str, Names]) -> list[HyperparameterName]:
     found = []
     for variable, places in net.hyperparameter_places.items():
-        start, stem = places.start, names[variable].table.removeprefix("theta_")
+        start = places.start
         for part in net.specification[variable].prior.hyperparameters:
-            name = f"{part.name}[{stem}]"
+            name = parameter_name(part.name, names[variable])
             if part.labels is None:
                 found.append(HyperparameterName(variable, name, {}, start))
             else:
-                coords, own = {f"{name}[term]": list(part.labels)}, slice(start, start + part.size)
-                found.append(HyperparameterName(variable, name, coords, own))
+                coords, span = {term_dim(name): list(part.labels)}, slice(start, start + part.size)
+                found.append(HyperparameterName(variable, name, coords, span))
             start += part.size
     return found
+
+
+def parameter_name(parameter: str, names: Names) -> str:
+    """Name one of a table's parameters, as in "scale[death]"."""
+    return f"{parameter}[{names.table.removeprefix('theta_')}]"
+
+
+def term_dim(name: str) -> str:
+    """Name the dimension over the elements of such a parameter."""
+    return f"{name}[term]"
 
 
 def table_dims(net: BeliefNet, names: dict[str, Names], variable: str) -> tuple[str, ...]:

@@ -107,10 +107,10 @@ class Gibbs:
 
         The kernels release the GIL, so threads serve, and need no message for each draw.
         """
-        length, chains = run.tune + run.draws, []
+        length, chains, thin = run.tune + run.draws, [], self.thin(run)
         for number, rng in enumerate(run.rng.spawn(run.chains)):
             start = self.start(rng) if run.starts is None else run.starts[number]
-            chains.append(self.blocks(start, length, rng, self.thin(run)))
+            chains.append(self.blocks(start, length, rng, thin, run.tune))
         states, done = np.empty((run.chains, length, len(start))), 0
         with (
             progress("Sampling", run.chains * length, run.progressbar) as advance,
@@ -137,10 +137,13 @@ class Gibbs:
         return TableStep(self.net, self.tables).start(counts, rng)
 
     def blocks(
-        self, state: np.ndarray, draws: int, rng: np.random.Generator, thin: int = 1
+        self, state: np.ndarray, draws: int, rng: np.random.Generator, thin: int = 1, tune: int = 0
     ) -> Iterator[np.ndarray]:
-        """The `draws` states that follow `state`, in blocks (n, F + H) that each take a moment."""
-        wide, step = None, TableStep(self.net, self.tables)
+        """The `draws` states that follow `state`, in blocks (n, F + H) that each take a moment.
+
+        The steps adapt during the first `tune` of them, which the caller must discard.
+        """
+        wide, step = None, TableStep(self.net, self.tables, warm_up_sweeps(tune, thin))
         if len(self.wide_codes):
             theta = self.tables.tables(state[None])[0]
             wide = WideCases(self.layout, self.wide_codes, self.widest_group, theta, rng)
@@ -171,6 +174,11 @@ class Gibbs:
         return self.tables.appended(counts)
 
 
+def warm_up_sweeps(tune: int, thin: int) -> int:
+    """Count the sweeps before the first that is kept. A draw is the last of its `thin` sweeps."""
+    return (tune + 1) * thin - 1
+
+
 @cache  # finding the libraries takes longer than a short run
 def _blas_threads() -> ThreadpoolController:
     return ThreadpoolController()
@@ -179,13 +187,15 @@ def _blas_threads() -> ThreadpoolController:
 class TableStep:
     """The step of one chain. Counts are of the appended entries, which `CaseTables` explains."""
 
-    def __init__(self, net: BeliefNet, case_tables: CaseTables | None = None) -> None:
+    def __init__(
+        self, net: BeliefNet, case_tables: CaseTables | None = None, warm_up: int = 0
+    ) -> None:
         self.net, self.size = net, net.layout.size
         self._fixed = np.flatnonzero(~net.free)
         self._fixed_values = net.centre[self._fixed]
         no_cases = np.empty((0, len(net.variables)), dtype=np.int16)
         varying = (case_tables or CaseTables(net, no_cases)).varying
-        self._hyperpriors = hyperpriors(net, varying, net.hyperparameter_places)
+        self._hyperpriors = hyperpriors(net, varying, net.hyperparameter_places, warm_up)
 
     def start(self, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A random state, kept away from zero so that every possible case has weight."""
@@ -212,7 +222,7 @@ class TableStep:
 
 
 def hyperpriors(
-    net: BeliefNet, varying: Mapping[str, Placed], variables: Iterable[str]
+    net: BeliefNet, varying: Mapping[str, Placed], variables: Iterable[str], warm_up: int
 ) -> list[Hyperprior]:
     """One chain's steps for the hyperparameters of some tables: a step for each kind."""
     by_kind: dict[type[TableKind], list[Placed]] = defaultdict(list)
@@ -220,7 +230,7 @@ def hyperpriors(
         kind, entries = net.specification[variable].prior, net.layout.table(net.index(variable))
         placed: Placed = Placed(kind, entries, net.hyperparameter_places[variable])
         by_kind[type(kind)].append(varying.get(variable, placed))
-    return [kind.hyperprior(tables) for kind, tables in by_kind.items()]
+    return [kind.hyperprior(tables, warm_up) for kind, tables in by_kind.items()]
 
 
 def with_typical_cases(net: BeliefNet, states: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ from bdl_pymc.data.table import warn_of_ignored_weights
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_tables import Evidence
+from bdl_pymc.posterior.coefficients import with_coefficients, with_standardised_names
 from bdl_pymc.posterior.feasibility import refuse_impossible_cases
 from bdl_pymc.posterior.names import (
     hyperparameter_names,
@@ -33,7 +34,8 @@ from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
 from bdl_pymc.validation import generator
 
-TRACE_FORMAT = 3
+TRACE_FORMAT = 4
+ENCODINGS = "encodings"  # the attribute that says how the covariates became features
 LABELLING = "labelling"  # the setting that says how a hidden variable's states were aligned
 DRAWN_CELLS = "drawn_cells"  # the setting that says that the evidence is a model's draws of cells
 ROW_SUM_TOLERANCE = 2e-5  # allows for draws in single precision
@@ -204,12 +206,13 @@ def tables_dataset(
         for v, draws in net.unflatten(theta).items()
     }
     coords = _sample_coords(theta) | state_coords(net, names)
-    if hyperparameters is not None:
-        for named in hyperparameter_names(net, names):
-            values = hyperparameters[..., named.places]
-            tables[named.name] = (("chain", "draw", *named.coords), values)
-            coords |= named.coords
-    return xr.Dataset(tables, coords)
+    if hyperparameters is None:
+        return xr.Dataset(tables, coords)
+    for named in hyperparameter_names(net, names):
+        values = hyperparameters[..., named.places]
+        tables[named.name] = (("chain", "draw", *named.coords), values)
+        coords |= named.coords
+    return with_coefficients(xr.Dataset(tables, coords), net)
 
 
 def to_trace(posterior: Posterior) -> xr.DataTree:
@@ -226,17 +229,15 @@ def to_trace(posterior: Posterior) -> xr.DataTree:
 
 def from_trace(idata: xr.DataTree, uses_weights: bool = False) -> Posterior:
     """Unless the caller `uses_weights`, a warning says that any survey weights are ignored."""
+    idata = _in_present_format(idata)
     net, study = net_of(idata), idata["study"]
     if "weights" in study and not uses_weights:
         warn_of_ignored_weights()
     theta = flat_draws(idata, net)
-    try:
-        cases = stored_cases.from_dataset(study.to_dataset(), net.states)
-    except BDLError as fault:
-        raise _damaged(str(fault)) from None
+    cases = _stored_cases(idata, net)
     refuse_impossible_cases(net, cases)
     settings = {key: study.attrs[key] for key in (LABELLING, DRAWN_CELLS) if key in study.attrs}
-    net = net.for_cases(cases.covariates)
+    net = _with_stored_encodings(net, cases, study.attrs.get(ENCODINGS))
     values = flat_hyperparameters(idata, net)
     return Posterior(
         net,
@@ -248,6 +249,24 @@ def from_trace(idata: xr.DataTree, uses_weights: bool = False) -> Posterior:
         variables=idata["posterior"].to_dataset(),
         evidence=_evidence(idata, net, cases),
     )
+
+
+def _stored_cases(idata: xr.DataTree, net: BeliefNet) -> Cases:
+    try:
+        return stored_cases.from_dataset(idata["study"].to_dataset(), net.states)
+    except BDLError as fault:
+        raise _damaged(str(fault)) from None
+
+
+def _with_stored_encodings(net: BeliefNet, cases: Cases, text: Any) -> BeliefNet:
+    if cases.covariates is None or not net.covariates:
+        return net.for_cases(cases.covariates)
+    try:
+        return net.for_cases(cases.covariates, dict(json.loads(text)))
+    except BDLError as fault:
+        raise _damaged(str(fault)) from None
+    except (IndexError, KeyError, TypeError, ValueError):
+        raise _damaged("the encoding of its covariates is lost, or cannot be read") from None
 
 
 def store_study(
@@ -298,21 +317,44 @@ def flat_hyperparameters(idata: xr.DataTree, net: BeliefNet) -> np.ndarray | Non
 
 
 def migrated(idata: xr.DataTree) -> xr.DataTree:
-    """A stored trace in today's form. Early ones had names that ArviZ and PyMC trip over."""
-    net, draws = net_of(idata), idata["posterior"].to_dataset()
+    """Bring a trace of an earlier format up to the present one, in place."""
+    net = net_of(idata)
+    if not _is_outdated(idata):
+        return idata
+    _rename_unsafe_tables(idata, net)
+    cases = _stored_cases(idata, net)
+    # Before format 4 no encoding was stored, and it was chosen again on every reading.
+    net = net.for_cases(cases.covariates)
+    for name in ("posterior", "prior", "warmup_posterior", "log_prior"):
+        if name in idata.children and net.hyperparameter_count:
+            group = with_standardised_names(idata[name].to_dataset(), net)
+            holds_draws = name != "log_prior" and {"chain", "draw"} <= set(group.dims)
+            idata[name] = with_coefficients(group, net) if holds_draws else group
+    # Storing the cases again drops any fingerprints, from which other cells could be read.
+    attributes = {**idata["study"].attrs, **_format_attributes(net)}
+    idata["study"] = stored_cases.to_dataset(cases, net.variables).assign_attrs(attributes)
+    return idata
+
+
+def _is_outdated(idata: xr.DataTree) -> bool:
+    return idata["study"].attrs["bdl_format"] < TRACE_FORMAT
+
+
+def _in_present_format(idata: xr.DataTree) -> xr.DataTree:
+    """Give the trace, or a migrated copy of an old one that xarray or ArviZ opened."""
+    net_of(idata)  # refuses what is no trace
+    return migrated(idata.copy()) if _is_outdated(idata) else idata
+
+
+def _rename_unsafe_tables(idata: xr.DataTree, net: BeliefNet) -> None:
+    """Traces of format 1 may have names that ArviZ and PyMC trip over."""
+    draws = idata["posterior"].to_dataset()
     renames: dict[str, str] = {}
     for old, new in zip(plain_names(net).values(), names_of(net).values(), strict=True):
-        if old.table in draws and old.dim in draws[old.table].dims:
+        if old.table in draws and old.dim in draws.variables[old.table].dims:
             renames |= {old.table: new.table, old.dim: new.dim}
     if any(old != new for old, new in renames.items()):
         idata["posterior"] = draws.rename(renames)
-    if "fingerprints" in idata["study"]:  # from which cells outside the net could be read
-        study = idata["study"].to_dataset()
-        stored = stored_cases.to_dataset(
-            stored_cases.from_dataset(study, net.states), net.variables
-        )
-        idata["study"] = stored.assign_attrs({**study.attrs, "bdl_format": TRACE_FORMAT})
-    return idata
 
 
 def prior_description(idata: xr.DataTree) -> str:
@@ -390,6 +432,7 @@ def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
     >>> bdl.cpt(bdl.fit(net, method="exact"), "B").sel(A="yes", B="no").shape
     (4, 1000)
     """
+    idata = _in_present_format(idata)
     net = net_of(idata)
     if "weights" in idata["study"]:
         warn_of_ignored_weights()
@@ -471,12 +514,20 @@ def _sample_coords(theta: np.ndarray) -> dict[str, Any]:
 
 def _study_group(net: BeliefNet, cases: Cases, method: str, settings: dict) -> xr.Dataset:
     return stored_cases.to_dataset(cases, net.variables).assign_attrs(
-        bdl_format=TRACE_FORMAT,
+        _format_attributes(net),
         net=json.dumps(net.to_dict()),
         prior=_describe_prior(net, method),
         method=method,
         **settings,
     )
+
+
+def _format_attributes(net: BeliefNet) -> dict[str, Any]:
+    """Give the format's number, and the encodings of a net `for_cases` that has covariates."""
+    attributes: dict[str, Any] = {"bdl_format": TRACE_FORMAT}
+    if encodings := net.plain_encodings():
+        attributes[ENCODINGS] = json.dumps(encodings)
+    return attributes
 
 
 @lru_cache(maxsize=4)

@@ -46,7 +46,11 @@ def test_gibbs_and_nuts_agree_on_the_tables_and_the_hyperparameters(study):
     assert bdl.crosscheck(*study, [gibbs, nuts], **QUIET)["agrees"].all()
     assert traces["nuts"]["sample_stats"]["diverging"].mean() < 0.01
     assert traces["gibbs"]["posterior"].keys() == traces["nuts"]["posterior"].keys()
-    for part, scale in [("coefficients", np.arcsinh), ("scale", np.log), ("concentration", np.log)]:
+    for part, scale in [
+        ("standardised_coefficients", np.arcsinh),
+        ("scale", np.log),
+        ("concentration", np.log),
+    ]:
         one, other = (scale(trace["posterior"][f"{part}[reading]"]) for trace in traces.values())
         error = np.hypot(az.mcse(one), az.mcse(other))
         difference = one.mean(("chain", "draw")) - other.mean(("chain", "draw"))

@@ -39,7 +39,14 @@ def nutpie(folder):
     for method in ("gibbs", "nuts"):
         bdl.fit(net, frame, method, draws=20, **QUIET)
         seconds, idata = timed(lambda method=method: bdl.fit(net, frame, method, **QUIET))
-        sizes = az.ess(idata, var_names=["effects[death]", "coefficients[death]", "scale[death]"])
+        sizes = az.ess(
+            idata,
+            var_names=[
+                "standardised_effects[death]",
+                "standardised_coefficients[death]",
+                "scale[death]",
+            ],
+        )
         sizes = np.concatenate([own.to_numpy().ravel() for own in sizes.data_vars.values()])
         rates[method] = np.array([np.median(sizes), sizes.min()]) / seconds
         row(method, figure(seconds), *map(figure, rates[method]))

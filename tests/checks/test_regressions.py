@@ -38,16 +38,18 @@ def idata():
 
 def test_each_case_has_the_likelihood_of_its_own_covariates(idata):
     frame, draw = study(), idata["posterior"].to_dataset().isel(chain=1, draw=7)
-    slope = draw["coefficients[ill]"].item() * 2 * (frame["male"] - frame["male"].mean())
-    risk = special.expit(draw["effects[ill]"].item() + slope)
+    slope = (
+        draw["standardised_coefficients[ill]"].item() * 2 * (frame["male"] - frame["male"].mean())
+    )
+    risk = special.expit(draw["standardised_effects[ill]"].item() + slope)
     if_well, if_ill = draw["theta_test"].to_numpy()[:, frame["test"]] * [1 - risk, risk]
     expected = if_well * (frame["ill"] != 1) + if_ill * (frame["ill"] != 0)
     found = bdl.checks.add_log_likelihood(idata.copy())["log_likelihood"]["cases"][1, 7]
     assert found.to_numpy() == pytest.approx(np.log(expected))
 
     with_prior = bdl.checks.add_log_prior(idata.copy())["log_prior"]
-    density = stats.t.logpdf(draw["coefficients[ill]"], 3, scale=draw["scale[ill]"])
-    assert with_prior["coefficients[ill]"][1, 7].to_numpy() == pytest.approx(density)
+    density = stats.t.logpdf(draw["standardised_coefficients[ill]"], 3, scale=draw["scale[ill]"])
+    assert with_prior["standardised_coefficients[ill]"][1, 7].to_numpy() == pytest.approx(density)
     assert "theta_ill" not in with_prior
 
 
@@ -73,7 +75,7 @@ def test_coefficients_move_only_if_the_cases_speak_of_them(idata):
     moved = bdl.checks.prior_movement(idata)
     assert not moved["unmoved"].any() and not moved.index.str.contains("typical").any()
     silent = bdl.checks.prior_movement(fitted(study().assign(ill=np.nan), arc=False))
-    row = silent.loc["coefficients[ill] male=1 on ill=1"]
+    row = silent.loc["standardised_coefficients[ill] male=1 on ill=1"]
     assert abs(row["contraction"]) < 4 * row["mcse_contraction"] and row["shift"] < 0.25
 
 
@@ -122,7 +124,7 @@ def shuffles_the_covariates(net, cases, random_seed):
 
 def flips_the_slopes(net, cases, random_seed):
     idata = bdl.fit(net, cases, draws=500, chains=2, random_seed=random_seed, progressbar=False)
-    idata["posterior"]["coefficients[ill]"] *= -1
+    idata["posterior"]["standardised_coefficients[ill]"] *= -1
     return idata
 
 
@@ -131,7 +133,7 @@ def test_a_fault_in_the_coefficients_alone_is_caught():
     frame = study(300).drop(columns="test")
     result = bdl.crosscheck(net, frame, ["gibbs", flips_the_slopes], draws=500, chains=2, **QUIET)
     assert result["verdict"].tolist() == ["reference", "differs"]
-    assert result["worst"].iloc[1].startswith("coefficients[ill]")
+    assert result["worst"].iloc[1].startswith("standardised_coefficients[ill]")
     options = {"replicates": 50, "thin": 2, **QUIET}
     assert bdl.checks.calibrate(net, frame, **options).passed
     assert not bdl.checks.calibrate(net, frame, method=shuffles_the_covariates, **options).passed

@@ -9,17 +9,19 @@ columns are centred, so that the effect sums to zero and leaves the overall leve
   neighbours.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import helmert
 
+from bdl_pymc.data.features import Comparisons
 from bdl_pymc.data.scales import Ordered
 
 MAX_COEFFICIENTS = 1_500  # of one table; each sweep factorises a matrix of this order
 
 
-class Term(NamedTuple):
+class ContrastBlock(NamedTuple):
     """Columns whose coefficients share one standard deviation."""
 
     name: str
@@ -27,25 +29,52 @@ class Term(NamedTuple):
     columns: np.ndarray  # (K, M)
 
 
-def terms_of(variable: str, states: tuple[str, ...]) -> list[Term]:
+def terms_of(variable: str, states: tuple[str, ...]) -> list[ContrastBlock]:
     count = len(states)
     if count == 1:
         return []
     if count == 2 or not isinstance(states, Ordered):
         labels = [f"{variable}={state}" for state in states[1:]]  # each against those before it
-        return [Term(variable, labels, -helmert(count).T)]
+        return [ContrastBlock(variable, labels, -helmert(count).T)]
     line = np.linspace(-1, 1, count)[:, None]
     steps = np.tril(np.ones((count, count - 1)), -1)
     walk = steps - steps.mean(axis=0)
     return [
-        Term(f"{variable} trend", [f"{variable} trend"], line),
-        Term(f"{variable} steps", [f"{variable} step to {state}" for state in states[1:]], walk),
+        ContrastBlock(f"{variable} trend", [f"{variable} trend"], line),
+        ContrastBlock(
+            f"{variable} steps", [f"{variable} step to {state}" for state in states[1:]], walk
+        ),
     ]
 
 
 def level_contrasts(count: int) -> np.ndarray:
     """(K, K - 1), so scaled that with two states the coefficient is their difference."""
     return -helmert(count).T / np.sqrt(2)
+
+
+def parent_comparisons(parent: str, states: tuple[str, ...], columns: np.ndarray) -> Comparisons:
+    """Compare each of a parent's states with its first, given their columns (K, P)."""
+    labels = [f"{parent}={state} vs {states[0]}" for state in states[1:]]
+    return Comparisons(labels, columns[1:] - columns[0])
+
+
+def outcome_comparisons(variable: str, states: tuple[str, ...], columns: np.ndarray) -> Comparisons:
+    """Compare each of an outcome's states with the first, or with the one before if ordered."""
+    if not isinstance(states, Ordered):
+        return parent_comparisons(variable, states, columns)
+    labels = [f"{variable}={later} vs {earlier}" for earlier, later in itertools.pairwise(states)]
+    return Comparisons(labels, np.diff(columns, axis=0))
+
+
+def compared(
+    coefficients: np.ndarray, causes: Comparisons, outcomes: Comparisons
+) -> tuple[list[str], np.ndarray]:
+    """Turn coefficients (..., P, M) into a labelled log odds ratio for each cause and outcome."""
+    pairs = itertools.product(outcomes.labels, causes.labels)
+    labels = [f"{cause} on log odds of {outcome}" for outcome, cause in pairs]
+    by_outcome = np.tensordot(coefficients, outcomes.weights, axes=(-1, 1))
+    ratios = np.tensordot(by_outcome, causes.weights, axes=(-2, 1))
+    return labels, ratios.reshape(*coefficients.shape[:-2], len(labels))
 
 
 def rotation(columns: np.ndarray, order: np.ndarray | None) -> np.ndarray:

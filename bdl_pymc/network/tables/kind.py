@@ -11,7 +11,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.data.features import Encodings
 from bdl_pymc.network.family import Family
+
+# This starts the name of each parameter that is in the sampler's units, and not in the user's.
+STANDARDISED = "standardised_"
+STANDARDISED_EFFECTS = STANDARDISED + "effects"
+STANDARDISED_COEFFICIENTS = STANDARDISED + "coefficients"
 
 
 class Hyperparameter(NamedTuple):
@@ -47,7 +53,7 @@ class Hyperprior(Protocol):
         """
 
 
-class Model(Protocol):
+class TableBuilder(Protocol):
     """What the backend offers to one table, so that no kind need import PyMC."""
 
     math: Any  # pytensor.tensor
@@ -115,7 +121,7 @@ class TableKind(ABC):
     def is_learned(self) -> bool:
         return True
 
-    def in_model(self, model: Model) -> Any:
+    def in_model(self, model: TableBuilder) -> Any:
         """Add the table to a PyMC model, and give it as a tensor (*parents, variable)."""
         return model.dirichlet_rows(self.counts)
 
@@ -126,12 +132,17 @@ class TableKind(ABC):
         return ()
 
     @classmethod
-    def hyperprior(cls, tables: Sequence[Placed]) -> Hyperprior:
+    def hyperprior(cls, tables: Sequence[Placed], warm_up: int) -> Hyperprior:
+        """Make one chain's step. It may adapt only in the `warm_up` sweeps, which are not kept."""
         raise NotImplementedError(f"{cls.__name__} tables have no hyperparameters")
 
     def log_hyperprior(self, values: np.ndarray) -> np.ndarray:
         """The log density of each hyperparameter in some `values` (..., H), given the others."""
         raise NotImplementedError(f"{type(self).__name__} tables have no hyperparameters")
+
+    def log_odds_ratios(self, standardised: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """Turn its `STANDARDISED` parameters (..., D), end to end, into labelled ratios (..., C)."""
+        raise NotImplementedError(f"{type(self).__name__} tables have no coefficients")
 
     def counts_given(self, values: np.ndarray) -> np.ndarray:
         """The Dirichlet counts (..., *parents, variable) that those hyperparameters set."""
@@ -146,7 +157,7 @@ class TableKind(ABC):
 
     # And so does a kind that varies by case. Its F entries are then those of a typical case.
 
-    def for_cases(self, covariates: pd.DataFrame) -> Self:
+    def for_cases(self, covariates: pd.DataFrame, encodings: Encodings) -> Self:
         """The same, with the hyperparameters that one study's covariates call for."""
         return self
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from bdl_pymc.network.family import Family
-from bdl_pymc.network.tables.kind import Model, TableKind
+from bdl_pymc.network.tables.kind import TableBuilder, TableKind
 
 
 class Known(TableKind):
@@ -42,7 +42,7 @@ class Known(TableKind):
     def is_learned(self) -> bool:
         return False
 
-    def in_model(self, model: Model) -> Any:
+    def in_model(self, model: TableBuilder) -> Any:
         return model.computed(self.counts)
 
     def to_plain(self) -> dict[str, Any]:

@@ -24,10 +24,26 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.linalg import block_diag
 
+from bdl_pymc.data.features import Comparisons
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.network.family import Family, frozen
-from bdl_pymc.network.tables.contrasts import MAX_COEFFICIENTS, Term, rotation, terms_of
-from bdl_pymc.network.tables.kind import Hyperparameter, Hyperprior, Model, Placed, TableKind
+from bdl_pymc.network.tables.contrasts import (
+    MAX_COEFFICIENTS,
+    ContrastBlock,
+    compared,
+    outcome_comparisons,
+    parent_comparisons,
+    rotation,
+    terms_of,
+)
+from bdl_pymc.network.tables.kind import (
+    STANDARDISED_COEFFICIENTS,
+    Hyperparameter,
+    Hyperprior,
+    Placed,
+    TableBuilder,
+    TableKind,
+)
 
 _SMALLEST_MEAN = 1e-50  # PyMC refuses a count that has rounded to zero
 INTERCEPT = -1  # in place of a group
@@ -104,7 +120,7 @@ class Pooled(TableKind):
         groups = itertools.product(parent_terms, self._terms[-1])
         return (
             Hyperparameter(
-                "coefficients", tuple(map(" on ".join, itertools.product(rows, columns)))
+                STANDARDISED_COEFFICIENTS, tuple(map(" on ".join, itertools.product(rows, columns)))
             ),
             Hyperparameter("scale", tuple(f"{cause.name} on {own.name}" for cause, own in groups)),
             Hyperparameter("concentration", None),
@@ -134,7 +150,7 @@ class Pooled(TableKind):
         return np.vstack([np.full(len(own), INTERCEPT), effects])
 
     @cached_property
-    def _terms(self) -> list[list[Term]]:
+    def _terms(self) -> list[list[ContrastBlock]]:
         return list(map(terms_of, self._family.members, self._family.states))
 
     def relabelling(self, orders: Mapping[int, np.ndarray]) -> np.ndarray | None:
@@ -147,6 +163,20 @@ class Pooled(TableKind):
         rows = block_diag(1, *itertools.chain(*rotations[:-1]))
         coefficients = np.kron(rows, block_diag(*rotations[-1]))
         return block_diag(coefficients, np.eye(sum(own.size for own in self.hyperparameters[1:])))
+
+    def log_odds_ratios(self, standardised: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """These are the ratios of the regression around which the rows scatter."""
+        family, causes = self._family, []
+        for parent, states, terms in zip(
+            family.members, family.states, self._terms[:-1], strict=False
+        ):
+            if terms:  # a parent with one state has none
+                columns = np.hstack([term.columns for term in terms])
+                causes.append(parent_comparisons(parent, states, columns))
+        outcomes = outcome_comparisons(family.variable, family.states[-1], self.contrasts.T)
+        coefficients = standardised.reshape(*standardised.shape[:-1], *self.groups.shape)
+        without_intercept = coefficients[..., 1:, :]
+        return compared(without_intercept, Comparisons.joined(causes), outcomes)
 
     def counts_given(self, values: np.ndarray) -> np.ndarray:
         from scipy.special import softmax
@@ -176,7 +206,7 @@ class Pooled(TableKind):
         ]
         return np.concatenate(densities, axis=-1)
 
-    def in_model(self, model: Model) -> Any:
+    def in_model(self, model: TableBuilder) -> Any:
         if self.is_dirichlet:
             return model.dirichlet_rows(self.counts)
         priors, groups, math = HYPERPRIORS, self.groups.ravel(), model.math
@@ -184,7 +214,7 @@ class Pooled(TableKind):
             "scale", "root_inverse_gamma", priors.variance_shape, priors.variance_scale
         )
         deviations = math.where(groups == INTERCEPT, priors.intercept_sd, scales[groups])
-        coefficients = model.hyperparameter("coefficients", "normal", deviations)
+        coefficients = model.hyperparameter(STANDARDISED_COEFFICIENTS, "normal", deviations)
         concentration = model.hyperparameter(
             "concentration",
             "log_normal",
@@ -198,7 +228,8 @@ class Pooled(TableKind):
         return model.dirichlet_rows(counts, learned_counts=True)
 
     @classmethod
-    def hyperprior(cls, tables: Sequence[Placed]) -> Hyperprior:
+    def hyperprior(cls, tables: Sequence[Placed], warm_up: int) -> Hyperprior:
+        """The step never adapts, so it has no use for the warm-up."""
         from bdl_pymc.network.tables.pooled_step import PooledStep  # loads numba
 
         return PooledStep(tables, HYPERPRIORS)
@@ -215,5 +246,5 @@ def can_be_pooled(family: Family) -> bool:
     return not parents or (1 + sum(parents)) * own <= MAX_COEFFICIENTS
 
 
-def _term_of_column(terms: Sequence[Term]) -> np.ndarray:
+def _term_of_column(terms: Sequence[ContrastBlock]) -> np.ndarray:
     return np.repeat(np.arange(len(terms)), [len(term.labels) for term in terms])

@@ -6,8 +6,9 @@
     B[g] ~ StudentT(3, 0, t_g),   t_g ~ HalfNormal,   for each group g of features
 
 The scale t learns how far a group's coefficients should be shrunk, and the heavy tails spare the
-few that are plainly large. With two states, a coefficient is a log odds ratio. Ordered states share
-one slope for each feature, which is the adjacent-category model.
+few that are plainly large. Ordered states share one slope for each feature, which is the
+adjacent-category model. A trace calls a and B `standardised_effects` and
+`standardised_coefficients`, and `log_odds_ratios` puts them in the units of the user's columns.
 
 Shapes: R rows and K states; `row_design` is (R K, A), B is (M, P), and `contrasts` is (M, K).
 
@@ -25,12 +26,35 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from bdl_pymc.data.features import CURVES, GROUPS, MAIN_EFFECTS, MANY_LEVELS, Features
+from bdl_pymc.data.features import (
+    CURVES,
+    GROUPS,
+    MAIN_EFFECTS,
+    MANY_LEVELS,
+    Comparisons,
+    Encodings,
+    Features,
+)
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.errors import BDLError, TooLargeError
 from bdl_pymc.network.family import Family
-from bdl_pymc.network.tables.contrasts import MAX_COEFFICIENTS, level_contrasts, rotation
-from bdl_pymc.network.tables.kind import Hyperparameter, Hyperprior, Model, Placed, TableKind
+from bdl_pymc.network.tables.contrasts import (
+    MAX_COEFFICIENTS,
+    compared,
+    level_contrasts,
+    outcome_comparisons,
+    parent_comparisons,
+    rotation,
+)
+from bdl_pymc.network.tables.kind import (
+    STANDARDISED_COEFFICIENTS,
+    STANDARDISED_EFFECTS,
+    Hyperparameter,
+    Hyperprior,
+    Placed,
+    TableBuilder,
+    TableKind,
+)
 from bdl_pymc.validation import as_tuple, refuse_repeats
 
 INTERCEPT_SD, PARENT_SD = 3.0, 1.5
@@ -45,6 +69,7 @@ class Regression(TableKind):
 
     Those covariates are not variables of the net, so there may be hundreds of them. They may be
     numbers or factors, and may have gaps. Their effects are shrunk by an amount that is learned.
+    A trace's `coefficients[X]` holds them as log odds ratios, in the units of the columns.
 
     Parameters
     ----------
@@ -79,10 +104,10 @@ class Regression(TableKind):
         regression._family = family
         return regression
 
-    def for_cases(self, covariates: pd.DataFrame) -> Self:
+    def for_cases(self, covariates: pd.DataFrame, encodings: Encodings) -> Self:
         regression = type(self)(self.covariates)
         regression._family = self._family
-        regression._features = Features(covariates[list(self.covariates)])
+        regression._features = Features(covariates[list(self.covariates)], chosen=encodings)
         if (size := len(regression.fixed_deviations) + len(regression.groups)) > MAX_COEFFICIENTS:
             widest = pd.Series([own.column for own in regression._features.described]).mode()
             raise TooLargeError(
@@ -123,15 +148,15 @@ class Regression(TableKind):
         ]
         return np.concatenate(densities, axis=-1)
 
-    def in_model(self, model: Model) -> Any:
+    def in_model(self, model: TableBuilder) -> Any:
         fixed, shape = self.fixed_deviations, self._family.shape
-        effects = model.hyperparameter("effects", "normal", fixed)
+        effects = model.hyperparameter(STANDARDISED_EFFECTS, "normal", fixed)
         logits = (self.row_design @ effects).reshape((1, -1, shape[-1]))
         typical = by_case = model.math.special.softmax(logits, axis=-1)
         if len(self.groups):
             scales = model.hyperparameter("scale", "half_normal", self.scale_deviations)
             slopes = model.hyperparameter(
-                "coefficients", "student_t", DEGREES_OF_FREEDOM, scales[self.groups]
+                STANDARDISED_COEFFICIENTS, "student_t", DEGREES_OF_FREEDOM, scales[self.groups]
             )
             scores = model.features @ slopes.reshape((len(self.contrasts), -1)).T
             by_case = model.math.special.softmax(
@@ -154,14 +179,38 @@ class Regression(TableKind):
         slopes = [
             f"{own.label} on {outcome}" for outcome in moved for own in self._features.described
         ]
-        parts = ("effects", effects), ("coefficients", slopes), ("scale", self._group_names)
+        parts = [
+            (STANDARDISED_EFFECTS, effects),
+            (STANDARDISED_COEFFICIENTS, slopes),
+            ("scale", self._group_names),
+        ]
         return tuple(Hyperparameter(name, tuple(labels)) for name, labels in parts if labels)
 
+    def log_odds_ratios(self, standardised: np.ndarray) -> tuple[list[str], np.ndarray]:
+        variable, (*parent_states, states) = self._family.variable, self._family.states
+        samples, columns = standardised.shape[:-1], len(self.contrasts)
+        ends = [len(states) - 1, len(self.fixed_deviations)]
+        _, effects, slopes = np.split(standardised, ends, axis=-1)
+        of_parents = effects.reshape(*samples, effects.shape[-1] // columns, columns)
+        of_features = slopes.reshape(*samples, columns, len(self._features)).swapaxes(-1, -2)
+
+        causes = [
+            parent_comparisons(parent, levels, level_contrasts(len(levels)))
+            for parent, levels in zip(self._family.members, parent_states, strict=False)
+        ]
+        causes.append(self._features.comparisons())
+        outcomes = outcome_comparisons(variable, states, self.contrasts.T)
+        if self._is_ordered:  # all pairs of neighbouring states have the same ratio
+            label = f"each state of {variable} vs the one before"
+            outcomes = Comparisons([label], outcomes.weights[:1])
+        coefficients = np.concatenate([of_parents, of_features], axis=-2)
+        return compared(coefficients, Comparisons.joined(causes), outcomes)
+
     @classmethod
-    def hyperprior(cls, tables: Sequence[Placed]) -> Hyperprior:
+    def hyperprior(cls, tables: Sequence[Placed], warm_up: int) -> Hyperprior:
         from bdl_pymc.network.tables.regression_step import RegressionSteps  # loads numba
 
-        return RegressionSteps(tables, DEGREES_OF_FREEDOM)
+        return RegressionSteps(tables, DEGREES_OF_FREEDOM, warm_up)
 
     @cached_property
     def row_design(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The step of a sweep that updates a regression table, given each case's completed counts.
 
-The log-likelihood is close to a quadratic, which is fitted a few times early in each chain. It only
-steers: every move is accepted or refused by the true likelihood. In turn:
+The log-likelihood is close to a quadratic, which is fitted a few times during the warm-up and never
+after it. It only steers: every move is accepted or refused by the true likelihood. In turn:
 
 1. Each scale t moves given its coefficients, by Metropolis.
 2. The scales move again with their coefficients in proportion, drawn together from the quadratic.
@@ -34,7 +34,7 @@ from scipy.special import softmax
 from bdl_pymc.compiled import kernel, solve_lower, solve_upper
 from bdl_pymc.network.tables.kind import Placed
 
-_REFITS = (0, 15, 40, 80, 150)  # the sweeps at which the quadratic is fitted, all within warm-up
+_REFITS = (0, 15, 40, 80, 150)  # the quadratic is fitted before these sweeps, if warm-up allows
 _NEWTON_STEPS = 30
 _LEAST_ACCEPTANCE = 0.8  # with less between two refits, the path gets more steps
 _MOST_LEAPS = 24
@@ -71,8 +71,8 @@ class _Quadratic(NamedTuple):
 
 
 class RegressionSteps:
-    def __init__(self, tables: Sequence[Placed], freedom: float) -> None:
-        self.steps = [_Step(table, freedom) for table in tables]
+    def __init__(self, tables: Sequence[Placed], freedom: float, warm_up: int) -> None:
+        self.steps = [_Step(table, freedom, _refits(warm_up)) for table in tables]
 
     def start(self, values: np.ndarray, rng: np.random.Generator) -> None:
         for step in self.steps:
@@ -87,11 +87,20 @@ class RegressionSteps:
             step.update(counts[step.table.entries], values[step.table.hyperparameters], rng)
 
 
+def _refits(warm_up: int) -> list[int]:
+    """List the sweeps before which the step adapts. A short warm-up squeezes them together.
+
+    With no warm-up at all the step is fitted once, to the chain's start.
+    """
+    last = int(np.clip(warm_up - 1, 0, _REFITS[-1]))
+    return sorted({sweep * last // _REFITS[-1] for sweep in _REFITS})
+
+
 class _Step:
     """One table in one chain."""
 
-    def __init__(self, table: Placed, freedom: float) -> None:
-        kind, self.table = table.kind, table
+    def __init__(self, table: Placed, freedom: float, refits: list[int]) -> None:
+        kind, self.table, self.refits = table.kind, table, refits
         self.prior = _Prior(kind.fixed_deviations, kind.groups, kind.scale_deviations, freedom)
         self.size = len(kind.fixed_deviations) + len(kind.groups)
         self.sweeps, self.leaps, self.accepted = 0, 2, [True]
@@ -105,9 +114,9 @@ class _Step:
         if not len(self._cells.row):
             self._draw_from_prior(coefficients, scales, rng)
             return
-        if self.sweeps in _REFITS:
+        if self.sweeps in self.refits:
             self._refit(coefficients, scales, rng)
-        if are_new or self.sweeps in _REFITS:
+        if are_new or self.sweeps in self.refits:
             _, gradient = _log_likelihood(self._cells, self._mode)
             self._quadratic = _Quadratic(
                 gradient + self._information @ self._mode, self._information
@@ -115,7 +124,7 @@ class _Step:
         moved = _move(
             self._cells, self.prior, self._quadratic, coefficients, scales, self.leaps, rng
         )
-        if self.sweeps < _REFITS[-1]:
+        if self.sweeps < self.refits[-1]:
             self.accepted.append(moved)
         if self.sweeps % _SWEEPS_A_STRETCH == 0 and len(self.prior.groups):
             self._stretch(coefficients, scales, rng)

@@ -6,7 +6,7 @@ import numpy as np
 
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.family import Family
-from bdl_pymc.network.tables.kind import Model, TableKind
+from bdl_pymc.network.tables.kind import TableBuilder, TableKind
 
 
 class SameAs(TableKind):
@@ -63,7 +63,7 @@ class SameAs(TableKind):
     def is_learned(self) -> bool:
         return self._table.is_learned
 
-    def in_model(self, model: Model) -> Any:
+    def in_model(self, model: TableBuilder) -> Any:
         return model.computed(model.table_of(self.source))
 
     def to_plain(self) -> dict[str, str]:

@@ -119,7 +119,7 @@ def test_a_pooled_study_works_everywhere(tmp_path):
     frame = oracles.masked_sample(net, 80, 0.3, 0)
     bdl.write_trace(bdl.fit(net, frame, draws=200, chains=2, **QUIET), tmp_path / "study.nc")
     idata = bdl.read_trace(tmp_path / "study.nc")
-    assert idata["study"].attrs["bdl_format"] == 3
+    assert idata["study"].attrs["bdl_format"] == 4
     assert {f"concentration[{v}]" for v in net.hyperparameter_places} <= set(idata.posterior)
     before = bdl.expected_kl(idata).mean
     assert 0 < bdl.plan_probes(idata, 40)["predicted_kl"].iloc[-1] < before

@@ -56,7 +56,11 @@ def test_the_posterior_is_that_of_quadrature_with_a_hidden_step():
     likelihood = np.where(seen, np.where(ill, if_ill, if_well), if_ill + if_well).prod(axis=-1)
     density = likelihood[..., None] * stats.norm.pdf(a, 0, 3)
     density = density * stats.t.pdf(b, 3, scale=t) * stats.halfnorm.pdf(t, scale=0.5)
-    for name, grid in {"effects[ill]": a, "coefficients[ill]": b, "scale[ill]": t}.items():
+    for name, grid in {
+        "standardised_effects[ill]": a,
+        "standardised_coefficients[ill]": b,
+        "scale[ill]": t,
+    }.items():
         for power in (1, 2):
             draws = posterior[name].to_numpy()[..., 0] ** power
             truth = (density * grid**power).sum() / density.sum()
@@ -75,8 +79,8 @@ def test_the_model_has_the_enumerated_likelihood(marginalize):
 
     covariates = pd.DataFrame({name: covariate(frame[name]) for name in ("site", "age")})
     contrasts = np.array([[-1, 1, 0] / np.sqrt(4), [-1, -1, 2] / np.sqrt(12)])
-    intercept, effect = point["effects[grade]"].reshape(2, 2) @ contrasts
-    slopes = point["coefficients[grade]"].reshape(2, -1).T @ contrasts
+    intercept, effect = point["standardised_effects[grade]"].reshape(2, 2) @ contrasts
+    slopes = point["standardised_coefficients[grade]"].reshape(2, -1).T @ contrasts
     expected = 0
     for features, case in zip(Features(covariates).of(covariates), frame.itertuples(), strict=True):
         grade = special.softmax(intercept + np.outer([-0.5, 0.5], effect) + features @ slopes, 1)
@@ -89,7 +93,7 @@ def test_the_model_has_the_enumerated_likelihood(marginalize):
 
 
 def test_the_step_method_draws_what_fit_draws():
-    names = ["effects[grade]", "scale[grade]", "theta_reading", "theta_grade"]
+    names = ["standardised_effects[grade]", "scale[grade]", "theta_reading", "theta_grade"]
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
         model = bdl.build_model(*chain_study(), marginalize=True)
         step = bdl.ConjugateGibbs(model=model, thin=2)
@@ -115,7 +119,10 @@ def test_gibbs_and_nuts_agree_on_every_parameter(ordered):
 def test_replicates_follow_each_cases_covariates(mode):
     frame = pd.DataFrame({"male": [0, 1, 1, 0], "ill": [0, 1, None, 1]})
     net = bdl.BeliefNet({"ill": [0, 1]}, prior={"ill": bdl.Regression(["male"])})
-    fixed = {"effects[ill]": np.zeros(1), "coefficients[ill]": np.array([30.0])}
+    fixed = {
+        "standardised_effects[ill]": np.zeros(1),
+        "standardised_coefficients[ill]": np.array([30.0]),
+    }
     model = pm.do(bdl.build_model(net, frame, marginalize=True), fixed)
     assert pm.draw(model["likelihood"], random_seed=1, mode=mode)[:, 0].tolist() == [0, 1, 0]
 
