@@ -33,6 +33,17 @@ def matrix_of(dag: Dag) -> np.ndarray:
     return arcs
 
 
+def changed_families(one: Dag, other: Dag) -> list[int]:
+    """List the variables whose parents differ between two DAGs."""
+    return [child for child, parents in enumerate(one) if parents != other[child]]
+
+
+def members_of_families(children: list[int], *dags: Dag) -> tuple[int, ...]:
+    """List some variables, together with their parents in any of the DAGs."""
+    parents = {parent for dag in dags for child in children for parent in dag[child]}
+    return tuple(sorted(parents.union(children)))
+
+
 @dataclass(frozen=True, eq=False)
 class Constraints:
     """Matrices (V, V) are indexed [child, parent]."""

@@ -23,9 +23,10 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.feasibility import checked_net
 from bdl_pymc.progress import progress
 from bdl_pymc.structure.constraints import Arcs, Constraints, matrix_of, position
+from bdl_pymc.structure.directions import Decided, decided_arcs
 from bdl_pymc.structure.independence import equivalence_class
 from bdl_pymc.structure.sample import Sample, net_of_columns
-from bdl_pymc.structure.search import Search, checked_options, fit_dag
+from bdl_pymc.structure.search import Learner, checked_options, fit_dag
 from bdl_pymc.structure.structural_em import Fitted
 from bdl_pymc.validation import generator
 
@@ -45,8 +46,9 @@ class LearnedStructure:
         One row a round: score, arcs, and the count_tables and seconds spent so far.
     arcs
         One row an arc: parent, child and direction. That is "data" if every equivalent net shares
-        it, "constraint" if it follows from the required and forbidden arcs, and otherwise
-        "undecided". After a bootstrap it also has the last four columns of `support`.
+        it, and so does every nearby net that scores within 3 nats. It is "constraint" if it takes
+        the required and forbidden arcs to settle it, and otherwise "undecided".
+        After a bootstrap it also has the last four columns of `support`.
     support
         None without a bootstrap. One row for each pair that was ever joined: parent, child,
         learned (whether the network has the arc), support (the share of replicates that join the
@@ -191,21 +193,22 @@ def learn_structure(
         varied = np.outer(~constant, ~constant)
         rules = replace(rules, allowed=rules.allowed & varied | matrix_of(first))
 
-    search = Search(method, options, scorer, sample.cards, rules, first, max_rounds)
+    learner = Learner(method, options, scorer, sample.cards, rules, first, max_rounds)
     with progress("Rounds, at most", max_rounds, progressbar) as advance:
-        fitted, history = search.run(sample.codes, rng, advance)
+        fitted, history = learner.run(sample.codes, rng, advance)
     _warn_if_inexact(fitted)
     if len(history) == max_rounds > 1 and history["score"].diff().iloc[-1] > 0:
         warn(f"The score was still rising after max_rounds={max_rounds}.")
     tables = np.split(fitted.theta, fitted.layout.table_start[1:-1])
     network, learned = sample.network(fitted.dag, tables), matrix_of(fitted.dag)
-    arcs, support = _arc_table(network, sample.names, learned, fixed), None
+    decided = decided_arcs(fitted, sample.codes, sample.cards, scorer, rules, fixed)
+    arcs, support = _arc_table(network, sample.names, decided), None
     undecided = arcs.loc[arcs["direction"] == "undecided", ["parent", "child"]]
     network = network.replace(undecided=undecided.to_numpy().tolist())
     if replicates:
         with progress("Bootstrap", replicates, progressbar) as advance:
             support = _bootstrap_support(
-                search, sample.codes, learned, fixed, replicates, rng, advance
+                learner, sample.codes, learned, fixed, replicates, rng, advance
             )
         arcs = arcs.merge(support.drop(columns="learned"), "left", ["parent", "child"])
     return LearnedStructure(network, fitted.score, history, arcs, support)
@@ -258,19 +261,17 @@ def score_structure(
     return fitted.score
 
 
-def _arc_table(
-    network: BeliefNet, names: list[str], learned: np.ndarray, fixed: np.ndarray
-) -> pd.DataFrame:
-    by_data = equivalence_class(learned)
-    by_both = equivalence_class(learned, fixed) if fixed.any() else by_data
-    # An arc is decided where the class lacks its reverse, which is the entry [parent, child].
+def _arc_table(network: BeliefNet, names: list[str], decided: Decided) -> pd.DataFrame:
     number, rows = {name: i for i, name in enumerate(names)}, []
     for parent, child in network.arcs:
-        reverse = number[parent], number[child]
-        if not by_data[reverse]:
-            rows.append((parent, child, "data"))
+        arc = number[parent], number[child]
+        if arc in decided.by_data:
+            direction = "data"
+        elif arc in decided.by_data_or_constraints:
+            direction = "constraint"
         else:
-            rows.append((parent, child, "undecided" if by_both[reverse] else "constraint"))
+            direction = "undecided"
+        rows.append((parent, child, direction))
     return pd.DataFrame(rows, columns=["parent", "child", "direction"], dtype=str)
 
 
@@ -283,7 +284,7 @@ def _warn_if_inexact(fitted: Fitted) -> None:
 
 
 def _bootstrap_support(
-    search: Search,
+    learner: Learner,
     codes: np.ndarray,
     learned: np.ndarray,
     fixed: np.ndarray,
@@ -295,7 +296,7 @@ def _bootstrap_support(
     joined, directed = np.zeros((2, *learned.shape))
     for own in rng.spawn(replicates):
         resampled = np.asfortranarray(codes[own.integers(len(codes), size=len(codes))])
-        fitted, _ = search.run(resampled, own)
+        fitted, _ = learner.run(resampled, own)
         graph = equivalence_class(matrix_of(fitted.dag), fixed)
         joined += graph | graph.T
         directed += graph & ~graph.T
@@ -304,7 +305,7 @@ def _bootstrap_support(
     usual_way = (directed > directed.T) | (directed == directed.T) & upper
     only_in_replicates = (joined > 0) & usual_way & ~learned.T
     child, parent = np.nonzero(learned | only_in_replicates)
-    names, share = np.array(search.rules.names, dtype=object), joined[child, parent] / replicates
+    names, share = np.array(learner.rules.names, dtype=object), joined[child, parent] / replicates
     # Half a success and half a failure are added, so that 0 and 1 do not pass for certain.
     smoothed = (share * replicates + 0.5) / (replicates + 1)
     table = {

@@ -170,9 +170,31 @@ class Neighbourhood:
             if parents != self._parents[child]:
                 self._rescore(child, parents)
 
-    def _rescore(self, child: int, parents: tuple[int, ...]) -> None:
-        scores, arcs = self.scores, slice(self._first[child], self._first[child + 1])
-        others = self._parent[arcs]
+    def adds(self, move: int) -> bool:
+        return move < len(self._child) and not self._present[move]
+
+    def shields(self, move: int) -> bool:
+        """Say whether the two ends of a move's arc are parents of one child."""
+        arc = move % len(self._child)
+        one, other = int(self._child[arc]), int(self._parent[arc])
+        return any(one in parents and other in parents for parents in self._parents)
+
+    def changes_any(self, children: list[int]) -> np.ndarray:
+        """Mark the moves (2E,) that change the parents of any of some variables."""
+        is_listed = np.zeros(len(self._parents), dtype=bool)
+        is_listed[children] = True
+        at_child, at_parent = is_listed[self._child], is_listed[self._parent]
+        return np.concatenate([at_child, at_child | at_parent])
+
+    def joins(self, one: int, other: int) -> np.ndarray:
+        """Mark the moves (2E,) of the arcs between two variables."""
+        forward = (self._parent == one) & (self._child == other)
+        backward = (self._parent == other) & (self._child == one)
+        return np.concatenate([forward | backward] * 2)
+
+    def toggled_scores(self, child: int, parents: tuple[int, ...]) -> np.ndarray:
+        """Score a family with each allowed parent added or taken away, and lastly as it is."""
+        scores, others = self.scores, self._parent[self._arcs_into(child)]
         values, held = np.full(len(others) + 1, -np.inf), np.searchsorted(others, parents)
         if len(parents) < self.rules.max_parents:
             values = scores.extended(child, as_base(parents), np.append(others, scores.nothing))[0]
@@ -182,10 +204,17 @@ class Neighbourhood:
             fewer = np.array([[p for p in parents if p != gone] for gone in parents], dtype=int)
             without = scores.extended(child, fewer, scores.nothing)[:, 0]
             values[held] = np.where(self.rules.required[child, list(parents)], -np.inf, without)
+        return values
+
+    def _arcs_into(self, child: int) -> slice:
+        return slice(self._first[child], self._first[child + 1])
+
+    def _rescore(self, child: int, parents: tuple[int, ...]) -> None:
+        values, arcs = self.toggled_scores(child, parents), self._arcs_into(child)
         self._parents[child], self._families[child] = parents, values[-1]
         self._toggle_gain[arcs] = values[:-1] - values[-1]
         self._present[arcs] = False
-        self._present[arcs][held] = True
+        self._present[arcs][np.searchsorted(self._parent[arcs], parents)] = True
 
 
 @kernel

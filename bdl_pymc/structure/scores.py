@@ -67,6 +67,13 @@ class BDeu:
     def total(self, dag: Dag) -> float:
         return sum(self.family(child, parents) for child, parents in enumerate(dag))
 
+    def log_likelihood(self, child: int, parents: Sequence[int]) -> float:
+        """Give a family's maximised log-likelihood, which is its score without any penalty."""
+        of_parents, of_family = self._set_sums(as_base(parents), np.append(self.nothing, child))[
+            1, 0
+        ]
+        return float(of_family - of_parents)
+
     def information(self, child: int, given: Sequence[int], others: np.ndarray) -> np.ndarray:
         """I(child; other | given) in nats, for each of `others`."""
         extras = np.append(others, self.nothing)

@@ -77,7 +77,9 @@ def positive(name: str, value: object) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class Learner:
+    """A method with its options and constraints, ready to run on any cases."""
+
     method: str
     options: dict[str, Any]
     scorer: Scorer
@@ -139,4 +141,4 @@ def fit_dag(
 
 
 def _fit_complete(scores: Scores, dag: Dag) -> Fitted:
-    return Fitted(dag, *mean_tables(scores, dag), scores.total(dag))
+    return Fitted(dag, *mean_tables(scores, dag), scores.total(dag), scores=scores)

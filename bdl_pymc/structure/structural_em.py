@@ -53,6 +53,7 @@ class Fitted(NamedTuple):
     score: float
     exact: bool = True  # if not, the score is that of completed cases
     program: Program | None = None
+    scores: Scores | None = None  # of cases with no empty cell, with all that has been counted
 
 
 class StructuralEM:
@@ -82,7 +83,7 @@ class StructuralEM:
         idle = wide = 0
         while idle < PATIENCE and wide < WIDE_ROUNDS:
             if best is not None:
-                self._complete(best)
+                self.complete(best)
             dag = search(self.scores, start if best is None else best.dag)
             found = best if best is not None and best.exact and dag == best.dag else self.fit(dag)
             if best is None or not (best.exact and found.exact) or self._beats(found, best):
@@ -130,7 +131,7 @@ class StructuralEM:
         for _ in range(_PRUNING_ROUNDS):
             if not here.exact or here.dag == best.dag:
                 break
-            self._complete(here)
+            self.complete(here)
             if not self._beats(found := self.fit(search(self.scores, here.dag)), here):
                 break
             here = found
@@ -148,7 +149,8 @@ class StructuralEM:
                 return found
         return None
 
-    def _complete(self, net: Fitted) -> None:
+    def complete(self, net: Fitted) -> None:
+        """Draw the empty cells from a net, and let `scores` be those of these completions."""
         assert net.program is not None
         copies = [impute(net.program, self.codes, net.theta, self.rng) for _ in range(self.copies)]
         if (wide := net.program.too_wide).any():
