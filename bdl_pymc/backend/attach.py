@@ -71,8 +71,8 @@ def attach(
     >>> import xarray as xr
     >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
     >>> draws = {"theta_A": (("chain", "draw", "A"), [[[0.2, 0.8], [0.4, 0.6]]])}
-    >>> own = xr.DataTree.from_dict({"posterior": xr.Dataset(draws, {"A": ["no", "yes"]})})
-    >>> bdl.posterior_mean(bdl.attach(own, net)).tables["A"]  # `own` stands for pm.sample()
+    >>> sampled = xr.DataTree.from_dict({"posterior": xr.Dataset(draws, {"A": ["no", "yes"]})})
+    >>> bdl.posterior_mean(bdl.attach(sampled, net)).tables["A"]  # as from pm.sample()
     array([0.3, 0.7])
     """
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
@@ -118,7 +118,7 @@ def _group(idata: xr.DataTree, name: str) -> xr.Dataset:
 
 
 def _draws(idata: xr.DataTree, name: str) -> np.ndarray:
-    """(S, ...), one chain after another."""
+    """Give a variable's draws (S, ...), one chain after another."""
     if name not in idata["posterior"]:
         raise BDLError(
             f"The trace has no draws of {name}, without which it cannot be known what the rest of "
@@ -145,21 +145,23 @@ def _likelihoods(idata: xr.DataTree, cases: Cases, prefix: str, model: pm.Model 
     inputs = {rv: rv.type() for rv in parents if rv in model.free_RVs}
     data = {rv: model.rvs_to_values[rv] for rv in parents if rv not in inputs}
     outputs = graph_replace(list(pieces.values()), inputs | data, strict=False)
-    for own in set(model.data_vars).intersection(ancestors(outputs)):
-        if own.name in constants and not np.array_equal(
-            np.ravel(constants[own.name]), own.get_value().ravel(), equal_nan=True
+    for constant in set(model.data_vars).intersection(ancestors(outputs)):
+        if constant.name in constants and not np.array_equal(
+            np.ravel(constants[constant.name]), constant.get_value().ravel(), equal_nan=True
         ):
-            raise BDLError(f"{own.name} has changed since the model was sampled. Set it back.")
+            raise BDLError(f"{constant.name} has changed since the model was sampled. Set it back.")
 
     function = compile_function(list(inputs.values()), outputs, on_unused_input="ignore")
     draws = [_draws(idata, rv.name).astype(rv.dtype) for rv in inputs]
     count = idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"]
     shapes = study.owner.op.programs.tables.open_states
-    evidence = {key: np.empty((count, *own.shape), np.float32) for key, own in shapes.items()}
+    evidence = {
+        key: np.empty((count, *is_open.shape), np.float32) for key, is_open in shapes.items()
+    }
     for draw in range(count):
-        values = function(*(own[draw] for own in draws))
-        for stored, own in zip(evidence.values(), values, strict=True):
-            stored[draw] = own
+        values = function(*(of_parent[draw] for of_parent in draws))
+        for stored, of_piece in zip(evidence.values(), values, strict=True):
+            stored[draw] = of_piece
     return evidence
 
 
@@ -167,7 +169,7 @@ def _drawn_cells(
     idata: xr.DataTree, net: BeliefNet, cases: Cases, prefix: str, model: pm.Model | None
 ) -> Evidence:
     """An explicit model's draws of the gaps on which the rest of it depends, or may depend."""
-    nodes = {variable: prefix + own.cells for variable, own in names_of(net).items()}
+    nodes = {variable: prefix + names.cells for variable, names in names_of(net).items()}
     parts = {
         variable: {node, f"{node}_observed", f"{node}_unobserved"}
         for variable, node in nodes.items()

@@ -47,7 +47,7 @@ class Conjugacy:
 
 
 class Hyperparameters(NamedTuple):
-    """Those of one table. Nothing depends on them but that table's Dirichlets, or its study."""
+    """One table's hyperparameters, on which only its Dirichlets or its study depend."""
 
     study: Any
     variable: str
@@ -91,17 +91,19 @@ def find_conjugacy(model: Any) -> Conjugacy:
             parameters = [model.named_vars.get(name) for name in names]
             if not all(parameter in model.free_RVs for parameter in parameters):
                 continue
-            dependants = {user for own in parameters for user in users.get(own, [])} - {*parameters}
+            dependants = {user for parameter in parameters for user in users.get(parameter, [])} - {
+                *parameters
+            }
             prefix = study.name.removesuffix("likelihood")
             table = prefix + names_of(programs.tables.net)[variable].table
-            own = [rv for rv in dirichlets if rv.name.partition("[rows")[0] == table]
-            if dependants == ({study} if variable in programs.tables.varying else {*own}):
-                hyperparameters.append(Hyperparameters(study, variable, parameters, own))
+            of_table = [rv for rv in dirichlets if rv.name.partition("[rows")[0] == table]
+            if dependants == ({study} if variable in programs.tables.varying else {*of_table}):
+                hyperparameters.append(Hyperparameters(study, variable, parameters, of_table))
     return Conjugacy(studies, dirichlets, obstacles, hyperparameters)
 
 
 def sources(model: Any, study: Any, places: dict[Any, np.ndarray]) -> np.ndarray:
-    """For each of a study's entries (F,), its place among the M numbers, or ELSEWHERE.
+    """Give each of a study's entries (F,) its place among the M numbers, or ELSEWHERE.
 
     `places` gives each Dirichlet's places in its own shape. They are sent through the graph that
     copies the Dirichlets, in the stead of their values.

@@ -88,7 +88,7 @@ class Programs:
 
 
 class CaseLogLikelihoods(Op):
-    """From `theta` (F,) and `codes` (N, V) to log p(each case's observed cells | theta), (N,).
+    """This Op takes `theta` (F,) and `codes` (N, V), and gives each case's log-likelihood (N,).
 
     It adds `scales` (N,), the logarithms that were taken out of any evidence in `theta`.
     """
@@ -129,7 +129,7 @@ def _weighted_sum(ones: Any, weights: Any) -> Any:
 
 
 class MarginalLikelihood(Op):
-    """From `theta` (F,) to the log-likelihood of all the cases, and its gradient (F,).
+    """This Op takes `theta` (F,), and gives the cases' total log-likelihood and its gradient.
 
     The study enters as further inputs, so that one compiled form serves every net.
     """

@@ -108,7 +108,7 @@ def build_model(
 
 
 def dirichlet_entries(net: BeliefNet) -> dict[str, dict[str, np.ndarray]]:
-    """For each variable, its Dirichlets by name, each with the flat entries that it holds.
+    """Name each variable's Dirichlets, and give the flat entries that each of them holds.
 
     PyMC refuses a count of zero. So a table with structural zeros has one Dirichlet for each
     number of possible states that its rows have, and none for rows with a single one.
@@ -147,14 +147,14 @@ def add_study(
         net.index(variable)
     codes = cases.codes if marginalize else wanting(cases.codes)
     case_tables = CaseTables(net, codes, cases.covariates, evidence)
-    tables = _Tables(case_tables, family_counts(net, cases), prior, cpts)
+    tables = _ModelTables(case_tables, family_counts(net, cases), prior, cpts)
     if marginalize:
         _add_marginalised_cases(tables, cases, evidence)
     elif len(cases.codes):
         _add_cells(tables, cases, evidence)
 
 
-class _Tables:
+class _ModelTables:
     """Every CPT, added to the model in context. `seen` (F,) gives their starting values."""
 
     def __init__(
@@ -178,15 +178,17 @@ class _Tables:
             self.table_of(variable)
 
     def table_of(self, variable: str) -> Any:
-        """Added on first use, since a tied table may ask for its source before that one's turn."""
+        """Add a table on first use, since a tied one may ask for its source before its turn."""
         if variable not in self._added:
-            own = _OneTable(self, variable)
+            builder = _OneTable(self, variable)
             if variable in self._cpts:
-                table = own.computed(_given_table(self.net, variable, self._cpts[variable]))
+                table = builder.computed(_given_table(self.net, variable, self._cpts[variable]))
             elif variable in self._prior:
-                table = own.dirichlet_rows(_given_counts(self.net, variable, self._prior[variable]))
+                table = builder.dirichlet_rows(
+                    _given_counts(self.net, variable, self._prior[variable])
+                )
             else:
-                table = self.net.specification[variable].prior.in_model(own)
+                table = self.net.specification[variable].prior.in_model(builder)
             self._added[variable] = table
         return self._added[variable]
 
@@ -204,7 +206,7 @@ class _OneTable:
 
     math = pt
 
-    def __init__(self, tables: _Tables, variable: str) -> None:
+    def __init__(self, tables: _ModelTables, variable: str) -> None:
         self.tables, self.variable, self.table_of = tables, variable, tables.table_of
         self.name = tables.names[variable].table
         self.dims = table_dims(tables.net, tables.names, variable)
@@ -214,13 +216,15 @@ class _OneTable:
         return self.tables.case_tables.varying[self.variable].features
 
     def hyperparameter(self, name: str, distribution: str, *parameters: Any) -> Any:
-        own = [
+        of_table = [
             named for named in self.tables.hyperparameter_names if named.variable == self.variable
         ]
-        (named,) = (named for named in own if named.name.startswith(f"{name}["))
+        (named,) = (named for named in of_table if named.name.startswith(f"{name}["))
         model = pm.modelcontext(None)
         model.add_coords(named.coords)
-        self.tables.hyperparameters[self.variable] = [model.name_for(each.name) for each in own]
+        self.tables.hyperparameters[self.variable] = [
+            model.name_for(each.name) for each in of_table
+        ]
         return HYPERPRIORS[distribution](named.name, *parameters, dims=tuple(named.coords) or None)
 
     def dirichlet_rows(self, counts: Any, learned_counts: bool = False) -> Any:
@@ -231,9 +235,9 @@ class _OneTable:
             options = {"default_transform": Standardised(seen[entries])} if learned_counts else {}
             if part == self.name:  # no entry is a structural zero
                 return DirichletRows(part, counts, seen[entries], dims=self.dims, **options)
-            own = entries - place.start
-            rows = DirichletRows(part, counts.ravel()[own], seen[entries], **options)
-            table = table[own.ravel()].set(rows.ravel())
+            within_table = entries - place.start
+            rows = DirichletRows(part, counts.ravel()[within_table], seen[entries], **options)
+            table = table[within_table.ravel()].set(rows.ravel())
         return self.computed(table.reshape(net.shape(self.variable)))
 
     def computed(self, table: Any, by_case: Any = None) -> Any:
@@ -243,7 +247,7 @@ class _OneTable:
 
 
 def family_counts(net: BeliefNet, cases: Cases) -> np.ndarray:
-    """For each entry (F,), the cases that use it and have its whole family observed."""
+    """Count, for each entry (F,), the cases that use it and have its whole family observed."""
     layout, counts = net.layout, np.zeros(net.layout.size)
     for variable in range(len(net.variables)):
         whole = (cases.codes[:, layout.family(variable)] >= 0).all(axis=1)
@@ -252,14 +256,14 @@ def family_counts(net: BeliefNet, cases: Cases) -> np.ndarray:
 
 
 def _add_marginalised_cases(
-    tables: _Tables, cases: Cases, evidence: Mapping[tuple[str, ...], Any]
+    tables: _ModelTables, cases: Cases, evidence: Mapping[tuple[str, ...], Any]
 ) -> None:
     net, case_tables = tables.net, tables.case_tables
     programs = Programs(case_tables, tables.hyperparameters)
     programs.of(cases.codes, cases.ids)  # a case that is too wide is refused here, by its id
     dims = _dimension("case", list(cases.ids)), _dimension("variable", list(net.variables))
     pieces = [tables.as_cases_see(variable).ravel() for variable in net.variables]
-    pieces += [case_tables.scaled(*own, pt)[0].ravel() for own in evidence.items()]
+    pieces += [case_tables.scaled(*piece, pt)[0].ravel() for piece in evidence.items()]
     if evidence:  # so that the trace shows it, even without the model
         pm.Data(HAS_EVIDENCE, np.array(len(evidence)))
     if case_tables.has_patterns:
@@ -280,7 +284,7 @@ def _dimension(stem: str, labels: list[Any]) -> str:
     return name
 
 
-def _add_cells(tables: _Tables, cases: Cases, evidence: Mapping[tuple[str, ...], Any]) -> None:
+def _add_cells(tables: _ModelTables, cases: Cases, evidence: Mapping[tuple[str, ...], Any]) -> None:
     net, names, dim = tables.net, tables.names, _dimension("case", list(cases.ids))
     cells: dict[str, Any] = {}
     for position in net.layout.order:
@@ -304,9 +308,9 @@ def _add_cells(tables: _Tables, cases: Cases, evidence: Mapping[tuple[str, ...],
 
 
 def _given_evidence(net: BeliefNet, size: int, evidence: Any) -> dict[tuple[str, ...], Any]:
-    """Each piece as a tensor (N, C), by its variables."""
+    """Check each piece of evidence, and give it as a tensor (N, C) under its variables."""
     if not isinstance(evidence, Mapping):
-        raise BDLError('`evidence` maps variables to log-likelihoods, as in evidence={"X": own}.')
+        raise BDLError('`evidence` maps variables to log-likelihoods, as in evidence={"X": logp}.')
     found: dict[tuple[str, ...], Any] = {}
     for key, given in evidence.items():
         variables = key if isinstance(key, tuple) else (key,)

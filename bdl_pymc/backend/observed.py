@@ -68,7 +68,7 @@ def tables_of(cases: Any) -> Any:
 
 
 def evidence_of(cases: Any) -> dict[tuple[str, ...], Any]:
-    """Its log-likelihoods (N, C), by their variables."""
+    """Give a study's pieces of evidence, as log-likelihoods (N, C) under their variables."""
     return _pieces(cases.owner.op, cases.owner.inputs[-1])
 
 

@@ -42,7 +42,7 @@ def _pm_sample(model: pm.Model, run: Run, **options: Any) -> xr.DataTree:
 
 
 def sample_nuts(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
-    kinds = [own.prior for own in net.specification.values()]
+    kinds = [variable.prior for variable in net.specification.values()]
     fixed_counts = [kind.counts[kind.counts > 0] for kind in kinds if kind.is_dirichlet]
     smallest = min((counts.min() for counts in fixed_counts), default=np.inf)
     if smallest < _SMALL_COUNT:
@@ -79,7 +79,7 @@ def sample_stock(net: BeliefNet, cases: Cases, run: Run) -> Posterior:
         )
     model = _model(net, cases, marginalize=False)
     names = names_of(net)
-    kept = [own.table for own in names.values()]
+    kept = [of_variable.table for of_variable in names.values()]
     kept += [named.name for named in hyperparameter_names(net, names)]
     start = {} if (net.flat_prior > 0).all() else _possible_cells(net, cases, run.rng)
     idata = _pm_sample(model, run, initvals=start, var_names=kept)

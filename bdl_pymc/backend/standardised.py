@@ -90,7 +90,7 @@ def standardise(logarithms: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 class Standardised(Transform):
-    """For a Dirichlet whose fully observed cases have the counts `seen`."""
+    """The transform of a Dirichlet whose fully observed cases have the counts `seen`."""
 
     name = "standardised"
     ndim_supp = 1

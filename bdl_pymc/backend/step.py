@@ -94,7 +94,10 @@ class ConjugateGibbs(BlockedStep):
         self.thin = 1 if thin is None else whole_number("thin", thin, 1)
         self.rng = generator(rng)
         taken = _taken(model, vars)
-        drawn = [*taken.dirichlets, *(rv for own in taken.hyperparameters for rv in own.parameters)]
+        drawn = [
+            *taken.dirichlets,
+            *(rv for group in taken.hyperparameters for rv in group.parameters),
+        ]
         self._conditional = Conditional(model, taken) if drawn else None
         if thin is None and self._conditional is not None and self._conditional.imputes:
             affordable = _WORK_A_STEP // self._conditional.work
@@ -132,10 +135,12 @@ def _taken(model: pm.Model, asked: Any) -> Conjugacy:
     wanted = [model.values_to_rvs.get(variable, variable) for variable in asked]
     # A table's hyperparameters move together, with its rows summed out.
     whole = [
-        own for own in found.hyperparameters if {*own.parameters, *own.dirichlets} <= {*wanted}
+        group
+        for group in found.hyperparameters
+        if {*group.parameters, *group.dirichlets} <= {*wanted}
     ]
     for rv in wanted:
-        if rv not in found.dirichlets and not any(rv in own.parameters for own in whole):
+        if rv not in found.dirichlets and not any(rv in group.parameters for group in whole):
             why = "it is no Dirichlet of a marginalised study, or the rest of its table is left out"
             raise BDLError(f"ConjugateGibbs cannot take {rv}: {found.obstacles.get(rv, why)}.")
     dirichlets = [rv for rv in found.dirichlets if rv in wanted]
@@ -154,13 +159,19 @@ class Conditional:
             self._size += places[rv].size
         self._values = _Values(model, places)
 
-        counts = [pt.broadcast_to(_counts_of(rv), own.shape) for rv, own in places.items()]
-        given = [pt.concatenate([pt.zeros(0), *(own.ravel() for own in counts)]).astype("float64")]
+        counts = [
+            pt.broadcast_to(_counts_of(rv), positions.shape) for rv, positions in places.items()
+        ]
+        given = [
+            pt.concatenate([pt.zeros(0), *(of_table.ravel() for of_table in counts)]).astype(
+                "float64"
+            )
+        ]
         self._studies = []
         for rv in taken.studies:
-            own = [each for each in taken.hyperparameters if each.study is rv]
-            study = _Study(model, rv, sources(model, rv, places), own)
-            if len(study.drawn) or own:
+            of_study = [each for each in taken.hyperparameters if each.study is rv]
+            study = _Study(model, rv, sources(model, rv, places), of_study)
+            if len(study.drawn) or of_study:
                 self._studies.append(study)
                 # Where every entry is drawn, there is no need to compile the tables' graph.
                 size = study.program.layout.size
@@ -171,7 +182,9 @@ class Conditional:
     def work(self) -> int:
         """The table entries that one sweep handles."""
         steps = [study.program.steps for study in self._studies]
-        return sum(int((own.rows * own.card).sum()) for own in steps) + 2 * self._size
+        return (
+            sum(int((of_study.rows * of_study.card).sum()) for of_study in steps) + 2 * self._size
+        )
 
     @property
     def imputes(self) -> bool:
@@ -218,16 +231,18 @@ class _Study:
         self.tables, self.net = programs.tables, programs.tables.net
         self.drawn = np.flatnonzero(source != ELSEWHERE)  # the entries that Dirichlets supply
         self.places = source[self.drawn]  # for each of those, its place among the M numbers
-        self.variables = [own.variable for own in hyperparameters]
+        self.variables = [group.variable for group in hyperparameters]
         if not hyperparameters:
             return
         # The F entries whose Dirichlet counts the hyperparameters set, and their places.
         place_of_entry = self.tables.appended(source)[: self.net.layout.size].astype(int)
-        with_rows = [self.net.index(own.variable) for own in hyperparameters if own.dirichlets]
+        with_rows = [
+            self.net.index(group.variable) for group in hyperparameters if group.dirichlets
+        ]
         is_set = np.isin(self.net.layout.entry_variable, with_rows) & (place_of_entry != ELSEWHERE)
         self._set_entries, self._set_places = np.flatnonzero(is_set), place_of_entry[is_set]
-        self._held = np.r_[tuple(self.net.hyperparameter_places[own] for own in self.variables)]
-        parameters = [parameter for own in hyperparameters for parameter in own.parameters]
+        self._held = np.r_[tuple(self.net.hyperparameter_places[name] for name in self.variables)]
+        parameters = [parameter for group in hyperparameters for parameter in group.parameters]
         self._coordinates = _Coordinates(model, parameters)
         self.start_chain(warm_up=0)
 
@@ -244,7 +259,7 @@ class _Study:
         return self._coordinates.write(self._values[self._held]) if self.variables else {}
 
     def impute(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Its completed counts, as those of the M numbers."""
+        """Draw the study's empty cells, and give the completed counts of the M numbers."""
         self._theta[self.drawn] = rows[self.places]
         self._completed = sweeps.sampled_counts(self.program.steps, self._theta, rng)
         self._completed += self.program.observed_counts
@@ -253,37 +268,42 @@ class _Study:
     def move_hyperparameters(
         self, counts: np.ndarray, prior: np.ndarray, rng: np.random.Generator
     ) -> None:
-        """Given all studies' `counts` (M,). This sets their part of `prior` (M,)."""
+        """Move them given all the studies' `counts` (M,), and set their part of `prior` (M,)."""
         if not self.variables:
             return
         self._completed[self.drawn] = counts[self.places]
-        appended, own_prior = self.tables.appended(self._completed), self.net.flat_prior.copy()
+        appended, study_prior = self.tables.appended(self._completed), self.net.flat_prior.copy()
         for step in self._steps:
-            step.update(appended, self._values, own_prior, rng)
-        prior[self._set_places] = own_prior[self._set_entries]
+            step.update(appended, self._values, study_prior, rng)
+        prior[self._set_places] = study_prior[self._set_entries]
         for variable in self.tables.varying.keys() & self.variables:
             entries = self.tables.layout.table(self.net.index(variable))
             self._theta[entries] = self.tables.case_rows(variable, self._values[None]).ravel()
 
 
 class _Coordinates:
-    """Between some variables' own values, end to end, and a point's, which may be transformed."""
+    """This converts between variables' plain values, end to end, and a point's transformed ones."""
 
     def __init__(self, model: Any, variables: list[Any]) -> None:
         inputs = [model.rvs_to_values[rv] for rv in variables]
         self._names = [value.name for value in inputs]
-        plain = pt.concatenate([own.ravel() for own in model.replace_rvs_by_values(variables)])
+        plain = pt.concatenate(
+            [untransformed.ravel() for untransformed in model.replace_rvs_by_values(variables)]
+        )
         self._read = compile_function(inputs, plain)
 
         vector, stand_ins, transformed, start = pt.dvector(), {}, [], 0
         for rv in variables:
             shape = shape_of(rv)
-            own = vector[start : start + math.prod(shape)].reshape(shape, ndim=len(shape))
-            stand_ins[rv], start = rv.type.filter_variable(own), start + math.prod(shape)
-        for rv, own in stand_ins.items():
+            untransformed = vector[start : start + math.prod(shape)].reshape(shape, ndim=len(shape))
+            stand_ins[rv] = rv.type.filter_variable(untransformed)
+            start += math.prod(shape)
+        for rv, untransformed in stand_ins.items():
             transform = model.rvs_to_transforms[rv]
             transformed.append(
-                own if transform is None else transform.forward(own, *rv.owner.inputs)
+                untransformed
+                if transform is None
+                else transform.forward(untransformed, *rv.owner.inputs)
             )
         self._write = compile_function(
             [vector], graph_replace(transformed, stand_ins, strict=False)
@@ -335,7 +355,7 @@ class _FunctionOfPoint:
 
 
 class _Values:
-    """Between the M probabilities and a point's values, which may be transformed.
+    """This converts between the M probabilities and a point's values, which may be transformed.
 
     PyMC's simplex transform holds a row's logarithms less their mean, and leaves out the last.
     The rows of a pooled table are `Standardised`, which depends on their `prior` counts (M,).
@@ -344,15 +364,15 @@ class _Values:
     def __init__(self, model: Any, places: Mapping[Any, np.ndarray]) -> None:
         self._held, self._dtypes, lengths, transformed = {}, {}, [], []
         self._standardised = {}
-        for rv, own in places.items():
+        for rv, positions in places.items():
             value, transform = model.rvs_to_values[rv], model.rvs_to_transforms[rv]
             is_transformed = transform is not None
             if isinstance(transform, Standardised):
-                self._standardised[value.name] = own, transform.seen
-            self._held[value.name] = own[..., :-1] if is_transformed else own
+                self._standardised[value.name] = positions, transform.seen
+            self._held[value.name] = positions[..., :-1] if is_transformed else positions
             self._dtypes[value.name] = value.dtype
-            lengths += [own.shape[-1]] * own[..., 0].size
-            transformed += [is_transformed] * own.size
+            lengths += [positions.shape[-1]] * positions[..., 0].size
+            transformed += [is_transformed] * positions.size
         self.row_start = np.cumsum([0, *lengths])
         self._lengths, self._transformed = np.array(lengths), np.array(transformed)
         self._all_held = np.concatenate([np.arange(0), *self._held.values()], axis=None)
@@ -366,8 +386,8 @@ class _Values:
         logarithms[self.row_start[1:] - 1] = -np.add.reduceat(values, self.row_start[:-1])
         weights = np.exp(logarithms - self._by_row(np.maximum, logarithms))
         rows = np.where(self._transformed, weights / self._by_row(np.add, weights), values)
-        for name, (own, seen) in self._standardised.items():
-            rows[own] = np.exp(log_rows(point[name], prior[own] + seen))
+        for name, (positions, seen) in self._standardised.items():
+            rows[positions] = np.exp(log_rows(point[name], prior[positions] + seen))
         return np.maximum(rows, sweeps.SMALLEST_ENTRY)
 
     def write(self, rows: np.ndarray, prior: np.ndarray, rng: np.random.Generator) -> Point:
@@ -376,11 +396,13 @@ class _Values:
         logarithms = np.log(rows)
         means = self._by_row(np.add, logarithms) / np.repeat(self._lengths, self._lengths)
         values = np.where(self._transformed, logarithms - means, rows)
-        for name, (own, seen) in self._standardised.items():
+        for name, (positions, seen) in self._standardised.items():
             # The kernel floors an entry. Below the floor, its logarithm has an exponential tail.
-            depths = rng.standard_exponential(own.shape) / prior[own]
-            unfloored = logarithms[own] - np.where(rows[own] > sweeps.SMALLEST_ENTRY, 0, depths)
-            values[self._held[name]] = standardise(unfloored, prior[own] + seen)
+            depths = rng.standard_exponential(positions.shape) / prior[positions]
+            unfloored = logarithms[positions] - np.where(
+                rows[positions] > sweeps.SMALLEST_ENTRY, 0, depths
+            )
+            values[self._held[name]] = standardise(unfloored, prior[positions] + seen)
         return {
             name: values[held].astype(self._dtypes[name], copy=False)
             for name, held in self._held.items()

@@ -95,8 +95,8 @@ def calibrate(
         The number of cases, or a table whose empty cells give the pattern to copy. A net with
         covariates needs a table, and every replicate keeps that table's covariates.
     missing
-        The chance that a cell is empty: 0.3, unless a table is given. Or a design, as a function
-        `hide(table, rng)` that returns the table with some cells emptied.
+        The probability that a cell is empty: 0.3, unless a table is given. Or a design, as a
+        function `hide(table, rng)` that returns the table with some cells emptied.
     method
         A method of `fit`, or a function `sampler(net, cases, random_seed)` that returns a trace.
     replicates
@@ -137,14 +137,16 @@ def calibrate(
         width += net.hyperparameter_count
     ranks = np.empty((whole_number("replicates", replicates, 20), len(labels)), dtype=int)
     with progress("Calibrating", replicates, progressbar) as advance:
-        for row, own in zip(ranks, rng.spawn(replicates), strict=True):
-            truth = draw_prior(net, 1, own)[0]
-            codes = np.where(given.codes < 0, MISSING, replicate(tables, truth, own))
-            study = _with_gaps(net, replace(given, codes=codes), missing, own)
+        for row, replicate_rng in zip(ranks, rng.spawn(replicates), strict=True):
+            truth = draw_prior(net, 1, replicate_rng)[0]
+            codes = np.where(given.codes < 0, MISSING, replicate(tables, truth, replicate_rng))
+            study = _with_gaps(net, replace(given, codes=codes), missing, replicate_rng)
             if method == "gibbs":  # the same sweeps as `fit`, without building a model each time
-                fitted = sample_gibbs(net, study, Run(own, RANKED_DRAWS, _TUNE, thin=thin))
+                fitted = sample_gibbs(
+                    net, study, Run(replicate_rng, RANKED_DRAWS, _TUNE, thin=thin)
+                )
             else:
-                fitted = run_method(method, net, study, Run(own, length))
+                fitted = run_method(method, net, study, Run(replicate_rng, length))
             if len(fitted.draws) < RANKED_DRAWS or fitted.states.shape[1] < width:
                 raise BDLError(
                     f"The sampler must return at least {RANKED_DRAWS} draws of every parameter."
@@ -152,14 +154,14 @@ def calibrate(
             states = np.vstack([truth[:width], fitted.spaced_states(RANKED_DRAWS)[:, :width]])
             values = _ranked_quantities(net, study, states)
             ties = (values[1:] == values[0]).sum(axis=0)
-            row[:] = (values[1:] < values[0]).sum(axis=0) + own.integers(ties + 1)
+            row[:] = (values[1:] < values[0]).sum(axis=0) + replicate_rng.integers(ties + 1)
             advance(1)
     table = pd.DataFrame(ranks, columns=labels).rename_axis("replicate")
     return Calibration(table, pd.Series(uniformity(ranks), labels, name="p_value"))
 
 
 def _given_cases(net: BeliefNet, cases: int | pd.DataFrame) -> Cases:
-    """Only their gaps and their covariates matter."""
+    """Make the cases that replicates copy, of which only the gaps and the covariates matter."""
     if isinstance(cases, pd.DataFrame):
         given = encode_cases(net, cases)
         ids = pd.RangeIndex(len(given.ids), name="case")
@@ -215,8 +217,8 @@ def run_method(method: Method, net: BeliefNet, cases: Cases, run: Run) -> Poster
     if callable(method):
         return aligned(from_trace(method(net, _frame(net, cases), seed)))
     check_method(method)
-    own = replace(run, rng=np.random.default_rng(seed), tune=default_tune(method), thin=None)
-    return sample_by(method, net, cases, own)
+    seeded = replace(run, rng=np.random.default_rng(seed), tune=default_tune(method), thin=None)
+    return sample_by(method, net, cases, seeded)
 
 
 def uniformity(ranks: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from bdl_pymc.checks.replicates import regression_parameters
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError, TooLargeError, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior.exact import Mixture, exact_mixture
+from bdl_pymc.posterior.exact import DirichletMixture, exact_mixture
 from bdl_pymc.posterior.feasibility import checked_cases
 from bdl_pymc.posterior.labelling import Labelling
 from bdl_pymc.posterior.summary import diagnostic
@@ -31,18 +31,18 @@ from bdl_pymc.posterior.sweep import Run
 from bdl_pymc.progress import progress
 from bdl_pymc.validation import checked_cores, generator
 
-LEVEL = 0.01  # the chance of any false alarm, over all methods and entries
+LEVEL = 0.01  # the probability of any false alarm, over all methods and entries
 LEAST_ESS = 20  # below this an MCSE means little, and a stuck chain would pass
 _REFERENCES = ("exact", "gibbs", "nuts", "pymc")  # in order of preference
 
 
-class _Fit(NamedTuple):
+class _MethodRun(NamedTuple):
     draws: np.ndarray  # (chain, draw, X)
     kl: Estimate
     seconds: float
 
 
-class _Estimate(NamedTuple):
+class _Moment(NamedTuple):
     """The mean (X,) of some function of the draws, with what its error depends on."""
 
     value: np.ndarray
@@ -50,14 +50,14 @@ class _Estimate(NamedTuple):
     ess: np.ndarray
 
     @classmethod
-    def of(cls, draws: np.ndarray) -> "_Estimate":
+    def of(cls, draws: np.ndarray) -> "_Moment":
         ess = np.nan_to_num(diagnostic("ess", draws, method="mean"), nan=1.0)
         frozen = not np.ptp(draws, axis=(0, 1)).any()
         if frozen:  # ArviZ would credit such a chain with every draw
             ess[:] = 1
         return cls(draws.mean(axis=(0, 1)), draws.var(axis=(0, 1)), ess)
 
-    def z(self, other: "_Estimate") -> np.ndarray:
+    def z(self, other: "_Moment") -> np.ndarray:
         # The larger variance serves both: a run that missed a long tail understates its own.
         error = np.sqrt(np.maximum(self.variance, other.variance) * (1 / self.ess + 1 / other.ess))
         return (self.value - other.value) / np.maximum(error, 1e-300)
@@ -138,15 +138,15 @@ def crosscheck(
             seconds = time.perf_counter() - start
             terms, values = regression_parameters(fitted.net, fitted.states)
             both = np.hstack([fitted.draws[:, free], values]).reshape(*fitted.theta.shape[:2], -1)
-            runs[name] = _Fit(both, loss_of(fitted.net).estimate(fitted), seconds)
+            runs[name] = _MethodRun(both, loss_of(fitted.net).estimate(fitted), seconds)
             advance(1)
 
     others = sorted(runs, key=lambda name: name == "prior_imputation")
     reference = next(name for name in (*_REFERENCES, *others) if name in runs)
     moments = {
         name: (
-            _Estimate.of(run.draws),
-            _Estimate.of((run.draws - run.draws.mean(axis=(0, 1))) ** 2),
+            _Moment.of(run.draws),
+            _Moment.of((run.draws - run.draws.mean(axis=(0, 1))) ** 2),
         )
         for name, run in runs.items()
     }
@@ -154,15 +154,15 @@ def crosscheck(
     if mixture is not None:
         variance, endless = mixture.variance[free], np.full(free.sum(), np.inf)
         truth = (
-            _Estimate(mixture.mean[free], variance, endless),
-            _Estimate(variance, mixture.fourth_moment[free] - variance**2, endless),
+            _Moment(mixture.mean[free], variance, endless),
+            _Moment(variance, mixture.fourth_moment[free] - variance**2, endless),
         )
     compared = len(runs) - 1 if mixture is None else len(runs)
     labels = np.array([*np.array(net.entry_labels())[free], *terms])
     tail = LEVEL / (2 * 2 * len(labels) * compared)  # two tails, for a mean and a variance
     rows, differences = {}, {}
     for name, run in runs.items():
-        z = np.array([own.z(other) for own, other in zip(moments[name], truth, strict=True)])
+        z = np.array([moment.z(other) for moment, other in zip(moments[name], truth, strict=True)])
         least_ess = moments[name][0].ess.min()
         limit = stats.t.isf(tail, max(least_ess / 4, 5))  # the MCSEs are estimates too
         verdict = "differs" if np.abs(z).max() > limit else "agrees"
@@ -187,7 +187,7 @@ def crosscheck(
 
 def _choose(
     net: BeliefNet, cases: Cases, methods: Sequence[Method] | None, sweeps: int
-) -> tuple[dict[str, Method], Mixture | None]:
+) -> tuple[dict[str, Method], DirichletMixture | None]:
     if methods is None:
         names = ["gibbs", "nuts"]
         if stock_work(cases, sweeps) < SLOW_STOCK_WORK:
@@ -195,7 +195,9 @@ def _choose(
         mixture = None
         with suppress(TooLargeError):
             mixture = exact_mixture(net, cases.codes) if net.is_dirichlet else None
-        return {name: name for name in (names if mixture is None else ["exact", *names])}, mixture
+        if mixture is not None:
+            names = ["exact", *names]
+        return {name: name for name in names}, mixture
     given = [methods] if isinstance(methods, str) or not np.iterable(methods) else list(methods)
     chosen = {getattr(method, "__name__", str(method)): method for method in given}
     for method in given:

@@ -67,15 +67,15 @@ def add_log_likelihood(idata: xr.DataTree) -> xr.DataTree:
     posterior = from_trace(idata)
     codes, ids = posterior.cases.codes, case_coordinate(posterior.cases)
     evidence, informative = _likelihoods(posterior), (codes >= 0).any(axis=1)
-    for own in evidence.values():
-        informative |= own.any(axis=(0, 2))
+    for piece in evidence.values():
+        informative |= piece.any(axis=(0, 2))
     _check_size(int(informative.sum()) * len(posterior.draws))
     net, covariates, parts = posterior.net, posterior.cases.covariates, []
     for rows, tables, draws in in_batches(
         net, posterior.parameters, codes, covariates, evidence=evidence
     ):
         program = compile_cases(tables.layout, tables.codes, ids[rows])
-        scales = [tables.scaled(key, own[:, rows])[1].T for key, own in evidence.items()]
+        scales = [tables.scaled(key, piece[:, rows])[1].T for key, piece in evidence.items()]
         parts.append((case_log_likelihoods(program, draws) + sum(scales))[informative[rows]])
     values = np.vstack(parts).T
     # ArviZ fails on a likelihood that is the same in every draw, as it is for a case that reads
@@ -168,9 +168,11 @@ def _replicates(
             np.flatnonzero(counts == count),
         )
         program = compile_cases(tables.layout, tables.codes, cases.ids[rows])
-        for draw, own in enumerate(replicates):
+        for draw, replicated in enumerate(replicates):
             theta = tables.tables(states[[draw]], evidence_at(evidence, [draw], rows))[0]
-            own[np.ix_(rows, columns)] = impute(program, tables.codes, theta, rng)[:, columns]
+            replicated[np.ix_(rows, columns)] = impute(program, tables.codes, theta, rng)[
+                :, columns
+            ]
     return replicates
 
 
@@ -243,8 +245,8 @@ def add_log_prior(idata: xr.DataTree) -> xr.DataTree:
             of_hyperparameters[..., places] = kind.log_hyperprior(values)
         if kind.is_learned and not kind.source and not kind.varies_by_case:
             rows = ("chain", "draw", *table_dims(net, names, variable)[:-1])
-            own = _row_densities(table, kind.counts_given(values), kind.counts > 0)
-            densities[names[variable].table] = rows, own
+            of_rows = _row_densities(table, kind.counts_given(values), kind.counts > 0)
+            densities[names[variable].table] = rows, of_rows
     for named in hyperparameter_names(net, names):
         densities[named.name] = (
             ("chain", "draw", *named.coords),
@@ -256,7 +258,7 @@ def add_log_prior(idata: xr.DataTree) -> xr.DataTree:
 
 
 def _row_densities(table: np.ndarray, counts: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """Each row is a Dirichlet on its possible states."""
+    """Give the log density of each row, which is a Dirichlet on its possible states."""
     exponents = np.where(counts == 1, _NEARLY_FLAT, counts - 1)
     by_entry = special.xlogy(exponents, table) - special.gammaln(np.where(allowed, counts, 1))
     return np.where(allowed, by_entry, 0).sum(axis=-1) + special.gammaln(counts.sum(axis=-1))

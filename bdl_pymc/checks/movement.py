@@ -20,7 +20,7 @@ def prior_movement(idata: xr.DataTree) -> pd.DataFrame:
 
     `contraction` is the share of the prior's variance that is gone, and `shift` is the move of
     the mean in prior standard deviations. An `unmoved` row's estimate is in effect its prior.
-    A regression table has no rows of its own, so each of its standardised parameters stands for one.
+    A regression table has no rows of its own, so each standardised parameter stands for one.
 
     Parameters
     ----------

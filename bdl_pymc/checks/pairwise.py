@@ -129,10 +129,11 @@ def _worst_first(pairs: pd.DataFrame) -> pd.DataFrame:
 def _predictive_check(
     posterior: Posterior, cases: Cases, draws: int, rng: np.random.Generator
 ) -> pd.DataFrame:
-    """One row for each pair, indexed by the variables' positions."""
-    net, layout, own = posterior.net, posterior.net.layout, tables_of_all(posterior.net, cases)
+    """Compare each pair with its replicates. The rows are indexed by the variables' positions."""
+    net, layout = posterior.net, posterior.net.layout
+    case_tables = tables_of_all(net, cases)
     size, states = len(cases.codes), posterior.spaced_states(draws)
-    program = compile_cases(own.layout, own.codes, cases.ids)
+    program = compile_cases(case_tables.layout, case_tables.codes, cases.ids)
     first = np.cumsum(layout.cards) - layout.cards
     pairs = np.triu_indices(len(layout.cards), 1)
 
@@ -141,7 +142,9 @@ def _predictive_check(
         counts = pair_counts(codes, layout.cards)
         return np.stack([counts, counts - np.outer(counts.diagonal(), counts.diagonal()) / size])
 
-    total = functools.reduce(np.add, (tables(replicate(own, state, rng)) for state in states))
+    total = functools.reduce(
+        np.add, (tables(replicate(case_tables, state, rng)) for state in states)
+    )
     counts, association = total / len(states)
 
     def discrepancy(codes: np.ndarray) -> np.ndarray:
@@ -149,10 +152,11 @@ def _predictive_check(
         return np.add.reduceat(np.add.reduceat(terms, first, axis=0), first, axis=1)[pairs]
 
     def completed(state: np.ndarray) -> np.ndarray:
-        return impute(program, own.codes, own.tables(state[None])[0], rng)[:, : len(layout.cards)]
+        theta = case_tables.tables(state[None])[0]
+        return impute(program, case_tables.codes, theta, rng)[:, : len(layout.cards)]
 
     seen = np.array([discrepancy(completed(state)) for state in states])
-    replicated = np.array([discrepancy(replicate(own, state, rng)) for state in states])
+    replicated = np.array([discrepancy(replicate(case_tables, state, rng)) for state in states])
     blocks = Blocks(len(states), 10)
     mean = blocks.means(replicated) + 1e-12
     scale = np.maximum(blocks.means(replicated**2) / mean - mean, 1e-12)
@@ -179,10 +183,10 @@ def _predictive_check(
 def _pairs_near_hidden(posterior: Posterior) -> list[Pair]:
     """The pairs with no arc, among the other members of the families of a hidden parent."""
     layout = posterior.net.layout
-    families = [layout.family(own).tolist() for own in range(len(layout.cards))]
+    families = [layout.family(child).tolist() for child in range(len(layout.cards))]
     gaps = (posterior.cases.codes < 0).mean(axis=0)
-    hidden = {own for family in families for own in family[:-1] if gaps[own] >= _HIDDEN}
-    near = {own for family in families if hidden.intersection(family) for own in family}
+    hidden = {parent for family in families for parent in family[:-1] if gaps[parent] >= _HIDDEN}
+    near = {member for family in families if hidden.intersection(family) for member in family}
     return [
         (one, other)
         for one, other in itertools.combinations(sorted(near - hidden), 2)
@@ -206,8 +210,8 @@ def _compare_arcs(
         taken.append(min(left, key=lambda arc: tests.rank(arc, taken)))
     culprits = []
     for arc in taken:
-        others = [own for own in taken if own != arc]
-        rivals = [own for own in suspects if own != arc]
+        others = [other for other in taken if other != arc]
+        rivals = [other for other in suspects if other != arc]
         if all(tests.p_value(arc, [*others, rival]) < level for rival in rivals):
             culprits.append(arc)
     pairs.loc[near, "unexplained"] = [arc in culprits for arc in near]
@@ -263,10 +267,10 @@ class _ArcTests:
 
 
 def _with_arcs(layout: Layout, arcs: frozenset[Pair]) -> tuple[Layout, np.ndarray]:
-    """The larger layout, and for each of its entries the one that it was split from."""
+    """Make a layout with more arcs, and give the entry from which each of its own was split."""
     variables = range(len(layout.cards))
-    parents = [layout.family(own)[:-1].tolist() for own in variables]
-    sources = [np.arange(layout.size)[layout.table(own)] for own in variables]
+    parents = [layout.family(variable)[:-1].tolist() for variable in variables]
+    sources = [np.arange(layout.size)[layout.table(variable)] for variable in variables]
     for arc in sorted(arcs):
         parent, child = sorted(arc, key=layout.order.tolist().index)  # so that no cycle arises
         parents[child].insert(0, parent)

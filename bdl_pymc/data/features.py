@@ -8,8 +8,8 @@
 Every feature has mean zero, so a case with all features at zero is a typical one.
 
 An encoding is chosen once, by `choose_encoding`, and a trace stores it beside the coefficients. So
-the rules for choosing may change, but what `Encoding`, `Levels` and `Curve` do with a stored one
-may not. Traces of format 3 store none, and rely on the present rules: keep those for them.
+the rules for choosing may change, but what the classes here do with a stored encoding may not.
+Traces of format 3 store none, and rely on the present rules: keep those for them.
 """
 
 import hashlib
@@ -56,7 +56,7 @@ class Comparisons(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
+class LevelFeatures:
     """Centred indicators for a factor, or for a number that has at most two values."""
 
     levels: pd.Index
@@ -100,7 +100,7 @@ class Levels:
         return cls(pd.Index(plain["levels"]), shares, shown, float(plain["scale"]))
 
 
-class Curve:
+class CurveFeatures:
     """Orthonormal features of a number: the normal score of its rank, and then some bends.
 
     Each bend is one of these lists:
@@ -181,7 +181,7 @@ class Encoding:
     """The features of one column: those of its filled cells, and then any indicator of a gap."""
 
     name: str
-    filled: Levels | Curve
+    filled: LevelFeatures | CurveFeatures
     gap_share: float | None  # None if there is no indicator
     described: list[Feature]
 
@@ -204,7 +204,7 @@ class Encoding:
 
     def to_plain(self) -> dict[str, Any]:
         return {
-            "curve" if isinstance(self.filled, Curve) else "levels": self.filled.to_plain(),
+            "curve" if isinstance(self.filled, CurveFeatures) else "levels": self.filled.to_plain(),
             "gap_share": self.gap_share,
             "features": [[feature.label, feature.group] for feature in self.described],
         }
@@ -213,11 +213,11 @@ class Encoding:
     def from_plain(cls, plain: Mapping[str, Any], column: pd.Series) -> Self:
         """Restore an encoding, given the study's column for which it was chosen."""
         name = str(column.name)
-        filled: Levels | Curve
+        filled: LevelFeatures | CurveFeatures
         if "curve" in plain:
-            filled = Curve.from_plain(plain["curve"], column)
+            filled = CurveFeatures.from_plain(plain["curve"], column)
         else:
-            filled = Levels.from_plain(plain["levels"])
+            filled = LevelFeatures.from_plain(plain["levels"])
         described = [Feature(name, text, group) for text, group in plain["features"]]
         if not all(feature.group in GROUPS for feature in described):
             raise ValueError("a feature has an unknown group")
@@ -271,7 +271,7 @@ def choose_encoding(column: pd.Series, knots: tuple[float, ...] = _KNOTS) -> Enc
     """Choose the features that one of a study's covariates calls for."""
     name = str(column.name)
     levels, counts = _tally(column)
-    filled: Levels | Curve
+    filled: LevelFeatures | CurveFeatures
     if is_factor(column) or len(levels) <= 2:
         filled = _choose_levels(levels, counts)
         group = MAIN_EFFECTS if np.count_nonzero(counts) <= FEW_LEVELS else MANY_LEVELS
@@ -290,20 +290,24 @@ def choose_encoding(column: pd.Series, knots: tuple[float, ...] = _KNOTS) -> Enc
     return Encoding(name, filled, gap_share, [*described, Feature(name, f"{name} empty", group)])
 
 
-def _choose_levels(levels: pd.Index, counts: np.ndarray) -> Levels:
+def _choose_levels(levels: pd.Index, counts: np.ndarray) -> LevelFeatures:
     seen = np.flatnonzero(counts)
     shown = seen if len(seen) > 2 else seen[1:]
     # So scaled, any two levels differ as much as a number's -1 and +1 do.
     scale = 2 if len(shown) == 1 else 2**0.5
-    return Levels(levels, counts / max(int(counts.sum()), 1), shown, scale)
+    return LevelFeatures(levels, counts / max(int(counts.sum()), 1), shown, scale)
 
 
-def _choose_curve(values: np.ndarray, counts: np.ndarray, knots: tuple[float, ...]) -> Curve:
+def _choose_curve(
+    values: np.ndarray, counts: np.ndarray, knots: tuple[float, ...]
+) -> CurveFeatures:
     if len(values) <= FEW_LEVELS:  # these may be codes, so each value can leave the line
         inner_positions = range(1, len(values) - 1)
-        return Curve(values, counts, [["value", position] for position in inner_positions])
+        return CurveFeatures(values, counts, [["value", position] for position in inner_positions])
     low, high = np.interp(_EXTREMES, _normal_scores(counts / counts.sum()), values).tolist()
-    return Curve(values, counts, [["number", low, high], *(["knot", knot] for knot in knots)])
+    return CurveFeatures(
+        values, counts, [["number", low, high], *(["knot", knot] for knot in knots)]
+    )
 
 
 def _tally(column: pd.Series) -> tuple[pd.Index, np.ndarray]:

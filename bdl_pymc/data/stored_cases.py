@@ -55,7 +55,7 @@ def from_dataset(study: xr.Dataset, states: Mapping[str, Sequence[str]]) -> Case
     if numbering is None and _was_numbered(study, ids):
         numbering = Numbering(None, _order_of_states(codes, ids, states))
     numbers = None
-    if measured := [name for name, own in states.items() if isinstance(own, Numbers)]:
+    if measured := [name for name, scale in states.items() if isinstance(scale, Numbers)]:
         if "numbers" not in study or study["numbers"].shape != (len(ids), len(measured)):
             raise BDLError("it has lost the numbers of its cases")
         numbers = pd.DataFrame(study["numbers"].to_numpy(), ids, measured)
@@ -102,10 +102,10 @@ def _was_numbered(study: xr.Dataset, ids: pd.Index) -> bool:
 
 def _order_of_states(codes: np.ndarray, ids: pd.Index, states: Mapping[str, Sequence[str]]) -> str:
     columns = {
-        variable: pd.Categorical.from_codes(own, list(states[variable]))
-        for variable, own in zip(states, codes.T, strict=True)
+        variable: pd.Categorical.from_codes(column, list(states[variable]))
+        for variable, column in zip(states, codes.T, strict=True)
     }
-    binned = [at for at, own in enumerate(states.values()) if isinstance(own, Bins)]
+    binned = [at for at, scale in enumerate(states.values()) if isinstance(scale, Bins)]
     return order_of(Table(pd.DataFrame(columns)), Roster(ids, None, None, None), binned)
 
 

@@ -104,7 +104,9 @@ class BeliefNet:
     @cached_property
     def varying(self) -> tuple[str, ...]:
         """The variables whose tables vary by case."""
-        return tuple(name for name, own in self.specification.items() if own.prior.varies_by_case)
+        return tuple(
+            name for name, variable in self.specification.items() if variable.prior.varies_by_case
+        )
 
     def for_cases(
         self, covariates: pd.DataFrame | None, stored: Mapping[str, Any] | None = None
@@ -189,7 +191,9 @@ class BeliefNet:
         return None if tables[self.variables[0]] is None else tables
 
     def _view(self, field: Callable[[Variable], Any]) -> Mapping[str, Any]:
-        return MappingProxyType({name: field(own) for name, own in self.specification.items()})
+        return MappingProxyType(
+            {name: field(variable) for name, variable in self.specification.items()}
+        )
 
     @classmethod
     def from_arcs(
@@ -287,17 +291,19 @@ class BeliefNet:
         return copy
 
     def beside_hidden(self, codes: np.ndarray) -> BeliefNet:
-        """The same, but flat wherever a table was pooled by default and all its parents are hidden.
+        """Give a flat prior to each table that was pooled by default and has only hidden parents.
 
         Pooling pulls the classes of a hidden variable towards each other, where chains then stick.
         """
-        is_hidden = dict(
-            zip(self.variables, (codes < 0).all(axis=0) & bool(len(codes)), strict=True)
-        )
+        if not len(codes):
+            return self
+        is_hidden = dict(zip(self.variables, (codes < 0).all(axis=0), strict=True))
         flat = [
             name
-            for name, own in self.specification.items()
-            if own.prior.is_default and own.parents and all(map(is_hidden.get, own.parents))
+            for name, variable in self.specification.items()
+            if variable.prior.is_default
+            and variable.parents
+            and all(map(is_hidden.get, variable.parents))
         ]
         return self.replace(prior={**self.prior, **dict.fromkeys(flat, 1)}) if flat else self
 
@@ -305,7 +311,7 @@ class BeliefNet:
         if reshaped:  # the present zeros need not fit the new tables
             return Pooled()
         return self._keeping_ties(
-            {v: Pooled(own) for v, own in self.unflatten(self.allowed).items()}
+            {v: Pooled(allowed) for v, allowed in self.unflatten(self.allowed).items()}
         )
 
     def _keeping_ties(self, prior: dict[str, Any]) -> dict[str, Any]:
@@ -411,7 +417,7 @@ class BeliefNet:
     @cached_property
     def free(self) -> np.ndarray:
         """A mask (F,) of the entries that are to be learned: not known, nor fixed at 0 or 1."""
-        learned = np.array([own.prior.is_learned for own in self.specification.values()])
+        learned = np.array([variable.prior.is_learned for variable in self.specification.values()])
         has_rivals = self.layout.row_totals(self.allowed.astype(int)) > 1
         return frozen(self.allowed & has_rivals & learned[self.layout.entry_variable])
 
@@ -423,34 +429,34 @@ class BeliefNet:
     @cached_property
     def is_dirichlet(self) -> bool:
         """Whether the prior is a plain product of Dirichlets, with the counts `flat_prior`."""
-        return all(own.prior.is_dirichlet for own in self.specification.values())
+        return all(variable.prior.is_dirichlet for variable in self.specification.values())
 
     def require_dirichlet(self, subject: str, advice: str) -> None:
-        for name, own in self.specification.items():
-            if not own.prior.is_dirichlet:
+        for name, variable in self.specification.items():
+            if not variable.prior.is_dirichlet:
                 raise BDLError(
                     f"{subject} needs Dirichlet counts for every table, but that of {name} is "
-                    f"{own.prior.description}. {advice} Or give the net flat counts, with prior=1 "
-                    "(--prior flat)."
+                    f"{variable.prior.description}. {advice} Or give the net flat counts, with "
+                    "prior=1 (--prior flat)."
                 )
 
     @cached_property
     def source_entries(self) -> np.ndarray:
-        """For each entry (F,), the one that it is tied to; itself, unless it has `SameAs`."""
+        """The entry to which each (F,) is tied. That is itself, unless its table is `SameAs`."""
         kinds = self._view(lambda variable: variable.prior)
         entries = self.unflatten(np.arange(self.layout.size))
         return frozen(self.flatten({v: entries[table_owner(kinds, v)] for v in self.variables}))
 
     def tied_counts(self, counts: np.ndarray) -> np.ndarray:
-        """Counts (F,), with those of each tied table moved to its source."""
+        """Move the counts (F,) of each tied table to its source."""
         return np.bincount(self.source_entries, counts, minlength=self.layout.size)
 
     @cached_property
     def hyperparameter_places(self) -> dict[str, slice]:
-        """For each table that has hyperparameters, where they lie among all H of them."""
+        """The places of each table's hyperparameters, if it has any, among all H of them."""
         places, start = {}, 0
-        for name, own in self.specification.items():
-            if size := sum(part.size for part in own.prior.hyperparameters):
+        for name, variable in self.specification.items():
+            if size := sum(part.size for part in variable.prior.hyperparameters):
                 places[name] = slice(start, start + size)
                 start += size
         return places
@@ -493,7 +499,7 @@ class BeliefNet:
         return self.specification[variable].family.shape
 
     def flatten(self, tables: Mapping[str, np.ndarray]) -> np.ndarray:
-        """One table a variable, as one vector in `layout` order."""
+        """Join one table for each variable into one vector, in `layout` order."""
         return np.concatenate([np.ravel(tables[v]) for v in self.variables])
 
     def unflatten(self, flat: np.ndarray) -> dict[str, np.ndarray]:
@@ -504,7 +510,7 @@ class BeliefNet:
         }
 
     def decode(self, codes: np.ndarray, ids: pd.Index | None = None) -> pd.DataFrame:
-        """State positions (N, V), with -1 for an empty cell, as categorical columns."""
+        """Turn state positions (N, V), with -1 for an empty cell, into categorical columns."""
         columns = {
             v: pd.Categorical.from_codes(codes[:, i], list(self.states[v]))
             for i, v in enumerate(self.variables)
@@ -512,14 +518,14 @@ class BeliefNet:
         return pd.DataFrame(columns, index=pd.RangeIndex(len(codes)) if ids is None else ids)
 
     def conditions(self, variable: str) -> list[str]:
-        """For each row of a table, its parents' states as " | A=no, B=low"; "" for a root."""
-        own = self.specification[variable]
-        if own.prior.covariates:
+        """Spell the parents' states in each row, as " | A=no, B=low". A root's row gets ""."""
+        specified = self.specification[variable]
+        if specified.prior.covariates:
             return [
                 f"{row}, a typical case" if row else " | a typical case"
-                for row in own.family.conditions()
+                for row in specified.family.conditions()
             ]
-        return own.family.conditions()
+        return specified.family.conditions()
 
     def row_labels(self) -> list[str]:
         return [f"P({v}{given})" for v in self.variables for given in self.conditions(v)]
@@ -537,7 +543,7 @@ class BeliefNet:
         return {
             "states": {v: scales.to_plain(states) for v, states in self.states.items()},
             "parents": {v: list(parents) for v, parents in self.parents.items()},
-            "prior": {v: own.prior.to_plain() for v, own in self.specification.items()},
+            "prior": {v: variable.prior.to_plain() for v, variable in self.specification.items()},
             "costs": dict(self.costs),
             "tables": self.tables and {v: table.tolist() for v, table in self.tables.items()},
             "study": self.study.to_plain(),
@@ -568,8 +574,13 @@ class BeliefNet:
 
     def _repr_html_(self) -> str:
         rows = {
-            name: [listing(own.states), listing(own.parents), own.prior.description, own.cost]
-            for name, own in self.specification.items()
+            name: [
+                listing(variable.states),
+                listing(variable.parents),
+                variable.prior.description,
+                variable.cost,
+            ]
+            for name, variable in self.specification.items()
         }
         columns = ["states", "parents", "table", "cost"]
         return as_html(self, pd.DataFrame.from_dict(rows, orient="index", columns=columns))

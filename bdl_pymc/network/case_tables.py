@@ -51,7 +51,9 @@ class CaseTables:
         self._sources: np.ndarray | slice = slice(None)  # the appended entry behind each of ours
         self._appended = net.layout.size
         # For each piece of evidence, a mask (N, C) of the states that a case's cells leave open.
-        self.open_states = {own: _open_states(net, codes, own) for own in evidence}
+        self.open_states = {
+            variables: _open_states(net, codes, variables) for variables in evidence
+        }
         self.has_patterns = bool(net.varying or self.open_states)
         if self.open_states:
             self.patterns = np.arange(len(codes), dtype=np.int32)
@@ -61,7 +63,7 @@ class CaseTables:
         self.codes = self.with_patterns(codes)
 
     def with_patterns(self, codes: np.ndarray) -> np.ndarray:
-        """Other codes (N, V) for the same cases, in the form that `layout` takes."""
+        """Put other codes (N, V) for the same cases in the form that `layout` takes."""
         if not self.has_patterns:
             return codes
         observed = np.zeros((len(codes), len(self.open_states)), dtype=np.int32)
@@ -69,7 +71,7 @@ class CaseTables:
         return np.column_stack([codes, observed, patterns]).astype(np.int32)
 
     def tables(self, states: np.ndarray, evidence: Evidence | None = None) -> np.ndarray:
-        """From states (S, F + H), and any evidence, to the entries (S, any number) of `layout`."""
+        """Turn states (S, F + H), and any evidence, into the entries (S, any) of `layout`."""
         theta, values = np.split(states, [self.net.layout.size], axis=1)
         if not self.has_patterns:
             return theta
@@ -80,13 +82,15 @@ class CaseTables:
             else:
                 table = theta[:, self.net.layout.table(place)]
             tables[:, self.layout.table(place)] = table.reshape(len(states), -1)
-        for place, (variables, own) in enumerate((evidence or {}).items(), len(self.net.variables)):
-            table, _ = self.scaled(variables, own.astype(float))
+        for place, (variables, log_likelihoods) in enumerate(
+            (evidence or {}).items(), len(self.net.variables)
+        ):
+            table, _ = self.scaled(variables, log_likelihoods.astype(float))
             tables[:, self.layout.table(place)] = table.reshape(len(states), -1)
         return tables
 
     def scaled(self, variables: tuple[str, ...], evidence: Any, xp: Any = np) -> tuple[Any, Any]:
-        """Log-likelihoods (..., N, C) as a table, and the logarithms (..., N) taken out of it.
+        """Turn log-likelihoods (..., N, C) into a table, and give the logs (..., N) taken out.
 
         Each case's likeliest open state gets a one, so that it cannot underflow. `xp` is NumPy or
         `pytensor.tensor`.
@@ -97,11 +101,11 @@ class CaseTables:
 
     def case_rows(self, variable: str, values: np.ndarray) -> np.ndarray:
         """A varying table (S, U, R, K) under some hyperparameters (S, H)."""
-        own = self.varying[variable]
-        return own.kind.case_rows(values[:, own.hyperparameters], own.features)
+        table = self.varying[variable]
+        return table.kind.case_rows(values[:, table.hyperparameters], table.features)
 
     def appended(self, counts: np.ndarray) -> np.ndarray:
-        """From counts of the entries of `layout` to counts of the appended entries."""
+        """Turn counts of the entries of `layout` into counts of the appended entries."""
         result = np.zeros(self._appended)
         result[self._sources] = counts
         return result
@@ -118,7 +122,8 @@ class CaseTables:
             return pd.DataFrame(np.nan, range(1), list(net.covariates))
         varying = [net.index(variable) for variable in net.varying]
         matters = with_ancestors(net.layout, codes != -1)[:, varying].any(axis=1)
-        matters[:1] |= not matters.any()
+        if not matters.any():  # the tables still need one pattern
+            matters[:1] = True
         hashes = pd.util.hash_pandas_object(covariates[matters], index=False).to_numpy()
         _, first, self.patterns[matters] = np.unique(hashes, return_index=True, return_inverse=True)
         return covariates[matters].iloc[first] if len(first) else covariates.reindex([0])
@@ -137,22 +142,20 @@ class CaseTables:
         parents, sources, end = [], [], net.layout.size
         pattern = len(net.variables) + len(self.open_states)
         for place, variable in enumerate(net.variables):
-            own, entries = net.layout.family(place)[:-1].tolist(), net.layout.table(place)
+            its_parents, entries = net.layout.family(place)[:-1].tolist(), net.layout.table(place)
             if kind := kinds.get(variable):
-                own, entries = (
-                    [pattern, *own],
-                    slice(end, end + count * kind.counts.size),
-                )
+                its_parents = [pattern, *its_parents]
+                entries = slice(end, end + count * kind.counts.size)
                 places = net.hyperparameter_places[variable]
                 self.varying[variable] = Placed(kind, entries, places, kind.features(examples))
                 end = entries.stop
-            parents.append(own)
+            parents.append(its_parents)
             sources.append(np.arange(entries.start, entries.stop))
         parents += [[pattern, *map(net.index, variables)] for variables in self.open_states]
         self.layout = Layout.of(
             [*net.layout.cards, *[1] * len(self.open_states), count], [*parents, []]
         )
-        self._appended = end + count + sum(own.size for own in self.open_states.values())
+        self._appended = end + count + sum(is_open.size for is_open in self.open_states.values())
         self._sources = np.concatenate([*sources, np.arange(end, self._appended)])
 
 
@@ -171,16 +174,16 @@ def in_batches(
     results: int = 0,
     evidence: Evidence | None = None,
 ) -> Iterator[tuple[slice, CaseTables, np.ndarray]]:
-    """Some of the cases at a time, with their tables under all of the states (S, F + H).
+    """Yield some of the cases at a time, with their tables under all of the states (S, F + H).
 
     A batch is small enough to hold those, and as many `results` for each case and state.
     """
     entries = sum(net.specification[variable].prior.counts.size for variable in net.varying)
     evidence = evidence or {}
-    entries += sum(own.shape[-1] for own in evidence.values())
+    entries += sum(piece.shape[-1] for piece in evidence.values())
     size = _VALUES_A_BATCH // ((entries + results) * len(states) + codes.shape[1]) + 1
     for start in range(0, max(len(codes), 1), size):
         rows = slice(start, start + size)
-        own = None if covariates is None else covariates.iloc[rows]
-        tables = CaseTables(net, codes[rows], own, evidence)
+        of_batch = None if covariates is None else covariates.iloc[rows]
+        tables = CaseTables(net, codes[rows], of_batch, evidence)
         yield rows, tables, tables.tables(states, evidence_at(evidence, rows=rows))

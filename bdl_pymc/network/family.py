@@ -28,13 +28,13 @@ class Family:
         return tuple(map(len, self.states))
 
     def conditions(self) -> list[str]:
-        """For each row, its parents' states as " | A=no, B=low"; "" for a root."""
+        """Spell the parents' states in each row, as " | A=no, B=low". A root's row gets ""."""
         parents = zip(self.members[:-1], self.states[:-1], strict=True)
         axes = [[f"{parent}={state}" for state in states] for parent, states in parents]
         return [" | " + ", ".join(row) if row else "" for row in itertools.product(*axes)]
 
     def array(self, given: Any, what: str) -> np.ndarray:
-        """One number, one row or a whole table, as a read-only array of the table's shape."""
+        """Turn one number, one row or a whole table into a read-only array of the table's shape."""
         subject, shape = f"The {what} of {self.variable}", self.shape
         try:
             values = np.array(given, dtype=float)

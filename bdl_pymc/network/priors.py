@@ -40,8 +40,8 @@ def describe(
     variables: Mapping[str, Variable], layout: Layout, counts: np.ndarray, known: np.ndarray | None
 ) -> str:
     by_kind: dict[str, list[str]] = {}
-    for name, own in variables.items():
-        by_kind.setdefault(own.prior.description, []).append(name)
+    for name, variable in variables.items():
+        by_kind.setdefault(variable.prior.description, []).append(name)
     # The Dirichlet tables, or failing those the commonest kind, are "all the rest".
     rest = max(by_kind, key=lambda kind: (kind == Dirichlet.description, len(by_kind[kind])))
     in_rest = np.isin(list(variables), by_kind.pop(rest))[layout.entry_variable]
@@ -75,5 +75,5 @@ def _describe_counts(
 
 
 def _table_sizes(layout: Layout) -> np.ndarray:
-    """For each entry, the number of entries in its table."""
+    """Give each entry the number of entries in its table."""
     return np.diff(layout.table_start)[layout.entry_variable]

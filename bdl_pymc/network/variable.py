@@ -145,15 +145,15 @@ def _kind_of(prior: Any) -> TableKind:
 def _families(states: Mapping[str, tuple[str, ...]], parents: Any) -> dict[str, Family]:
     families = {}
     for name, given in by_variable(states, "parents", parents, ()).items():
-        own = validation.as_tuple(given, f"The parents of {name}")
-        for parent in own:
+        its_parents = validation.as_tuple(given, f"The parents of {name}")
+        for parent in its_parents:
             if not isinstance(parent, str) or parent not in states:
                 raise BDLError(
                     f"{name} has the parent {parent!r}, which is not a variable. "
                     + suggest(parent, states)
                 )
-        validation.refuse_repeats(own, f"{name} lists the parent")
-        members = (*own, name)
+        validation.refuse_repeats(its_parents, f"{name} lists the parent")
+        members = (*its_parents, name)
         families[name] = Family(members, tuple(states[member] for member in members))
     topological_order({name: family.members[:-1] for name, family in families.items()})
     _check_size(families)

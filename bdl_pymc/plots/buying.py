@@ -92,9 +92,9 @@ class _Node:
 
     @property
     def height(self) -> float:
-        """In lines of text, with its descendants."""
-        own = max(self.text.count("\n") + 2.5, 2 * self.label.count("\n") + 3)
-        return max(own, sum(child.height for child in self.children))
+        """The lines of text that the node and its descendants take up."""
+        alone = max(self.text.count("\n") + 2.5, 2 * self.label.count("\n") + 3)
+        return max(alone, sum(child.height for child in self.children))
 
     @property
     def depth(self) -> int:

@@ -129,7 +129,8 @@ def plot_missing_sensitivity(curve: pd.DataFrame, ax: Axes | None = None) -> Axe
     """
     if not isinstance(curve, pd.DataFrame) or "tipping_points" not in curve.attrs:
         raise BDLError("Pass the table that `missing_sensitivity` returns.")
-    ax, facts, curve = axes(ax, 9.5, 4.4), curve.attrs, curve.sort_index()
+    ax = axes(ax, 9.5, 4.4)
+    facts, curve = curve.attrs, curve.sort_index()
     blue, orange, grey = COLORS[0], COLORS[1], COLORS[-1]
     label = f"median and {facts['ci_prob']:.0%} interval"
     ax.plot(curve.index, curve["median"], "o-", color=blue, markersize=4, label=label)
@@ -139,7 +140,7 @@ def plot_missing_sensitivity(curve: pd.DataFrame, ax: Axes | None = None) -> Axe
         ax.axhline(facts["threshold"], color="black", linewidth=1, label="threshold")
 
     low, high = ax.get_ylim()
-    near = [own for own in facts["bounds"] if 2 * low - high < own < 2 * high - low]
+    near = [bound for bound in facts["bounds"] if 2 * low - high < bound < 2 * high - low]
     for number, bound in enumerate(near):
         ax.axhline(bound, color=grey, linestyle=":", label=None if number else "bound")
     for point in facts["tipping_points"]:

@@ -33,7 +33,7 @@ _WORK = 2_000  # starts times nodes, which keeps a large graph to a second or so
 
 
 def lay_out(count: int, arcs: list[Pair]) -> tuple[Places, list[list[int]]]:
-    """Each node's layer and place across it, and each arc's route through added waypoints."""
+    """Give each node a layer and a place across it, and each arc a route through waypoints."""
     graph = _without_cycles(arcs)
     layer = _closest(dict.fromkeys(graph.edges, 1.0), dict.fromkeys(graph.edges, 1.0))
     waypoints = itertools.count(count)
@@ -114,7 +114,7 @@ def _crossings(pieces: nx.Graph, rows: list[list[int]]) -> int:
 
 
 def _across(pieces: nx.Graph, rows: list[list[int]], count: int) -> dict[int, float]:
-    """Each node's place across its layer, in units of one node's room."""
+    """Give each node its place across its layer, in units of one node's room."""
     size = {node: 1.0 if node < count else _WAYPOINT_SIZE for node in pieces}
     gaps = {(a, b): (size[a] + size[b]) / 2 for row in rows for a, b in itertools.pairwise(row)}
     weights = {ends: _STRAIGHTNESS[sum(end >= count for end in ends)] for ends in pieces.edges}

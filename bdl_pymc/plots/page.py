@@ -75,7 +75,8 @@ def page(title: str, body: Iterable[str]) -> str:
 
 
 def text(words: str, style: str = "", tag: str = "p") -> str:
-    return f"<{tag}{f' class={style}' if style else ''}>{escape(words)}</{tag}>"
+    opening = f"{tag} class={style}" if style else tag
+    return f"<{opening}>{escape(words)}</{tag}>"
 
 
 def folded(title: str, body: Iterable[str]) -> str:
@@ -99,7 +100,7 @@ def table(
 
 def forest(marks: Sequence[Mark], is_ratio: bool = False, no_effect: float | None = None) -> str:
     """Intervals on one axis, which is logarithmic for ratios."""
-    values = np.append([own.interval for own in marks], [] if no_effect is None else no_effect)
+    values = np.append([mark.interval for mark in marks], [] if no_effect is None else no_effect)
     is_log = is_ratio and values.min() > 0
     scale = np.log if is_log else np.asarray
     low, high = scale(values).min(), scale(values).max()
@@ -117,9 +118,9 @@ def forest(marks: Sequence[Mark], is_ratio: bool = False, no_effect: float | Non
         rows.append(_row(label, track, str(interval), "row faint" if is_faint else "row"))
     ticks = _log_ticks(low, high) if is_log else MaxNLocator(5).tick_values(low, high)
     axis = "".join(
-        f'<div style="left:{at(own):.1f}%">{round(own, 12):z,.10g}</div>'
-        for own in ticks
-        if 0 <= at(own) <= 100
+        f'<div style="left:{at(tick):.1f}%">{round(tick, 12):z,.10g}</div>'
+        for tick in ticks
+        if 0 <= at(tick) <= 100
     )
     return f"<figure>{''.join(rows)}{_row('', axis, '', track_style='track axis')}</figure>"
 
@@ -128,12 +129,12 @@ def _log_ticks(low: float, high: float) -> list[float]:
     """Round numbers, evenly spaced on either side of 1."""
     step = MaxNLocator(4).tick_values(low, high)
     if high - low < 2:
-        return [float(f"{own:.{2 if high - low > 0.6 else 3}g}") for own in np.exp(step)]
-    return list(dict.fromkeys(float(f"{own:.1g}") for own in np.exp(step)))
+        return [float(f"{tick:.{2 if high - low > 0.6 else 3}g}") for tick in np.exp(step)]
+    return list(dict.fromkeys(float(f"{tick:.1g}") for tick in np.exp(step)))
 
 
 def bars(rows: Sequence[tuple[str, int, int, str]]) -> str:
-    """For each label, two counts end to end, and some words about them."""
+    """Draw two counts end to end for each label, with some words about them."""
     longest, drawn = max(first + second for _, first, second, _ in rows) / 100, []
     for label, first, second, words in rows:
         track = _piece("bar", 0, first / longest) + _piece("bar", first / longest, second / longest)

@@ -90,8 +90,8 @@ def plot_race_convergence(
     final = losses_of(race, loss).isel(spent=-1)
     runs, ax = np.arange(1, final.sizes["replicate"] + 1), axes(ax, 6, 4)
     shown = slice(len(runs) // 40, None)  # the first few means would set the scale
-    for place, own in enumerate(final.to_numpy()):
-        ax.plot(runs[shown], (own.cumsum() / runs)[shown], **_style(place))
+    for place, of_policy in enumerate(final.to_numpy()):
+        ax.plot(runs[shown], (of_policy.cumsum() / runs)[shown], **_style(place))
     ax.set(xlabel="Replicates so far", ylabel=f"{loss_label(race, loss)}, mean")
     low, high = ax.get_ylim()  # level lines leave the legend no gap, so it gets room above them
     ax.set_ylim(low, high + 0.12 * (high - low) * math.ceil(final.sizes["policy"] / 2))
@@ -100,8 +100,9 @@ def plot_race_convergence(
 
 def _curves(losses: xr.DataArray, ax: Axes | None) -> Axes:
     ax, spent = axes(ax, 6, 4), losses["spent"].to_numpy()
-    for place, own in enumerate(losses.to_numpy()):
-        mean, margin, style = own.mean(axis=0), _Z_95 * standard_error(own), _style(place)
+    for place, of_policy in enumerate(losses.to_numpy()):
+        mean, margin = of_policy.mean(axis=0), _Z_95 * standard_error(of_policy)
+        style = _style(place)
         ax.plot(spent, mean, marker="o" if len(spent) < 5 else "", **style)
         ax.fill_between(spent, mean - margin, mean + margin, color=style["color"], alpha=0.2, lw=0)
     ax.set_xlabel("Money spent")

@@ -77,9 +77,9 @@ def draw_net(
     dashed: dict[tuple[str, str], dict[str, str]] = {}
     texts = dict(labels or {})
     for name in net.varying:
-        if own := net.specification[name].prior.covariates:
-            box = repr(own)
-            texts[box] = "Covariates:\n" + textwrap.fill(listing(own), _BOX_WIDTH)
+        if covariates := net.specification[name].prior.covariates:
+            box = repr(covariates)
+            texts[box] = "Covariates:\n" + textwrap.fill(listing(covariates), _BOX_WIDTH)
             dashed[box, name] = {"linestyle": "--"}
     boxes = dict.fromkeys((box for box, _ in dashed), "white")
     nodes, arcs, colors = [*net.variables, *boxes], [*net.arcs, *dashed], {**(fills or {}), **boxes}
@@ -124,7 +124,9 @@ def draw_cpts(
     net, layout = posterior.net, posterior.net.layout
     names = [variables] if isinstance(variables, str) else variables or net.variables
     shown = net.free & np.isin(layout.entry_variable, [net.index(v) for v in names])
-    shown[layout.row_start[:-1][np.diff(layout.row_start) == 2]] = False
+    has_two_states = np.diff(layout.row_start) == 2
+    first_entries = layout.row_start[:-1]
+    shown[first_entries[has_two_states]] = False
     entries, title = np.flatnonzero(shown), "CPT entries: means and 95% intervals"
     if len(entries) > _MOST_LABELS:
         mass, mean = posterior.family_probabilities.mean(axis=0)[entries], posterior.mean[entries]

@@ -66,11 +66,11 @@ class Covariance:
             return np.zeros_like(gradient)
         linear = 0.0
         for number, entries in enumerate(self.members):
-            own = gradient[entries]
+            slopes = gradient[entries]
             if len(entries) <= LARGEST_BLOCK:
-                linear += own @ self.block(number) @ own
+                linear += slopes @ self.block(number) @ slopes
             else:
-                linear += np.var(self._posterior.draws[:, entries] @ own)
+                linear += np.var(self._posterior.draws[:, entries] @ slopes)
         # Where the gradient misses most of the spread, the rest is taken to stay.
         return gradient / np.sqrt(linear if linear > seen / 2 else seen)
 
@@ -94,7 +94,8 @@ def _partition(net: BeliefNet) -> list[np.ndarray]:
     starts = np.flatnonzero(np.diff(unit, prepend=unit[0] - 1))
     block_of_unit = starts // (LARGEST_BLOCK // 2)
     is_large = np.diff(starts, append=len(entries)) > LARGEST_BLOCK // 2
-    return np.split(entries, starts[1:][(np.diff(block_of_unit) > 0) | is_large[1:]])
+    begins_a_block = (np.diff(block_of_unit) > 0) | is_large[1:]
+    return np.split(entries, starts[1:][begins_a_block])
 
 
 def _denoised(draws: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -165,7 +166,7 @@ def informative_cells(
 
 
 def _prior_links(net: BeliefNet) -> np.ndarray:
-    """For each entry (F,), a row with which the prior couples it; its own if there is none."""
+    """Give each entry (F,) a row with which the prior couples it, or else its own row."""
     rows = net.layout.entry_row
     for variable in net.hyperparameter_places:
         table = net.layout.table(net.index(variable))

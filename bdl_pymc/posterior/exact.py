@@ -34,7 +34,7 @@ _MAX_MERGES = 300_000_000  # components times completions, summed over the cases
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class DirichletMixture:
     layout: Layout
     weights: np.ndarray  # (C,)
     counts: np.ndarray  # (C, F) prior plus completed data
@@ -54,7 +54,7 @@ class Mixture:
 
     @property
     def fourth_moment(self) -> np.ndarray:
-        """About the mean. It sets the Monte Carlo error of a sample's variance."""
+        """The fourth central moment, which sets the Monte Carlo error of a sample's variance."""
         total = self.layout.row_totals(self.counts)
         mean = self.counts / total
         spread, shift = mean * (1 - mean), mean - self.mean
@@ -93,7 +93,7 @@ def conjugate_counts(net: BeliefNet, codes: np.ndarray) -> np.ndarray | None:
     return None if program.too_wide.any() else net.flat_prior + program.observed_counts
 
 
-def exact_mixture(net: BeliefNet, codes: np.ndarray) -> Mixture:
+def exact_mixture(net: BeliefNet, codes: np.ndarray) -> DirichletMixture:
     """The posterior given cases (N, V) that are possible under the prior."""
     net.require_dirichlet("The exact mixture", 'Use method="gibbs", and "nuts" to check it.')
     layout, prior = net.layout, net.flat_prior
@@ -105,10 +105,12 @@ def exact_mixture(net: BeliefNet, codes: np.ndarray) -> Mixture:
     if max(ways, default=1) > limit or sum(ways) * layout.size > 10 * _MAX_COUNTS:
         raise _too_many(ways, repeats, limit)
 
-    counts, log_ways, uncertain = prior[None].copy(), np.zeros(1), []
+    counts, log_ways = prior[None].copy(), np.zeros(1)
+    uncertain = []
     for pattern, mask, families, cases in zip(patterns, hidden, relevant, repeats, strict=True):
         options = _completions(layout, pattern, mask, families)
-        options = options[~options[:, prior == 0].any(axis=1)]
+        breaks_a_zero = options[:, prior == 0].any(axis=1)
+        options = options[~breaks_a_zero]
         if len(options) == 1:
             counts += cases * options[0]
         else:
@@ -133,7 +135,7 @@ def exact_mixture(net: BeliefNet, codes: np.ndarray) -> Mixture:
         np.logaddexp.at(log_ways, merged, before)
     log_weights = log_ways + _log_beta(layout, counts) - _log_beta(layout, prior[None])
     log_evidence = float(logsumexp(log_weights))
-    return Mixture(layout, np.exp(log_weights - log_evidence), counts, log_evidence)
+    return DirichletMixture(layout, np.exp(log_weights - log_evidence), counts, log_evidence)
 
 
 def _completions(

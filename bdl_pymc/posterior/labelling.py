@@ -55,20 +55,25 @@ class Labelling:
         hidden = hidden_variables(net, codes) if hidden is None else hidden & ~seen
         self.rules: list[_Rule] = []  # for the variables whose states are interchangeable
         self._others: list[_Rule] = []
-        for symmetry in symmetries(net, ~seen) if hidden.any() else ():
+        if not hidden.any():
+            return
+        for symmetry in symmetries(net, ~seen):
             rule = _Rule(symmetry, with_ancestors(net.layout, seen))
             if rule.indicators and any(hidden[net.index(name)] for name in symmetry.variables):
-                (self.rules if len(symmetry.rivals) else self._others).append(rule)
+                if len(symmetry.rivals):
+                    self.rules.append(rule)
+                else:
+                    self._others.append(rule)
 
     def align(self, states: np.ndarray) -> np.ndarray:
-        """Draws (S, F), or (S, F + H) with their hyperparameters, in one labelling."""
+        """Put draws (S, F), or (S, F + H) with their hyperparameters, in one labelling."""
         for rule in self.rules:
             states = rule.align(states)
         return states
 
 
 def aligned(posterior: Posterior, hidden: np.ndarray | None = None) -> Posterior:
-    """The same draws in one labelling; itself, if no states are interchangeable."""
+    """Put all the draws in one labelling, if any states are interchangeable."""
     labelling = Labelling(posterior.net, posterior.cases.codes, hidden)
     if not labelling.rules:
         return posterior
@@ -88,15 +93,18 @@ def aligned(posterior: Posterior, hidden: np.ndarray | None = None) -> Posterior
 
 def warn_about_labelling(posterior: Posterior) -> None:
     labelling = Labelling(posterior.net, posterior.cases.codes)
-    is_aligned = LABELLING in posterior.settings
-    for rule in labelling.rules if is_aligned else ():
+    if LABELLING in posterior.settings:
+        applied, not_applied = labelling.rules, labelling._others
+    else:
+        applied, not_applied = [], labelling._others + labelling.rules
+    for rule in applied:
         if pairs := rule.overlapping(posterior.draws):
             warn(
                 f"The classes of {rule.name} overlap too much for their labels to mean anything "
                 f"({listing(pairs, 3)}). Any difference between them may come from the alignment "
                 "alone. Observe it in some cases, add an indicator, or give an informative prior."
             )
-    for rule in labelling._others + ([] if is_aligned else labelling.rules):
+    for rule in not_applied:
         if rule.chains_disagree(posterior):
             warn(
                 f"The chains have settled on different labellings of {rule.name} (label "
@@ -155,7 +163,7 @@ class _Rule:
         return False
 
     def _profiles(self, states: np.ndarray) -> np.ndarray:
-        """(S, K, D), averaged over the children's other parents."""
+        """Give the children's D probabilities (S, K, D), averaged over their other parents."""
         tables, parts = self.net.unflatten(states[:, : self.net.layout.size]), []
         for parent, child in self.indicators:
             table = np.moveaxis(tables[child], 1 + self.net.parents[child].index(parent), 1)
@@ -165,12 +173,12 @@ class _Rule:
     @cached_property
     def _namesakes(self) -> np.ndarray | None:
         """The template (K, D) by name, if that tells all rivals apart. "yes" matches "positive"."""
-        own, parts = self.symmetry.states, []
+        ours, parts = self.symmetry.states, []
         for _, child in self.indicators:
             theirs = self.net.states[child]
-            matches = [find_state(state, theirs) for state in own]
-            if None not in (evident_positive(own), evident_positive(theirs)):
-                matches = [0, 1] if evident_positive(own) == evident_positive(theirs) else [1, 0]
+            matches = [find_state(state, theirs) for state in ours]
+            if None not in (evident_positive(ours), evident_positive(theirs)):
+                matches = [0, 1] if evident_positive(ours) == evident_positive(theirs) else [1, 0]
             parts.append([[match == state for state in range(len(theirs))] for match in matches])
         template = np.hstack(parts).astype(float)
         first, second = self.symmetry.rivals.T
@@ -198,8 +206,8 @@ class _Rule:
 
 
 def _assignments(scores: np.ndarray) -> np.ndarray:
-    """From scores (S, old state, new state), the orders (S, K) with the largest totals."""
-    return np.array([linear_sum_assignment(own.T, maximize=True)[1] for own in scores])
+    """Find the orders (S, K) with the largest totals of scores (S, old state, new state)."""
+    return np.array([linear_sum_assignment(of_draw.T, maximize=True)[1] for of_draw in scores])
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,19 +254,22 @@ class Symmetry:
     def renamed(self, states: np.ndarray, order: np.ndarray) -> np.ndarray:
         """Draws (S, F), or (S, F + H) with their hyperparameters, under the new names."""
         theta, values = np.split(states, [self.net.layout.size], axis=1)
+        theta = theta[:, self._entries(order)]
+        if not values.size:
+            return theta
         values = values.copy()
-        for name, places in self.net.hyperparameter_places.items() if values.size else ():
+        for name, places in self.net.hyperparameter_places.items():
             matrix = self.net.specification[name].prior.relabelling(self._axes(name, order))
             assert matrix is not None
             values[:, places] = values[:, places] @ matrix.T
-        return np.hstack([theta[:, self._entries(order)], values])
+        return np.hstack([theta, values])
 
     def _entries(self, order: np.ndarray) -> np.ndarray:
-        """For each entry (F,), the one whose value it takes."""
+        """Give each entry (F,) the one whose value it takes under the new order."""
         tables = self.net.unflatten(np.arange(self.net.layout.size))
         for name in tables:
-            for axis, own in self._axes(name, order).items():
-                tables[name] = tables[name].take(own, axis)
+            for axis, axis_order in self._axes(name, order).items():
+                tables[name] = tables[name].take(axis_order, axis)
         return self.net.flatten(tables)
 
     def _axes(self, table: str, order: np.ndarray) -> dict[int, np.ndarray]:
@@ -267,19 +278,20 @@ class Symmetry:
 
 
 def symmetries(net: BeliefNet, candidates: np.ndarray) -> list[Symmetry]:
-    """One for each set of variables that ties bind together, if all are among the `candidates`.
+    """List the sets of variables that ties bind together, and that are all `candidates`.
 
     `candidates` is a mask (V,). Children come before their parents.
     """
     layout, count = net.layout, len(net.variables)
     links = np.tile(np.arange(count), (2, 1))
-    for name, own in net.specification.items():
-        if own.prior.source is not None:
-            families = [layout.family(net.index(table)) for table in (name, own.prior.source)]
+    for name, variable in net.specification.items():
+        if variable.prior.source is not None:
+            families = [layout.family(net.index(table)) for table in (name, variable.prior.source)]
             links = np.hstack([links, families])
     graph = coo_array((np.ones(links.shape[1]), tuple(links)), (count, count))
     labels = connected_components(graph, directed=False)[1]
-    bound = [np.flatnonzero(labels == own) for own in dict.fromkeys(labels[layout.order[::-1]])]
+    children_first = dict.fromkeys(labels[layout.order[::-1]])
+    bound = [np.flatnonzero(labels == component) for component in children_first]
     return [
         Symmetry(net, tuple(net.variables[member] for member in members))
         for members in bound

@@ -1,4 +1,4 @@
-"""The chances of some variables' states in each case, given its cells, draw by draw."""
+"""The probabilities of some variables' states in each case, given its cells, draw by draw."""
 
 import math
 
@@ -20,16 +20,17 @@ def joint_probabilities(
     variables: list[int],
     evidence: Evidence | None = None,
 ) -> np.ndarray:
-    """For each case (N, V), the chances of some variables' C joint states, given all of its cells.
+    """Give the probabilities of some variables' C joint states, given each case's cells (N, V).
 
     They come as (N, C, S), for the chain's `states` (S, F + H), with the last variable fastest.
     """
     cards = net.layout.cards[variables].tolist()
     joint = np.indices(cards).reshape(len(cards), math.prod(cards)).T
     result = np.ones((len(codes), len(joint), len(states)), dtype=np.float32)
+    if not variables:
+        return result
     asked = wanting(codes, np.isin(range(codes.shape[1]), variables))
-    batches = in_batches(net, states, asked, covariates, len(joint), evidence) if variables else ()
-    for rows, tables, draws in batches:
+    for rows, tables, draws in in_batches(net, states, asked, covariates, len(joint), evidence):
         filled = np.repeat(tables.codes[:, None], len(joint), axis=1)
         is_possible = ((filled[..., variables] == joint) | (filled[..., variables] < 0)).all(axis=2)
         filled[..., variables] = joint

@@ -35,23 +35,23 @@ class Names(NamedTuple):
 
 
 def names_of(net: BeliefNet) -> dict[str, Names]:
-    """Each variable's plain names, with those replaced that PyMC or ArviZ would trip over."""
+    """Give each variable its plain names, but replace those that PyMC or ArviZ would trip over."""
     plain = plain_names(net)
     unsafe = set(_ARVIZ_WORDS)
-    for own in plain.values():
-        unsafe.update(_derived(own))
+    for chosen in plain.values():
+        unsafe.update(_derived(chosen))
     taken = unsafe.union(_RESERVED_FROM_THE_START, *plain.values())
     names = {}
-    for variable, own in plain.items():
-        if own.table.endswith("__"):
-            own = _unused(own.dim.rstrip("_ .") or "x", taken)
-        elif own.dim in unsafe or own.cells in unsafe:
-            spare = _unused(own.dim, taken)
-            dim = spare.dim if own.dim in unsafe else own.dim
-            cells = spare.cells if own.cells in unsafe else own.cells
-            own = Names(dim, own.table, cells)
-        taken.update(own, _derived(own))
-        names[variable] = own
+    for variable, chosen in plain.items():
+        if chosen.table.endswith("__"):
+            chosen = _unused(chosen.dim.rstrip("_ .") or "x", taken)
+        elif chosen.dim in unsafe or chosen.cells in unsafe:
+            spare = _unused(chosen.dim, taken)
+            dim = spare.dim if chosen.dim in unsafe else chosen.dim
+            cells = spare.cells if chosen.cells in unsafe else chosen.cells
+            chosen = Names(dim, chosen.table, cells)
+        taken.update(chosen, _derived(chosen))
+        names[variable] = chosen
     return names
 
 
@@ -100,26 +100,26 @@ def plain_names(net: BeliefNet) -> dict[str, Names]:
     taken, names = set(_RESERVED_FROM_THE_START), {}
     for variable in net.variables:
         stem = re.sub(r"[^\w .+-]|__+", "_", variable).strip(" .") or "x"
-        number, own = 1, _around(stem)
-        while taken.intersection(own):
+        number, candidate = 1, _around(stem)
+        while taken.intersection(candidate):
             number += 1
-            own = _around(f"{stem}_{number}")
-        taken.update(own)
-        names[variable] = own
+            candidate = _around(f"{stem}_{number}")
+        taken.update(candidate)
+        names[variable] = candidate
     return names
 
 
 def _unused(stem: str, taken: Container[str]) -> Names:
     """The first of stem, stem_2, ... of which nothing is taken, even what libraries derive."""
-    own, numbers = _around(stem), itertools.count(2)
-    while any(name in taken for name in (*own, *_derived(own))):
-        own = _around(f"{stem}_{next(numbers)}")
-    return own
+    candidate, numbers = _around(stem), itertools.count(2)
+    while any(name in taken for name in (*candidate, *_derived(candidate))):
+        candidate = _around(f"{stem}_{next(numbers)}")
+    return candidate
 
 
-def _derived(own: Names) -> list[str]:
-    by_pymc = [f"{own.cells}_observed", f"{own.cells}_unobserved"]
-    by_arviz = [f"{kind}_dim_{own.table}" for kind in ("ecdf", "hist", "edges")]
+def _derived(names: Names) -> list[str]:
+    by_pymc = [f"{names.cells}_observed", f"{names.cells}_unobserved"]
+    by_arviz = [f"{kind}_dim_{names.table}" for kind in ("ecdf", "hist", "edges")]
     return by_pymc + by_arviz
 
 

@@ -18,7 +18,7 @@ UNREACHED = 1e-6  # a row with a smaller expected count is left as it is
 _FLOOR = 1e-12  # the gradient divides by the entry
 
 
-class Estimate(NamedTuple):
+class PointEstimate(NamedTuple):
     theta: np.ndarray
     log_likelihood: float
     counts: np.ndarray  # expected under theta, without the extra ones
@@ -33,7 +33,7 @@ class Estimate(NamedTuple):
 
 def expectation_maximization(
     program: Program, theta: np.ndarray, extra: np.ndarray, tolerance: float, max_steps: int
-) -> Estimate:
+) -> PointEstimate:
     """Refit the tables to their own expected counts, until no entry moves by `tolerance`."""
     here = _evaluate(program, theta, extra)
     for _ in range(max_steps):
@@ -45,7 +45,7 @@ def expectation_maximization(
 
 def gradient_ascent(
     program: Program, theta: np.ndarray, extra: np.ndarray, tolerance: float, max_steps: int
-) -> Estimate:
+) -> PointEstimate:
     """Step along expected count / entry, and project each row back onto its simplex.
 
     Dividing a row by its sum instead would settle on the square roots of the counts. Each entry's
@@ -56,7 +56,7 @@ def gradient_ascent(
     here, factor = _evaluate(program, theta, extra), 1.0
     recent = deque([here.objective], maxlen=5)
 
-    def gradient(at: Estimate) -> np.ndarray:
+    def gradient(at: PointEstimate) -> np.ndarray:
         return (at.counts + extra) / np.where(free, at.theta, 1)
 
     for _ in range(max_steps):
@@ -80,12 +80,12 @@ def gradient_ascent(
     return here
 
 
-def _evaluate(program: Program, theta: np.ndarray, extra: np.ndarray) -> Estimate:
+def _evaluate(program: Program, theta: np.ndarray, extra: np.ndarray) -> PointEstimate:
     log_likelihood, counts = log_likelihood_and_counts(program, theta)
     totals = program.layout.row_totals(counts + extra)
     refit = np.divide(counts + extra, totals, out=theta.copy(), where=totals > UNREACHED)
     objective = log_likelihood + xlogy(extra, theta).sum()
-    return Estimate(theta, log_likelihood, counts, objective, refit)
+    return PointEstimate(theta, log_likelihood, counts, objective, refit)
 
 
 def _project(layout: Layout, point: np.ndarray, rates: np.ndarray, free: np.ndarray) -> np.ndarray:

@@ -4,8 +4,9 @@ A flat prior adds one case to every entry, which in a table of many rows can be 
 study has. The sign is a margin P(X = x) that differs from the one that the cases give by
 themselves: that of the maximum-likelihood tables, which allow for the gaps as the posterior does.
 
-Two things excuse a difference. One is the posterior's own standard deviation. The other is chance:
-under a sound prior, the difference has the variance of the cases' estimate less the posterior's.
+Two things excuse a difference. One is the posterior's own standard deviation. The other is
+sampling error: under a sound prior, the difference has the variance of the cases' estimate less the
+posterior's.
 """
 
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from bdl_pymc.propagation.inference import family_probabilities, log_likelihood_
 from bdl_pymc.propagation.program import compile_cases
 
 _POSTERIOR_DEVIATIONS = 2.0  # so the cases' figure lies outside the 95% interval
-_CHANCE_DEVIATIONS = 2.5  # more, since every state of every variable gets a try
+_SAMPLING_DEVIATIONS = 2.5  # more, since every state of every variable gets a try
 _LEAST_CASES = 30  # with fewer, the prior is expected to show
 _DRAWS = 200  # enough for a standard deviation to 5%
 _EM_STEPS = 10  # from the posterior mean; stopping short only understates the shift
@@ -72,10 +73,12 @@ def _shifts(posterior: Posterior) -> list[Shift]:
         variable = net.variables[column]
         states = net.states[variable]
         margins = families[variable].reshape(len(tables), -1, len(states)).sum(axis=1)
-        alone, mean, variance = margins[0], margins[1:].mean(axis=0), margins[1:].var(axis=0)
-        chance = np.maximum(mean * (1 - mean) / seen[column] - variance, 0)
+        alone, drawn = margins[0], margins[1:]
+        mean, variance = drawn.mean(axis=0), drawn.var(axis=0)
+        sampling_variance = np.maximum(mean * (1 - mean) / seen[column] - variance, 0)
         excused = np.maximum(
-            _POSTERIOR_DEVIATIONS * np.sqrt(variance), _CHANCE_DEVIATIONS * np.sqrt(chance)
+            _POSTERIOR_DEVIATIONS * np.sqrt(variance),
+            _SAMPLING_DEVIATIONS * np.sqrt(sampling_variance),
         )
         sizes = np.abs(mean - alone) / (excused + 1e-9)
         if seen[column] == len(codes):  # with no gaps, the plain shares must tell the same story
@@ -92,7 +95,8 @@ def _without_prior(posterior: Posterior) -> np.ndarray:
     net, layout, theta = posterior.net, posterior.net.layout, posterior.mean
     program = compile_cases(layout, posterior.cases.codes)
     for _ in range(_EM_STEPS):
-        counts = net.tied_counts(log_likelihood_and_counts(program, theta)[1])[net.source_entries]
+        _, expected = log_likelihood_and_counts(program, theta)
+        counts = net.tied_counts(expected)[net.source_entries]
         totals = layout.row_totals(counts)
         reached = net.free & (totals > 0)
         theta = np.divide(counts, totals, out=posterior.mean.copy(), where=reached)
@@ -102,9 +106,10 @@ def _without_prior(posterior: Posterior) -> np.ndarray:
 def _for_empty_rows(net: BeliefNet, counts: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """A Dirichlet row with no cases is all prior, so its table's overall shares stand in for it."""
     tables = net.unflatten(mean.copy())
-    for variable, own in net.unflatten(counts).items():
+    for variable, of_table in net.unflatten(counts).items():
         prior = net.specification[variable].prior
-        shares = own.reshape(-1, own.shape[-1]).sum(axis=0) * (prior.counts > 0)
+        by_state = of_table.reshape(-1, of_table.shape[-1]).sum(axis=0)
+        shares = np.where(prior.counts > 0, by_state, 0)
         totals = shares.sum(axis=-1, keepdims=True)
         if prior.is_dirichlet:
             np.divide(shares, totals, out=tables[variable], where=totals > 0)

@@ -118,14 +118,17 @@ class Gibbs:
             _blas_threads().limit(limits=1),
         ):
             while done < length:  # a block at a time, so that Ctrl-C is heard
-                blocks = list((pool.map if run.cores > 1 else map)(next, chains))
+                if run.cores > 1:
+                    blocks = list(pool.map(next, chains))
+                else:
+                    blocks = [next(chain) for chain in chains]
                 states[:, done : done + len(blocks[0])] = blocks
                 done += len(blocks[0])
                 advance(run.chains * len(blocks[0]))
         return states[:, run.tune :]
 
     def thin(self, run: Run) -> int:
-        """Where a sweep costs less than recording it, more sweeps a draw are almost free."""
+        """Choose the sweeps a draw. They are almost free where one costs less than recording it."""
         if run.thin is not None:
             return run.thin
         if len(self.wide_codes) or not len(self.program.steps.rows):
@@ -224,7 +227,7 @@ class TableStep:
 def hyperpriors(
     net: BeliefNet, varying: Mapping[str, Placed], variables: Iterable[str], warm_up: int
 ) -> list[Hyperprior]:
-    """One chain's steps for the hyperparameters of some tables: a step for each kind."""
+    """Make one chain's steps for the hyperparameters of some tables: a step for each kind."""
     by_kind: dict[type[TableKind], list[Placed]] = defaultdict(list)
     for variable in variables:
         kind, entries = net.specification[variable].prior, net.layout.table(net.index(variable))
@@ -237,8 +240,8 @@ def with_typical_cases(net: BeliefNet, states: np.ndarray) -> np.ndarray:
     """Fill in the entries of the tables that vary by case, in some states (S, F + H)."""
     theta, values = np.split(states, [net.layout.size], axis=1)
     for variable in net.varying:
-        own = values[:, net.hyperparameter_places[variable]]
-        table = net.specification[variable].prior.case_rows(own)
+        parameters = values[:, net.hyperparameter_places[variable]]
+        table = net.specification[variable].prior.case_rows(parameters)
         theta[:, net.layout.table(net.index(variable))] = table.reshape(len(states), -1)
     return states
 
@@ -254,7 +257,7 @@ def draw_prior(net: BeliefNet, count: int, rng: np.random.Generator) -> np.ndarr
 
 
 def draw_tables(layout: Layout, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One Dirichlet draw for each row of `counts`, which is (F,) or (S, F)."""
+    """Make one Dirichlet draw for each row of `counts`, which is (F,) or (S, F)."""
     flat = np.array(counts, dtype=float).ravel()
     starts = np.arange(0, flat.size, layout.size)[:, None] + layout.row_start[:-1]
     theta = np.empty_like(flat)
@@ -291,12 +294,11 @@ class WideCases:
         self.state = np.where(self.hidden, guesses, codes)
 
         self.block_count = 2
-        while (
-            self._plan(rng.random(codes.shape) * self.block_count < 1).too_wide.mean() > _MOST_IDLE
-        ):
+        while self._idle_share(rng) > _MOST_IDLE:
             self.block_count *= 2
         for _ in range(_SEARCH_SWEEPS):
-            if not self.sweep(np.where(theta > 0, theta, _PENALTY), rng)[theta == 0].any():
+            counts = self.sweep(np.where(theta > 0, theta, _PENALTY), rng)
+            if not counts[theta == 0].any():
                 return
         raise BDLError(
             "Some cases are too wide to impute exactly, and no way was found to fill their empty "
@@ -313,6 +315,11 @@ class WideCases:
             for variable in range(len(self.layout.cards))
         ]
         return np.bincount(np.concatenate(entries), minlength=self.layout.size)
+
+    def _idle_share(self, rng: np.random.Generator) -> float:
+        """Give the share of the cases that are still too wide in one random block."""
+        block = rng.random(self.state.shape) * self.block_count < 1
+        return float(self._plan(block).too_wide.mean())
 
     def _plan(self, block: np.ndarray) -> Program:
         codes = np.where(block & self.hidden, WANTED, self.state)

@@ -61,7 +61,7 @@ class Posterior:
 
     @classmethod
     def of_states(cls, net: BeliefNet, cases: Cases, states: np.ndarray, **more: Any) -> Self:
-        """From chains (chain, draw, F + H)."""
+        """Make a posterior from chains of states (chain, draw, F + H)."""
         theta, values = np.split(states, [net.layout.size], axis=-1)
         return cls(net, cases, np.ascontiguousarray(theta), hyperparameters=values, **more)
 
@@ -76,7 +76,9 @@ class Posterior:
 
     def refuse_evidence(self) -> None:
         if self.evidence:
-            names = listing(dict.fromkeys(name for own in self.evidence for name in own))
+            names = listing(
+                dict.fromkeys(name for variables in self.evidence for name in variables)
+            )
             raise BDLError(
                 f"This would ignore what the rest of your PyMC model says of {names}. Questions of "
                 "the tables, `missing_cells`, `impute`, rankings and plans allow for it. If the "
@@ -85,14 +87,14 @@ class Posterior:
 
     @cached_property
     def parameters(self) -> np.ndarray:
-        """(S, F + H); or (S, F) if no hyperparameters were kept."""
+        """The draws with their hyperparameters (S, F + H), or (S, F) if none were kept."""
         if self.hyperparameters is None:
             return self.draws
         return np.hstack([self.draws, np.concatenate(self.hyperparameters)])
 
     @property
     def draws(self) -> np.ndarray:
-        """(S, F), one chain after another."""
+        """The draws of the tables (S, F), one chain after another."""
         return self.theta.reshape(-1, self.theta.shape[-1])
 
     @property
@@ -131,14 +133,14 @@ class Posterior:
         return {}
 
     def positions(self, column: str) -> np.ndarray:
-        """Each case's state of a variable, or level of a covariate, as (N,); -1 for a gap."""
+        """Give each case's state of a variable, or level of a covariate (N,), with -1 for a gap."""
         if self.cases.covariates is not None and column in self.cases.covariates:
             cells = self.cases.covariates[column]
             return positions_in(levels_of(cells), cells)
         return self.cases.codes[:, self.net.index(column)]
 
     def numbers(self, column: str) -> np.ndarray:
-        """The same as numbers, with NaN for a gap."""
+        """Give each case's value of a column as a number (N,), with NaN for a gap."""
         if not self.net.is_number(column):
             return np.append(self.numbers_of_states(column), np.nan)[self.positions(column)]
         held = self.cases.numbers if column in self.net.states else self.cases.covariates
@@ -146,7 +148,7 @@ class Posterior:
         return held[column].to_numpy()
 
     def numbers_of_states(self, column: str) -> np.ndarray:
-        """What each state spells; or, for a bin, the mean of the numbers seen in it."""
+        """Give the number that each state spells, or the mean of the numbers seen in each bin."""
         states = self.net.values_of(column)
         if not isinstance(states, Numbers):
             return np.array(list(map(number, states)), dtype=float)
@@ -167,22 +169,23 @@ class Posterior:
         return by_row.reshape(len(by_row), -1, layout.cards[variable]).sum(axis=1)
 
     def generator(self, random_seed: Any) -> np.random.Generator:
-        """With no other, the last draw is the seed: one trace then always gives one result."""
-        last_draw = np.ascontiguousarray(self.draws[-1]).view(np.uint64)
-        return generator(
-            next(own for own in (random_seed, self.seed, last_draw) if own is not None)
-        )
+        """Make a generator. With no seed the last draw is one, so a trace gives one result."""
+        if random_seed is not None:
+            return generator(random_seed)
+        if self.seed is not None:
+            return generator(self.seed)
+        return generator(np.ascontiguousarray(self.draws[-1]).view(np.uint64))
 
     def spaced_draws(self, count: int) -> np.ndarray:
-        """Some of the draws (count, F), as far apart as they can be."""
+        """Pick some of the draws (count, F), as far apart as they can be."""
         return self.draws[self.spaced(count)]
 
     def spaced_states(self, count: int) -> np.ndarray:
-        """The same, with their hyperparameters."""
+        """Pick some of the draws with their hyperparameters, as far apart as they can be."""
         return self.states[self.spaced(count)]
 
     def spaced(self, count: int) -> np.ndarray:
-        """Their places (count,) among the draws."""
+        """Pick the places (count,) of some draws that are as far apart as they can be."""
         return ((np.arange(count) + 0.5) * len(self.draws) / count).astype(int)
 
 
@@ -275,7 +278,8 @@ def store_study(
     """Put a study in a user's trace. The group `evidence` is sliced whenever the draws are."""
     settings: dict[str, Any] = {DRAWN_CELLS: 1} if evidence and is_drawn else {}
     if evidence:
-        settings["evidence"], labels, pieces = json.dumps(list(evidence)), sample_labels(idata), {}
+        settings["evidence"] = json.dumps(list(evidence))
+        labels, pieces = sample_labels(idata), {}
         for place, values in enumerate(evidence.values()):
             by_chain = values.reshape(*map(len, labels.values()), *values.shape[1:])
             pieces[f"piece_{place}"] = (*labels, "case", f"state_{place}"), by_chain
@@ -290,7 +294,7 @@ def _evidence(idata: xr.DataTree, net: BeliefNet, cases: Cases) -> Evidence:
     try:
         for place, variables in enumerate(json.loads(idata["study"].attrs.get("evidence", "[]"))):
             stored = idata[f"evidence/piece_{place}"].transpose(*labels, "case", ...)
-            if not all(np.array_equal(stored[dim], own) for dim, own in labels.items()):
+            if not all(np.array_equal(stored[dim], numbers) for dim, numbers in labels.items()):
                 stored = stored.sel(labels)
             states = math.prod(len(net.states[variable]) for variable in variables)
             shape = math.prod(stored.shape[:2]), len(cases.ids), states
@@ -301,7 +305,7 @@ def _evidence(idata: xr.DataTree, net: BeliefNet, cases: Cases) -> Evidence:
 
 
 def flat_hyperparameters(idata: xr.DataTree, net: BeliefNet) -> np.ndarray | None:
-    """(chain, draw, H). None if some are absent, as when a user's prior took their place."""
+    """Gather the hyperparameters (chain, draw, H), or None if a user's prior replaced some."""
     group = idata["posterior"].to_dataset().variables
     values = np.empty(
         (*(idata["posterior"].sizes[dim] for dim in ("chain", "draw")), net.hyperparameter_count)
@@ -402,10 +406,12 @@ def flat_draws(idata: xr.DataTree, net: BeliefNet, prefix: str = "") -> np.ndarr
         pieces.append(table.reshape(*table.shape[:2], int(np.prod(table.shape[2:]))))
     theta = np.concatenate(pieces, axis=-1, dtype=float)
     zeros = np.flatnonzero(net.flat_prior == 0)
-    if len(ruled_out := zeros[theta[..., zeros].any(axis=(0, 1))]):
+    is_broken = theta[..., zeros].any(axis=(0, 1))
+    if len(ruled_out := zeros[is_broken]):
         raise BDLError(f"The trace allows {net.entry_labels()[ruled_out[0]]}, a structural zero.")
     # Another sampler may round a possible entry to zero, which has no logarithm.
-    return np.maximum(theta, SMALLEST_ENTRY * (net.flat_prior > 0), out=theta)
+    floor = np.where(net.allowed, SMALLEST_ENTRY, 0)
+    return np.maximum(theta, floor, out=theta)
 
 
 def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
@@ -440,8 +446,8 @@ def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
     family = (*net.parents[net.variables[net.index(variable)]], variable)
     group = idata["posterior"].to_dataset()
     table = group[names[variable].table].transpose(*_table(group, net, names, variable, "").dims)
-    own_names = {names[v].dim: v for v in family if v not in ("chain", "draw", names[v].dim)}
-    return table.rename(own_names)
+    user_names = {names[v].dim: v for v in family if v not in ("chain", "draw", names[v].dim)}
+    return table.rename(user_names)
 
 
 def posterior_mean(idata: xr.DataTree) -> BeliefNet:

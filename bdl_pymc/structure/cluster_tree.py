@@ -101,7 +101,7 @@ def cluster_tree_heuristic(
 
 
 def _clusters_of(choices: list[BestParents], component: list[int]) -> list[Cluster]:
-    """Parents before children, from the largest cluster down."""
+    """List a component's clusters, parents before children, from the largest cluster down."""
     tree = treewidth_min_fill_in(moral_graph(choices, component))[1]
     root = max(tree, key=len)
     found = {root: Cluster(sorted(root), [], None)}
@@ -144,7 +144,7 @@ def _try_every_order(cluster: Cluster, evaluate: Evaluate) -> None:
 
 @cache
 def _all_orders(size: int) -> np.ndarray:
-    """(size!, size), such that row r has the number r."""
+    """List all the orders (size!, size), such that row r is the order with the number r."""
     return np.array(list(itertools.permutations(range(size))), dtype=np.int8)
 
 
@@ -159,11 +159,11 @@ def _order_numbers(places: np.ndarray) -> np.ndarray:
 
 def _evaluator(choices: list[BestParents], cluster: Cluster, children: list[Cluster]) -> Evaluate:
     candidates, first, best = stacked(choices, cluster.owned, cluster.members)
-    own, bits = cluster.columns(cluster.owned)[:, None], 1 << np.arange(candidates.shape[1])
+    owned, bits = cluster.columns(cluster.owned)[:, None], 1 << np.arange(candidates.shape[1])
     messages = [(child.message, cluster.columns(child.separator)) for child in children]
 
     def evaluate(places: np.ndarray) -> np.ndarray:
-        comes_before = places[:, candidates] < places[:, own]  # (P, owned, K)
+        comes_before = places[:, candidates] < places[:, owned]  # (P, owned, K)
         totals = best[first + comes_before @ bits].sum(axis=1)
         for message, columns in messages:
             totals += message[_order_numbers(places[:, columns])]

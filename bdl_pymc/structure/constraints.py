@@ -80,10 +80,10 @@ class Constraints:
             raise BDLError(subject + str(error).removeprefix("The arcs")) from None
         if (arcs & ~self.allowed).any():
             raise BDLError(f"{subject} include the forbidden {self.spell(arcs & ~self.allowed)}.")
-        for child, own in parents.items():
-            if len(own) > self.max_parents:
+        for child, its_parents in parents.items():
+            if len(its_parents) > self.max_parents:
                 raise BDLError(
-                    f"{subject} give {child} the parents {listing(own)}, "
+                    f"{subject} give {child} the parents {listing(its_parents)}, "
                     f"but max_parents is {self.max_parents}."
                 )
 
@@ -121,7 +121,9 @@ def arc_matrix(names: list[str], arcs: Arcs | None, subject: str) -> np.ndarray:
     matrix = np.zeros((len(names), len(names)), dtype=bool)
     if arcs is None:
         return matrix
-    for arc in arcs if isinstance(arcs, Iterable) and not isinstance(arcs, str) else [arcs]:
+    if isinstance(arcs, str) or not isinstance(arcs, Iterable):
+        arcs = [arcs]  # which the loop refuses
+    for arc in arcs:
         if isinstance(arc, str) or not isinstance(arc, Sequence | np.ndarray) or len(arc) != 2:
             raise BDLError(f"`{subject}` takes a list of (parent, child) pairs, not {arc!r}.")
         parent, child = (position(names, name, subject) for name in arc)

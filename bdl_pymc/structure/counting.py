@@ -29,7 +29,7 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(cls, codes: np.ndarray, cards: np.ndarray) -> "Columns":
-        """From complete cases (N, V)."""
+        """Lay out complete cases (N, V) for counting."""
         columns = np.zeros((len(cards) + 1, len(codes)), dtype=np.int16)
         columns[:-1] = codes.T
         cards = np.append(cards, 1).astype(np.int64)
@@ -206,7 +206,7 @@ def count_table(codes: np.ndarray, cards: np.ndarray, members: list[int]) -> np.
 
 
 def pair_counts(codes: np.ndarray, cards: np.ndarray) -> np.ndarray:
-    """How many cases have each pair of states, over all the variables' states."""
+    """Count the cases that have each pair of states, over all the variables' states."""
     first, states = np.cumsum(cards) - cards, int(cards.sum())
     counts = np.zeros((states, states))
     for block in np.array_split(codes, 1 + len(codes) * states // _CELLS_AT_ONCE):

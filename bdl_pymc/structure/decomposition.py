@@ -73,7 +73,8 @@ def separator_decomposition(
     """
     choices, components = tabulate(scores, rules)
     subproblems = [
-        _Subproblem(choices, moral_graph(choices, own), own, set(), 1) for own in components
+        _Subproblem(choices, moral_graph(choices, members), members, set(), 1)
+        for members in components
     ]
     if sum(subproblem.work for subproblem in subproblems) > MAX_WORK:
         raise too_dense("separator", "its separators have too many orders between them")
@@ -112,17 +113,20 @@ def tabulate(scores: Scores, rules: Constraints) -> tuple[list[BestParents], lis
         )
     choices = [_best_parents(scores, rules, child) for child in range(len(rules.names))]
     arcs = np.zeros_like(rules.allowed)
-    for child, own in enumerate(choices):
-        arcs[child, own.candidates] = True
+    for child, choice in enumerate(choices):
+        arcs[child, choice.candidates] = True
     count, component = connected_components(arcs, connection="strong")
     inner = [
-        own.keeping(component[own.candidates] == component[v]) for v, own in enumerate(choices)
+        choice.keeping(component[choice.candidates] == component[v])
+        for v, choice in enumerate(choices)
     ]
     return inner, [np.flatnonzero(component == number).tolist() for number in range(count)]
 
 
 def dag_from(choices: list[BestParents], before: Mapping[int, int]) -> Dag:
-    return tuple(members_of(own.pool, own.winner[before[v]]) for v, own in enumerate(choices))
+    return tuple(
+        members_of(choice.pool, choice.winner[before[v]]) for v, choice in enumerate(choices)
+    )
 
 
 def stacked(
@@ -202,7 +206,7 @@ def _solve_by_subsets(
 def _best_by_subset(
     row: np.ndarray, needs: np.ndarray, candidates: np.ndarray, first: np.ndarray, best: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each subset (2^M,): the best total if it comes first, and which member ends it."""
+    """Give each subset (2^M,) its best total if it comes first, and the member that ends it."""
     totals, last = np.empty(1 << len(row)), np.empty(1 << len(row), np.int8)
     totals[0] = 0
     for subset in range(1, len(totals)):
@@ -248,9 +252,11 @@ class _Subproblem:
             members = {*part, *self.separator}
             side = graph.subgraph(sorted(members)).copy()
             side.add_edges_from(itertools.combinations(self.separator, 2))
-            own = [v for v in owned if family_of(choices, v) <= members]
-            owned = [v for v in owned if v not in own]
-            self.sides.append(_Subproblem(choices, side, own, {*ordered, *self.separator}, calls))
+            owned_by_side = [v for v in owned if family_of(choices, v) <= members]
+            owned = [v for v in owned if v not in owned_by_side]
+            self.sides.append(
+                _Subproblem(choices, side, owned_by_side, {*ordered, *self.separator}, calls)
+            )
         self.work = sum(side.work + calls * _WORK_A_LOOKUP for side in self.sides)
 
     def solve(self, precedence: Precedence) -> tuple[float, dict[int, int]]:

@@ -41,7 +41,9 @@ from bdl_pymc.structure.structural_em import Fitted, StructuralEM
 
 MARGIN = 3.0  # nats: a Bayes factor of 20, at which Kass and Raftery's "strong" evidence begins
 _CLIMB = 4  # the most DAGs that are visited with one arc turned
-_SCREENING_SLACK = 2.0  # nats, for the noise in a score of completions
+# Completions can overstate a loss by more than the share of empty cells explains. On Alarm with 40%
+# of the cells empty, a slack of 2 nats missed the rivals of 10 arcs, and this missed those of one.
+_SCREENING_SLACK = 15.0
 _CELLS_TO_FIT = 500_000  # cells times DAGs that are scored by exact inference
 _DAGS_TO_FIT = (4, 100)  # at least and at most
 # Reweighting leaves the other families' tables alone, and with half of the cells empty it has
@@ -271,7 +273,7 @@ def _possible_rivals(em: StructuralEM, rules: Constraints, learned: Dag) -> list
 
     @cache
     def share_showing(members: tuple[int, ...]) -> float:
-        return max(is_seen[:, members].all(axis=1).sum(), 1) / len(is_seen)
+        return max(int(is_seen[:, members].all(axis=1).sum()), 1) / len(is_seen)
 
     losses = {}
     for rival, loss in nearby_dags(em.scores, rules, learned, np.inf).items():

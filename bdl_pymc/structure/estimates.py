@@ -76,7 +76,8 @@ def estimate_tables(
     refuse_impossible_cases(net, encoded)
     program = compile_cases(layout, encoded.codes, encoded.ids)
     # An uneven start, since an even one is a saddle point for a variable that is never seen.
-    jitter = generator(random_seed).uniform(0.5, 1.5, layout.size) * (net.flat_prior > 0)
+    jitter = generator(random_seed).uniform(0.5, 1.5, layout.size)
+    jitter[~net.allowed] = 0
     start = layout.normalize(program.observed_counts + jitter)
     extra = net.flat_prior if smooth else np.zeros(layout.size)
     found = climb(program, start, extra, tolerance, max_steps)

@@ -292,11 +292,11 @@ def _bootstrap_support(
     rng: np.random.Generator,
     advance: Callable[[float], None],
 ) -> pd.DataFrame:
-    """One row for each pair that the learned arcs (V, V) or any replicate join."""
+    """Tabulate the support of each pair that the learned arcs (V, V) or any replicate join."""
     joined, directed = np.zeros((2, *learned.shape))
-    for own in rng.spawn(replicates):
-        resampled = np.asfortranarray(codes[own.integers(len(codes), size=len(codes))])
-        fitted, _ = learner.run(resampled, own)
+    for replicate_rng in rng.spawn(replicates):
+        resampled = np.asfortranarray(codes[replicate_rng.integers(len(codes), size=len(codes))])
+        fitted, _ = learner.run(resampled, replicate_rng)
         graph = equivalence_class(matrix_of(fitted.dag), fixed)
         joined += graph | graph.T
         directed += graph & ~graph.T

@@ -147,7 +147,7 @@ class Neighbourhood:
         return gains
 
     def best_moves(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Up to `count` legal moves, best first, and their gains."""
+        """List up to `count` legal moves, best first, and give their gains."""
         gains = self.gains()
         moves = np.flatnonzero(gains > -np.inf)
         if len(moves) > count:
@@ -165,7 +165,7 @@ class Neighbourhood:
         return tuple(dag)
 
     def go_to(self, dag: Dag) -> None:
-        """Only the families that differ are rescored."""
+        """Move to another DAG. Only the families that differ are scored again."""
         for child, parents in enumerate(dag):
             if parents != self._parents[child]:
                 self._rescore(child, parents)
@@ -230,7 +230,7 @@ def _legal_gains(
     size = len(first) - 1
     ancestor = np.zeros((size, size), np.bool_)  # [v, a]: a path leads from a to v
     distant = np.zeros((size, size), np.bool_)  # one of two arcs or more does
-    stack, cursor, depth = np.empty(size, np.int64), first.copy(), 0
+    stack, cursor = np.empty(size, np.int64), first.copy()
     for root in range(size):
         stack[0], depth = root, 1
         while depth:

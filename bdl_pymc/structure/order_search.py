@@ -66,9 +66,9 @@ def best_order(
     sets = [_pruned_parent_sets(scores, rules, v, start[v], BEAM, rng) for v in range(size)]
     masks, values = map(np.concatenate, zip(*sets, strict=True))
     bit = np.zeros((size, size), dtype=np.int64)
-    for child, own in enumerate(candidates):
-        bit[child, own] = 1 << np.arange(len(own))
-    first = np.cumsum([0, *(len(own) for own, _ in sets)])
+    for child, pool in enumerate(candidates):
+        bit[child, pool] = 1 << np.arange(len(pool))
+    first = np.cumsum([0, *(len(of_child) for of_child, _ in sets)])
     parent_sets = ParentSets(first, masks, values, bit, np.ascontiguousarray(bit.T), rules.required)
 
     def improve(order: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
@@ -78,12 +78,15 @@ def best_order(
 
     orders = [topological_order(dict(enumerate(start)))]
     orders += [_random_order(rules.required, rng) for _ in range(restarts)]
-    score, order, choice = max((improve(np.array(o)) for o in orders), key=lambda run: run[0])
+    runs = [improve(np.array(order)) for order in orders]
+    score, order, choice = max(runs, key=lambda run: run[0])
     if restarts:
         score, order, choice = improve(order)
     if score <= scores.total(start) + scores.tolerance:
         return start
-    return tuple(members_of(own, mask) for own, mask in zip(candidates, masks[choice], strict=True))
+    return tuple(
+        members_of(pool, mask) for pool, mask in zip(candidates, masks[choice], strict=True)
+    )
 
 
 def _random_order(required: np.ndarray, rng: np.random.Generator) -> list[int]:
@@ -92,7 +95,7 @@ def _random_order(required: np.ndarray, rng: np.random.Generator) -> list[int]:
 
 
 def _candidates(scores: Scores, rules: Constraints, dag: Dag, k: int) -> np.ndarray:
-    """Each variable's Markov blanket and then the best of the rest, as (V, V) [child, parent].
+    """Mark (V, V) [child, parent] each variable's Markov blanket, and the best of the rest.
 
     The rest come in turn by their score beside the present parents and by their score alone.
     """
@@ -115,7 +118,7 @@ def _candidates(scores: Scores, rules: Constraints, dag: Dag, k: int) -> np.ndar
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """0 for the greatest value, 1 for the next, and so on."""
+    """Give 0 to the greatest value, 1 to the next, and so on."""
     return np.argsort(-values, kind="stable").argsort()
 
 
@@ -128,7 +131,7 @@ def members_of(candidates: np.ndarray, mask: int) -> tuple[int, ...]:
 
 
 def bases_of(candidates: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    """Masks (B,) with D bits each, as members (B, D)."""
+    """Turn masks (B,) with D bits each into their members (B, D)."""
     held = np.nonzero(masks[:, None] >> np.arange(len(candidates)) & 1)[1]
     return candidates[held].reshape(len(masks), -1)
 
@@ -156,9 +159,9 @@ def _pruned_parent_sets(
     for size in range(len(required), min(rules.max_parents, len(candidates))):
         seeds = near[np.bitwise_count(near) == size]
         if len(seeds):
-            own = scores.extended(child, bases_of(candidates, seeds), scores.nothing)[:, 0]
-            found.append((seeds, own))
-            masks, to_beat = np.append(masks, seeds), np.append(to_beat, own)
+            seed_scores = scores.extended(child, bases_of(candidates, seeds), scores.nothing)[:, 0]
+            found.append((seeds, seed_scores))
+            masks, to_beat = np.append(masks, seeds), np.append(to_beat, seed_scores)
         if not len(masks):
             if size > len(parents):
                 break
@@ -250,13 +253,13 @@ def _reinsert(
                 break
             before ^= mine
             their_before, their_choice = state[_BEFORE, other] ^ theirs, state[_CHOICE, other]
-            own = _rechoose(masks, first[variable], choice, before, mine)
-            new = _rechoose(masks, first[other], their_choice, their_before, theirs)
-            gain += values[own] - values[choice] + values[new] - values[their_choice]
+            my_new = _rechoose(masks, first[variable], choice, before, mine)
+            their_new = _rechoose(masks, first[other], their_choice, their_before, theirs)
+            gain += values[my_new] - values[choice] + values[their_new] - values[their_choice]
             if commit:
-                state[_BEFORE, other], state[_CHOICE, other] = their_before, new
-                pending[other] |= own != choice or new != their_choice
-            choice = own
+                state[_BEFORE, other], state[_CHOICE, other] = their_before, their_new
+                pending[other] |= my_new != choice or their_new != their_choice
+            choice = my_new
             if gain > best_gain:
                 best_gain, best_place = gain, place + step
         if commit:
@@ -292,12 +295,12 @@ def _climb(parent_sets: Any, state: np.ndarray, pending: np.ndarray, tolerance: 
 
 @kernel
 def _random_neighbour(parent_sets: Any, state: np.ndarray, variable: int, uniform: float) -> int:
-    """One of a variable's present parents and children; itself if it has none."""
+    """Pick one of a variable's present parents and children, or itself if it has none."""
     found, count = np.empty(state.shape[1], np.int64), 0
-    found[0], own = variable, parent_sets.masks[state[_CHOICE, variable]]
+    found[0], parents_mask = variable, parent_sets.masks[state[_CHOICE, variable]]
     for other in range(len(found)):
         theirs = parent_sets.bit_in[variable, other]
-        if own & parent_sets.bit[variable, other] or (
+        if parents_mask & parent_sets.bit[variable, other] or (
             theirs and theirs & parent_sets.masks[state[_CHOICE, other]]
         ):
             found[count] = other

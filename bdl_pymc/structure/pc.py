@@ -74,7 +74,7 @@ def _n_log_n(counts: np.ndarray) -> float:
 
 
 def pc(test: GSquared, rules: Constraints, significance: float = 0.01) -> Dag:
-    """One DAG from the class that the tests point to."""
+    """Choose one DAG from the class that the tests point to."""
     graph = rules.allowed | rules.allowed.T
     association = np.zeros(graph.shape)
     for x, y in np.argwhere(np.triu(graph)).tolist():

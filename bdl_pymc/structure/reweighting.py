@@ -2,7 +2,7 @@
 
 The two nets differ in a few families. With x_1 ... x_C the completions of one case,
 
-    p_rival(observed cells) / p_learned(observed cells) ~ mean over c of p_rival(x_c) / p_learned(x_c)
+    p_rival(observed) / p_learned(observed) ~ mean over c of p_rival(x_c) / p_learned(x_c)
 
 which is importance sampling, and in which the other families cancel. EM on the weighted completions
 fits the families that differ. The score is then that of `structural_em.py`, for a small part of the
@@ -43,7 +43,8 @@ def estimated_loss(scores: Scores, copies: int, learned: Fitted, rival: Dag) -> 
         joint_state, _ = pd.factorize(joint_state * scores.cards[member] + scores.codes[:, member])
     example_rows = np.empty(joint_state.max() + 1, dtype=np.int64)
     example_rows[joint_state] = np.arange(len(joint_state))
-    examples, joint_state = scores.codes[example_rows], joint_state.reshape(copies, -1)
+    examples = scores.codes[example_rows]  # one completion (J, V) with each joint state
+    by_completion = joint_state.reshape(copies, -1)
 
     def entries_in(layout: Layout) -> np.ndarray:
         return np.array([layout.entries(examples, child) for child in children])
@@ -52,12 +53,12 @@ def estimated_loss(scores: Scores, copies: int, learned: Fitted, rival: Dag) -> 
 
     def score_and_bias(dag: Dag, layout: Layout) -> tuple[float, float]:
         entries, prior = entries_in(layout), scores.prior_counts(dag, layout)
-        ratios = np.ones(joint_state.shape)
+        ratios = np.ones(by_completion.shape)
         for _ in range(_EM_STEPS):
-            weights = np.bincount(joint_state.ravel(), (ratios / ratios.sum(axis=0)).ravel())
+            weights = np.bincount(joint_state, (ratios / ratios.sum(axis=0)).ravel())
             counts = np.bincount(entries.ravel(), np.tile(weights, len(children)), layout.size)
             theta = layout.normalize(counts + prior)
-            ratios = (theta[entries].prod(axis=0) / proposal)[joint_state]
+            ratios = (theta[entries].prod(axis=0) / proposal)[by_completion]
         log_ratio = np.log(ratios.mean(axis=0)).sum()
         by_half = [np.log(half.mean(axis=0)).sum() for half in np.array_split(ratios, 2)]
         bias = max(log_ratio - np.mean(by_half), 0)

@@ -141,14 +141,14 @@ class PriorJoint:
         self.place = np.array([net.index(variable) for variable in variables])
 
     def probabilities(self, sets: list[list[int]], cells: list[np.ndarray]) -> list[np.ndarray]:
-        """For each set, the probabilities of the given positions in its flattened table."""
-        ends = np.cumsum([len(own) for own in cells])
+        """Give the probabilities of the listed positions in each set's flattened table."""
+        ends = np.cumsum([len(positions) for positions in cells])
         cases = np.full((ends[-1], len(self.layout.cards)), MISSING, dtype=np.int16)
-        for members, own, end in zip(sets, cells, ends, strict=True):
+        for members, positions, end in zip(sets, cells, ends, strict=True):
             if members:
                 columns = self.place[members]
-                states = np.unravel_index(own, self.layout.cards[columns])
-                cases[end - len(own) : end, columns] = np.transpose(states)
+                states = np.unravel_index(positions, self.layout.cards[columns])
+                cases[end - len(positions) : end, columns] = np.transpose(states)
         logs = [
             case_log_likelihoods(compile_cases(self.layout, block), self.theta[None])[:, 0]
             for block in np.split(cases, range(_CELLS_AT_ONCE, len(cases), _CELLS_AT_ONCE))

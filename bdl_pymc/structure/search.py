@@ -125,7 +125,8 @@ class Learner:
         if self.method in _IN_ROUNDS:
             yield from _IN_ROUNDS[self.method](*arguments, **self.options)
         else:
-            yield (_FIXED_SHAPES | LOCAL_SEARCHES)[self.method](*arguments, **self.options)
+            search = (_FIXED_SHAPES | LOCAL_SEARCHES)[self.method]
+            yield search(*arguments, **self.options)
 
 
 def fit_dag(

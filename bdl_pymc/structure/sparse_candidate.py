@@ -78,13 +78,15 @@ def restrict(measured: np.ndarray, rules: Constraints, dag: Dag, k: int) -> np.n
 def score_measure(scores: Scores, dag: Dag, rng: np.random.Generator) -> np.ndarray:
     """The family's score with the other added to its parents."""
     everyone = np.arange(len(dag))
-    return np.array([scores.extended(v, as_base(own), everyone)[0] for v, own in enumerate(dag)])
+    return np.array(
+        [scores.extended(v, as_base(parents), everyone)[0] for v, parents in enumerate(dag)]
+    )
 
 
 def shield(scores: Scores, dag: Dag, rng: np.random.Generator) -> np.ndarray:
     """I(variable; other | parents): what the parents fail to shield it from."""
     everyone = np.arange(len(dag))
-    return np.array([scores.information(v, own, everyone) for v, own in enumerate(dag)])
+    return np.array([scores.information(v, parents, everyone) for v, parents in enumerate(dag)])
 
 
 def discrepancy(scores: Scores, dag: Dag, rng: np.random.Generator) -> np.ndarray:

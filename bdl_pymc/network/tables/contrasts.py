@@ -48,7 +48,7 @@ def terms_of(variable: str, states: tuple[str, ...]) -> list[ContrastBlock]:
 
 
 def level_contrasts(count: int) -> np.ndarray:
-    """(K, K - 1), so scaled that with two states the coefficient is their difference."""
+    """Make contrasts (K, K - 1), so scaled that two states differ by their coefficient."""
     return -helmert(count).T / np.sqrt(2)
 
 
@@ -78,5 +78,5 @@ def compared(
 
 
 def rotation(columns: np.ndarray, order: np.ndarray | None) -> np.ndarray:
-    """What happens to the coefficients of some columns (K, M) if the states are put in an order."""
+    """Give the matrix that moves the coefficients of columns (K, M) when states are reordered."""
     return np.linalg.pinv(columns) @ (columns if order is None else columns[order])

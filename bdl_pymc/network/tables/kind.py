@@ -59,20 +59,20 @@ class TableBuilder(Protocol):
     math: Any  # pytensor.tensor
 
     def hyperparameter(self, name: str, distribution: str, *parameters: Any) -> Any:
-        """One of the kind's `hyperparameters`, as a random variable."""
+        """Add one of the kind's `hyperparameters` to the model, as a random variable."""
 
     def dirichlet_rows(self, counts: Any, learned_counts: bool = False) -> Any:
-        """The table, with a Dirichlet prior for each row."""
+        """Add the table to the model, with a Dirichlet prior for each row."""
 
     def computed(self, table: Any, by_case: Any = None) -> Any:
-        """The table, as a function of other variables; `by_case` is (U, R, K) if it varies."""
+        """Add the table as a function of other variables. If it varies, `by_case` is (U, R, K)."""
 
     def table_of(self, variable: str) -> Any:
         """Another variable's table."""
 
     @property
     def features(self) -> np.ndarray:
-        """(U, P), if the table varies by case."""
+        """The features (U, P) of the patterns of covariates, if the table varies by case."""
 
 
 class TableKind(ABC):
@@ -93,7 +93,7 @@ class TableKind(ABC):
 
     @abstractmethod
     def checked(self, family: Family, source: "tuple[Family, TableKind] | None") -> Self:
-        """The same, with every array at the table's shape. What does not fit is refused."""
+        """Give a copy with every array at the table's shape. What does not fit is refused."""
 
     @property
     @abstractmethod
@@ -141,7 +141,7 @@ class TableKind(ABC):
         raise NotImplementedError(f"{type(self).__name__} tables have no hyperparameters")
 
     def log_odds_ratios(self, standardised: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """Turn its `STANDARDISED` parameters (..., D), end to end, into labelled ratios (..., C)."""
+        """Turn its `STANDARDISED` parameters (..., D), end to end, into labelled ratios."""
         raise NotImplementedError(f"{type(self).__name__} tables have no coefficients")
 
     def counts_given(self, values: np.ndarray) -> np.ndarray:
@@ -158,15 +158,15 @@ class TableKind(ABC):
     # And so does a kind that varies by case. Its F entries are then those of a typical case.
 
     def for_cases(self, covariates: pd.DataFrame, encodings: Encodings) -> Self:
-        """The same, with the hyperparameters that one study's covariates call for."""
+        """Give a copy with the hyperparameters that one study's covariates call for."""
         return self
 
     def features(self, covariates: pd.DataFrame) -> np.ndarray:
-        """What it needs to know of U cases, as (U, P). A typical case has zeros."""
+        """Give what the table needs to know of U cases, as (U, P). A typical case has zeros."""
         raise NotImplementedError(f"{type(self).__name__} tables are the same for all cases")
 
     def case_rows(self, values: np.ndarray, features: np.ndarray | None = None) -> np.ndarray:
-        """Its R rows (S, U, R, K) under S sets of hyperparameters; by default a typical case's."""
+        """Give the rows (S, U, R, K) under S sets of hyperparameters, or a typical case's."""
         raise NotImplementedError(f"{type(self).__name__} tables are the same for all cases")
 
     def __eq__(self, other: object) -> bool:

@@ -93,10 +93,10 @@ class Pooled(TableKind):
         pooled = type(self)(frozen(allowed))
         pooled._family, pooled.is_default = family, self.is_default
         if not can_be_pooled(family):
-            *parents, own = family.shape
+            *parents, state_count = family.shape
             raise TooLargeError(
-                f"The table of {family.variable} is too large to pool: its {own:,} states times "
-                f"its parents' {sum(parents):,} pass the limit of {MAX_COEFFICIENTS:,} "
+                f"The table of {family.variable} is too large to pool: its {state_count:,} states "
+                f"times its parents' {sum(parents):,} pass the limit of {MAX_COEFFICIENTS:,} "
                 "coefficients. Merge some states, or give this table Dirichlet counts."
             )
         return pooled
@@ -122,32 +122,34 @@ class Pooled(TableKind):
             Hyperparameter(
                 STANDARDISED_COEFFICIENTS, tuple(map(" on ".join, itertools.product(rows, columns)))
             ),
-            Hyperparameter("scale", tuple(f"{cause.name} on {own.name}" for cause, own in groups)),
+            Hyperparameter(
+                "scale", tuple(f"{cause.name} on {outcome.name}" for cause, outcome in groups)
+            ),
             Hyperparameter("concentration", None),
         )
 
     @property
     def design(self) -> np.ndarray:
-        """(R, P): the intercept, and then each parent's columns at its state in that row."""
+        """The design matrix (R, P): an intercept, and each parent's columns at its state."""
         parent_shape = self._family.shape[:-1]
         states = np.indices(parent_shape).reshape(len(parent_shape), -1)
         columns = [np.ones((states.shape[1], 1))]
-        for own, terms in zip(states, self._terms[:-1], strict=True):
-            columns += [term.columns[own] for term in terms]
+        for state_by_row, terms in zip(states, self._terms[:-1], strict=True):
+            columns += [term.columns[state_by_row] for term in terms]
         return np.hstack(columns)
 
     @property
     def contrasts(self) -> np.ndarray:
-        """(M, K)"""
+        """The matrix (M, K) that turns M effects into the logits of the variable's states."""
         return np.hstack([term.columns for term in self._terms[-1]]).T
 
     @property
     def groups(self) -> np.ndarray:
-        """(P, M): which scale t each coefficient has. There is one for each pair of terms."""
+        """The scale t of each coefficient (P, M). There is one scale for each pair of terms."""
         cause = _term_of_column([term for terms in self._terms[:-1] for term in terms])
-        own = _term_of_column(self._terms[-1])
-        effects = cause[:, None] * len(self._terms[-1]) + own
-        return np.vstack([np.full(len(own), INTERCEPT), effects])
+        outcome = _term_of_column(self._terms[-1])
+        effects = cause[:, None] * len(self._terms[-1]) + outcome
+        return np.vstack([np.full(len(outcome), INTERCEPT), effects])
 
     @cached_property
     def _terms(self) -> list[list[ContrastBlock]]:
@@ -156,13 +158,15 @@ class Pooled(TableKind):
     def relabelling(self, orders: Mapping[int, np.ndarray]) -> np.ndarray | None:
         rotations = []  # of each axis's terms
         for axis, terms in enumerate(self._terms):
-            rotations.append([rotation(own.columns, orders.get(axis)) for own in terms])
+            rotations.append([rotation(term.columns, orders.get(axis)) for term in terms])
             # Only a rotation keeps independent normal coefficients as they are.
-            if not all(np.allclose(own @ own.T, np.eye(len(own))) for own in rotations[-1]):
+            if not all(
+                np.allclose(matrix @ matrix.T, np.eye(len(matrix))) for matrix in rotations[-1]
+            ):
                 return None
         rows = block_diag(1, *itertools.chain(*rotations[:-1]))
         coefficients = np.kron(rows, block_diag(*rotations[-1]))
-        return block_diag(coefficients, np.eye(sum(own.size for own in self.hyperparameters[1:])))
+        return block_diag(coefficients, np.eye(sum(part.size for part in self.hyperparameters[1:])))
 
     def log_odds_ratios(self, standardised: np.ndarray) -> tuple[list[str], np.ndarray]:
         """These are the ratios of the regression around which the rows scatter."""
@@ -242,8 +246,8 @@ class Pooled(TableKind):
 
 
 def can_be_pooled(family: Family) -> bool:
-    *parents, own = family.shape
-    return not parents or (1 + sum(parents)) * own <= MAX_COEFFICIENTS
+    *parents, state_count = family.shape
+    return not parents or (1 + sum(parents)) * state_count <= MAX_COEFFICIENTS
 
 
 def _term_of_column(terms: Sequence[ContrastBlock]) -> np.ndarray:

@@ -41,7 +41,7 @@ _STRETCH_SD = 0.25  # of the logarithm of the factor
 _STEEPEST_RIDGE = 5.0  # s is stretched by the factor to a random power, up to this
 
 
-class _Tables(NamedTuple):
+class _PackedTables(NamedTuple):
     """All pooled tables of a net, end to end, so that one call updates them."""
 
     sizes: np.ndarray  # (T, 5): R, K, P, M and G
@@ -73,15 +73,19 @@ class PooledStep:
             arrays.append((design, contrasts, groups))
             ends = np.add(ends, [design.size, contrasts.size, groups.size])
             allowed[entries] = kind.allowed.ravel()
-        design, contrasts, groups = (np.concatenate(own, None) for own in zip(*arrays, strict=True))
-        self.tables = _Tables(np.array(sizes), np.array(starts), design, contrasts, groups, allowed)
+        design, contrasts, groups = (
+            np.concatenate(parts, None) for parts in zip(*arrays, strict=True)
+        )
+        self.tables = _PackedTables(
+            np.array(sizes), np.array(starts), design, contrasts, groups, allowed
+        )
 
     def start(self, values: np.ndarray, rng: np.random.Generator) -> None:
         """Small effects, and an s so small that no count is far from its mean."""
         for table, (*_, groups) in zip(self.placed, self.tables.sizes, strict=True):
-            own = values[table.hyperparameters]
-            own[:] = rng.normal(0, 0.2, len(own))
-            own[-1 - groups :] = rng.uniform(0.5, 1.5, groups + 1)
+            of_table = values[table.hyperparameters]
+            of_table[:] = rng.normal(0, 0.2, len(of_table))
+            of_table[-1 - groups :] = rng.uniform(0.5, 1.5, groups + 1)
 
     def update(
         self, counts: np.ndarray, values: np.ndarray, prior: np.ndarray, rng: np.random.Generator
@@ -136,7 +140,7 @@ def _rows_with_cases(whole: Any) -> Any:
 
 @kernel
 def _deviations(groups: np.ndarray, scales: np.ndarray, priors: Any) -> np.ndarray:
-    """Each coefficient's prior standard deviation."""
+    """Give each coefficient's prior standard deviation."""
     deviations = np.empty(len(groups))
     for place, group in enumerate(groups):
         deviations[place] = priors.intercept_sd if group < 0 else scales[group]
@@ -221,7 +225,7 @@ def _stretch(
 def _move_coefficients(
     rows: Any, coefficients: np.ndarray, deviations: np.ndarray, concentration: float, rng: Any
 ) -> None:
-    """One Hamiltonian move. With the mass matrix L L', `momentum` is L^-1 times the true one."""
+    """Make one Hamiltonian move. With the mass matrix L L', `momentum` is L^-1 times the true."""
     size = len(coefficients)
     root = np.linalg.cholesky(_precision(rows, deviations, concentration))
     step = (0.7 + 0.5 * rng.random()) * size**-0.25  # the rate at which the error stays bounded
@@ -276,20 +280,20 @@ def _precision(rows: Any, deviations: np.ndarray, concentration: float) -> np.nd
     (count, states), terms, columns = rows.counts.shape, rows.design.shape[1], len(rows.contrasts)
     margin = rows.counts.sum(axis=0)
     total = margin.sum()
-    scores, chances = np.empty((count * states, terms * columns)), np.empty(states)
+    scores, probabilities = np.empty((count * states, terms * columns)), np.empty(states)
     for row in range(count):
         cases = rows.counts[row].sum()
         worth = cases * (concentration + 1) / (cases + concentration)  # as independent cases
         for state in range(states):
             guess = worth * rows.counts[row, state] / cases + (margin[state] + 0.5) / (total + 1)
-            chances[state] = guess if rows.allowed[row, state] else 0.0
-        scale = 1 / chances.sum()
+            probabilities[state] = guess if rows.allowed[row, state] else 0.0
+        scale = 1 / probabilities.sum()
         for column in range(columns):
             centre = 0.0
             for state in range(states):
-                centre += scale * chances[state] * rows.contrasts[column, state]
+                centre += scale * probabilities[state] * rows.contrasts[column, state]
             for state in range(states):
-                weight = math.sqrt(worth * scale * chances[state])
+                weight = math.sqrt(worth * scale * probabilities[state])
                 score = weight * (rows.contrasts[column, state] - centre)
                 for term in range(terms):
                     place = term * columns + column
@@ -302,7 +306,7 @@ def _precision(rows: Any, deviations: np.ndarray, concentration: float) -> np.nd
 
 @kernel
 def _means(rows: Any, coefficients: np.ndarray) -> np.ndarray:
-    """Each row's softmax (R, K)."""
+    """Give the mean (R, K) of each row's Dirichlet, which is the softmax of its logits."""
     effects = coefficients.reshape(rows.design.shape[1], len(rows.contrasts)) @ rows.contrasts
     means = rows.design @ effects
     for row in range(len(means)):
@@ -334,7 +338,7 @@ def _log_likelihood(counts: np.ndarray, means: np.ndarray, concentration: float)
 
 @kernel
 def _gradient(rows: Any, means: np.ndarray, concentration: float) -> np.ndarray:
-    """Of the log-likelihood, in the coefficients (P M,)."""
+    """Give the gradient (P M,) of the log-likelihood with respect to the coefficients."""
     by_logit = np.empty_like(means)
     for row in range(len(means)):
         total = 0.0

@@ -109,7 +109,9 @@ class Regression(TableKind):
         regression._family = self._family
         regression._features = Features(covariates[list(self.covariates)], chosen=encodings)
         if (size := len(regression.fixed_deviations) + len(regression.groups)) > MAX_COEFFICIENTS:
-            widest = pd.Series([own.column for own in regression._features.described]).mode()
+            widest = pd.Series(
+                [feature.column for feature in regression._features.described]
+            ).mode()
             raise TooLargeError(
                 f"The regression of {self._family.variable} would have {size:,} coefficients, and "
                 f"the limit is {MAX_COEFFICIENTS:,}. Leave out some columns, such as "
@@ -168,8 +170,8 @@ class Regression(TableKind):
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
         *parents, states = self._family.states
         variable, causes = self._family.variable, []
-        for parent, own in zip(self._family.members, parents, strict=False):
-            causes += [f"{parent}={state}" for state in own[1:]]
+        for parent, levels in zip(self._family.members, parents, strict=False):
+            causes += [f"{parent}={state}" for state in levels[1:]]
         outcomes = [f"{variable}={state}" for state in states[1:]]
         moved = outcomes if len(self.contrasts) == len(outcomes) else [variable]
         effects = [f"intercept of {outcome}" for outcome in outcomes]
@@ -177,7 +179,9 @@ class Regression(TableKind):
             effects = [f"intercept of degree {degree}" for degree in range(1, len(states))]
         effects += map(" on ".join, itertools.product(causes, moved))
         slopes = [
-            f"{own.label} on {outcome}" for outcome in moved for own in self._features.described
+            f"{feature.label} on {outcome}"
+            for outcome in moved
+            for feature in self._features.described
         ]
         parts = [
             (STANDARDISED_EFFECTS, effects),
@@ -214,12 +218,16 @@ class Regression(TableKind):
 
     @cached_property
     def row_design(self) -> np.ndarray:
-        """(R K, A): each row's logits, from the intercepts and the parents' effects."""
+        """The matrix (R K, A) that turns intercepts and parents' effects into the rows' logits."""
         parents = self._family.shape[:-1]
         rows = np.indices(parents).reshape(len(parents), int(np.prod(parents)))
-        columns = [level_contrasts(count)[own] for count, own in zip(parents, rows, strict=True)]
+        columns = [
+            level_contrasts(count)[state] for count, state in zip(parents, rows, strict=True)
+        ]
         intercepts = np.tile(self._intercepts, (rows.shape[1], 1))
-        return np.hstack([intercepts, *(np.kron(own, self.contrasts.T) for own in columns)])
+        return np.hstack(
+            [intercepts, *(np.kron(of_parent, self.contrasts.T) for of_parent in columns)]
+        )
 
     @property
     def _is_ordered(self) -> bool:
@@ -227,7 +235,7 @@ class Regression(TableKind):
 
     @cached_property
     def _intercepts(self) -> np.ndarray:
-        """(K, K - 1). Ordered states get a line, a parabola and then waves."""
+        """The intercepts' columns (K, K - 1). Ordered states get a line, a parabola and waves."""
         count = self._family.shape[-1]
         if not self._is_ordered:
             return level_contrasts(count)
@@ -239,12 +247,15 @@ class Regression(TableKind):
 
     @cached_property
     def contrasts(self) -> np.ndarray:
-        """(M, K)"""
-        return np.ascontiguousarray(self._intercepts.T[: 1 if self._is_ordered else None])
+        """The matrix (M, K) that turns M effects into the logits of the variable's states."""
+        contrasts = self._intercepts.T
+        if self._is_ordered:  # an effect only tilts the states, along the straight line
+            contrasts = contrasts[:1]
+        return np.ascontiguousarray(contrasts)
 
     @cached_property
     def fixed_deviations(self) -> np.ndarray:
-        """(A,): the prior standard deviations of the intercepts and the parents' effects."""
+        """The prior standard deviations (A,) of the intercepts and the parents' effects."""
         intercepts = np.full(self._family.shape[-1] - 1, INTERCEPT_SD)
         if self._is_ordered:  # a good predictor leaves a narrow bell, whose logarithm is a parabola
             intercepts[1], intercepts[2:] = BELL_SD, RIPPLE_SD
@@ -252,8 +263,10 @@ class Regression(TableKind):
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """(M P,): which scale t each coefficient has."""
-        by_feature = [self._group_names.index(own.group) for own in self._features.described]
+        """The number of the scale t that each coefficient (M P,) has."""
+        by_feature = [
+            self._group_names.index(feature.group) for feature in self._features.described
+        ]
         return np.tile(np.array(by_feature, dtype=np.int64), len(self.contrasts))
 
     @property
@@ -271,15 +284,14 @@ class Regression(TableKind):
             rotation(level_contrasts(self._family.shape[axis]), orders.get(axis))
             for axis in parents
         ]
-        own, of_slopes = (
-            rotation(columns, orders.get(last)) for columns in (self._intercepts, self.contrasts.T)
-        )
+        of_intercepts = rotation(self._intercepts, orders.get(last))
+        of_slopes = rotation(self.contrasts.T, orders.get(last))
         # Heavy tails stay the same under a change of sign, but not under a rotation.
-        is_rotated = not np.allclose(np.abs(own), np.eye(len(own)))
+        is_rotated = not np.allclose(np.abs(of_intercepts), np.eye(len(of_intercepts)))
         if is_rotated and (len(self.groups) or self._is_ordered):
             return None
         return block_diag(
-            own,
+            of_intercepts,
             *(np.kron(parent, of_slopes) for parent in of_parents),
             np.kron(of_slopes, np.eye(len(self._features))),
             np.eye(len(self._group_names)),

@@ -76,9 +76,9 @@ class RegressionSteps:
 
     def start(self, values: np.ndarray, rng: np.random.Generator) -> None:
         for step in self.steps:
-            own = values[step.table.hyperparameters]
-            own[: step.size] = rng.normal(0, 0.05, step.size)
-            own[step.size :] = step.prior.scale_deviations * rng.uniform(0.3, 1)
+            of_table = values[step.table.hyperparameters]
+            of_table[: step.size] = rng.normal(0, 0.05, step.size)
+            of_table[step.size :] = step.prior.scale_deviations * rng.uniform(0.3, 1)
 
     def update(
         self, counts: np.ndarray, values: np.ndarray, prior: np.ndarray, rng: np.random.Generator
@@ -97,7 +97,7 @@ def _refits(warm_up: int) -> list[int]:
 
 
 class _Step:
-    """One table in one chain."""
+    """The step of one table in one chain, which adapts before the sweeps in `refits`."""
 
     def __init__(self, table: Placed, freedom: float, refits: list[int]) -> None:
         kind, self.table, self.refits = table.kind, table, refits
@@ -138,7 +138,7 @@ class _Step:
         place, scale = fixed + largest, scales[self.prior.groups[largest]]
 
         def log_density(point: np.ndarray) -> float:
-            """Of the slope's logarithm."""
+            """Give the log density of the slope's logarithm, up to a constant."""
             prior = -(freedom + 1) / 2 * math.log1p((point[place] / scale) ** 2 / freedom)
             return _log_likelihood(self._cells, point)[0] + prior + math.log(abs(point[place]))
 
@@ -182,9 +182,11 @@ class _Step:
             step = np.linalg.solve(information + np.diag(precisions), gradient)
             if step @ gradient < 0.1:
                 break
-            while not (there := log_density(mode + step))[0] >= height:
+            new_height, new_gradient = log_density(mode + step)
+            while not new_height >= height:  # which also halves a step that gave NaN
                 step /= 2
-            mode, (height, gradient) = mode + step, there
+                new_height, new_gradient = log_density(mode + step)
+            mode, height, gradient = mode + step, new_height, new_gradient
         self._mode, self._information = mode, information
         # A draw lies about D / 2 below the mode.
         if height - present_height > self.size + 20:
@@ -196,7 +198,7 @@ class _Step:
 
 
 def _information(cells: _Cells, coefficients: np.ndarray) -> np.ndarray:
-    """(D, D): the variance, over each cell's states, of the derivatives of their logits."""
+    """Give the Fisher information (D, D): the variance of the logits' derivatives in each cell."""
     size, states = len(coefficients), cells.counts.shape[1]
     by_row = cells.row_design.reshape(-1, states, cells.row_design.shape[1])
     information, length = np.zeros((size, size)), _VALUES_HELD // (size * states) + 1
@@ -205,9 +207,9 @@ def _information(cells: _Cells, coefficients: np.ndarray) -> np.ndarray:
         features = cells.features[cells.pattern[part]]
         by_feature = np.einsum("mk,np->nkmp", cells.contrasts, features)
         slopes = np.dstack([by_row[cells.row[part]], by_feature.reshape(len(features), states, -1)])
-        chances = softmax(slopes @ coefficients, axis=1)
-        slopes -= np.einsum("nk,nkd->nd", chances, slopes)[:, None]
-        slopes *= np.sqrt(chances * cells.counts[part].sum(axis=1, keepdims=True))[..., None]
+        probabilities = softmax(slopes @ coefficients, axis=1)
+        slopes -= np.einsum("nk,nkd->nd", probabilities, slopes)[:, None]
+        slopes *= np.sqrt(probabilities * cells.counts[part].sum(axis=1, keepdims=True))[..., None]
         flat = slopes.reshape(-1, size)
         information += flat.T @ flat
     return information
@@ -224,7 +226,9 @@ def _tilt(
     last, added, largest = len(weights) - 1, 0.0, score * contrast[0]
     for state in range(len(weights)):
         largest = max(largest, score * contrast[state])
-    factor, ratio = 1.0, math.exp(-abs(score) * (contrast[1] - contrast[0])) if is_even else 0.0
+    factor, ratio = 1.0, 0.0
+    if is_even:
+        ratio = math.exp(-abs(score) * (contrast[1] - contrast[0]))
     for turn in range(len(weights)):
         state = last - turn if score > 0 else turn
         added += counts[state] * (score * contrast[state] - largest)
@@ -235,11 +239,12 @@ def _tilt(
 
 @kernel(fastmath=True)
 def _log_likelihood(cells: Any, coefficients: np.ndarray) -> Any:
-    """With its gradient (D,), in one pass over the features."""
+    """Give the log-likelihood and its gradient (D,), in one pass over the features."""
     (columns, states), width = cells.contrasts.shape, cells.features.shape[1]
     fixed = cells.row_design.shape[1]
     row_logits = cells.row_design @ coefficients[:fixed]
-    total, gradient, row_residuals = 0.0, np.zeros(len(coefficients)), np.zeros(len(row_logits))
+    total, gradient = 0.0, np.zeros(len(coefficients))
+    row_residuals = np.zeros(len(row_logits))
     row_weights, weights = np.empty(len(row_logits)), np.empty(states)
     for first in range(0, len(row_logits), states):
         largest = row_logits[first]
@@ -272,11 +277,11 @@ def _log_likelihood(cells: Any, coefficients: np.ndarray) -> Any:
             residuals[state] = counts[state] - cases * weights[state] / weight
             row_residuals[first + state] += residuals[state]
         for column in range(columns):
-            residual, own = 0.0, gradient[fixed + column * width :]
+            residual, by_slope = 0.0, gradient[fixed + column * width :]
             for state in range(states):
                 residual += residuals[state] * cells.contrasts[column, state]
             for feature in range(width):
-                own[feature] += residual * features[feature]
+                by_slope[feature] += residual * features[feature]
     for place, value in enumerate(row_residuals @ cells.row_design):
         gradient[place] = value
     return total, gradient
@@ -302,7 +307,7 @@ def _move(
     leaps: int,
     rng: Any,
 ) -> bool:
-    """All four moves, in place. True if the last was accepted."""
+    """Make the first four moves in place, and say whether the last was accepted."""
     remainder, force = _remainder(cells, quadratic, coefficients)
     if len(scales):
         _move_scales(prior, coefficients, scales, rng)
@@ -373,7 +378,7 @@ def _stretched(
 
 @kernel
 def _draw_precisions(prior: Any, coefficients: np.ndarray, scales: np.ndarray, rng: Any) -> Any:
-    """(D,). A Student-t is a normal whose precision has a gamma distribution."""
+    """Draw prior precisions (D,). A Student-t is a normal with a gamma-distributed precision."""
     fixed, precisions = len(prior.fixed_deviations), np.empty(len(coefficients))
     for place in range(fixed):
         precisions[place] = prior.fixed_deviations[place] ** -2
@@ -394,7 +399,7 @@ def _rotate(
     leaps: int,
     rng: Any,
 ) -> bool:
-    """One split Hamiltonian move of about a quarter turn, after which the start is forgotten.
+    """Make one split Hamiltonian move of about a quarter turn, which forgets its start.
 
     With the precision L L', the standard normal coordinates are z = L' b - L^-1 slope.
     """
@@ -403,7 +408,8 @@ def _rotate(
         matrix[i, i] += precisions[i]
     root, centre = np.linalg.cholesky(matrix), quadratic.slope.copy()
     solve_lower(root, centre)
-    z, momentum, point = coefficients @ root, np.empty(size), np.empty(size)
+    z = coefficients @ root
+    momentum, point = np.empty(size), np.empty(size)
     energy = -remainder
     for i in range(size):
         z[i], momentum[i] = z[i] - centre[i], rng.standard_normal()

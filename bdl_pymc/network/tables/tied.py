@@ -45,10 +45,10 @@ class SameAs(TableKind):
             raise BDLError(f"{claim}: that is {table.description}, which cannot be shared.")
         if len(family.members) != len(other.members):
             raise BDLError(f"{claim}: they have different numbers of parents.")
-        for axis, (own, theirs) in enumerate(zip(family.states, other.states, strict=True)):
-            if own != theirs:
+        for axis, (ours, theirs) in enumerate(zip(family.states, other.states, strict=True)):
+            if ours != theirs:
                 raise BDLError(
-                    f"{claim}: {family.members[axis]} has the states {listing(own)}, where "
+                    f"{claim}: {family.members[axis]} has the states {listing(ours)}, where "
                     f"{other.members[axis]} has {listing(theirs)}."
                 )
         tied = type(self)(self.source)
