@@ -24,6 +24,7 @@ from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_tables import Evidence
+from bdl_pymc.posterior.coefficients import with_coefficients, with_standardised_names
 from bdl_pymc.posterior.feasibility import checked_cases
 from bdl_pymc.posterior.names import hyperparameter_names, names_of
 from bdl_pymc.posterior.trace import flat_draws, store_study
@@ -60,7 +61,8 @@ def attach(
     Returns
     -------
     xarray.DataTree
-        The trace, which now carries the net, the cases and any evidence. It is changed in place
+        The trace, which now carries the net, the cases and any evidence. Each pooled table and
+        regression gains its log odds ratios, as `coefficients[X]`. The trace is changed in place
         unless you give a `name`.
 
     Examples
@@ -69,29 +71,35 @@ def attach(
     >>> import xarray as xr
     >>> net = bdl.BeliefNet({"A": ["no", "yes"]})
     >>> draws = {"theta_A": (("chain", "draw", "A"), [[[0.2, 0.8], [0.4, 0.6]]])}
-    >>> own = xr.DataTree.from_dict({"posterior": xr.Dataset(draws, {"A": ["no", "yes"]})})
-    >>> bdl.posterior_mean(bdl.attach(own, net)).tables["A"]  # `own` stands for pm.sample()
+    >>> sampled = xr.DataTree.from_dict({"posterior": xr.Dataset(draws, {"A": ["no", "yes"]})})
+    >>> bdl.posterior_mean(bdl.attach(sampled, net)).tables["A"]  # as from pm.sample()
     array([0.3, 0.7])
     """
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise BDLError("`attach` needs the DataTree that `pm.sample` returns.")
     encoded = checked_cases(net, cases, uses_weights=True)
+    net = net.for_cases(encoded.covariates)
     prefix = f"{name}::" if name else ""
     flat_draws(idata, net, prefix)  # refuses tables that do not fit the net
     model = _model_of(net, prefix, model)
     evidence = _likelihoods(idata, encoded, prefix, model)
     drawn = {} if evidence else _drawn_cells(idata, net, encoded, prefix, model)
+    draws = with_standardised_names(idata["posterior"].to_dataset(), net, prefix)
     if name:
-        idata = idata.copy()
-        stored = names_of(net)
-        own_names = [names.table for names in stored.values()]
-        for named in hyperparameter_names(net, stored):
-            if f"{name}::{named.name}" in idata["posterior"]:
-                own_names.append(named.name)
-        draws = idata["posterior"].to_dataset().drop_vars(own_names, errors="ignore")
-        idata["posterior"] = draws.rename({f"{name}::{table}": table for table in own_names})
+        idata, draws = idata.copy(), _without_prefix(draws, net, prefix)
+    idata["posterior"] = with_coefficients(draws, net)
     store_study(idata, net, encoded, evidence or drawn, is_drawn=bool(drawn))
     return idata
+
+
+def _without_prefix(draws: xr.Dataset, net: BeliefNet, prefix: str) -> xr.Dataset:
+    """Give one study's tables and hyperparameters their plain names."""
+    names = names_of(net)
+    plain = [of_variable.table for of_variable in names.values()]
+    for named in hyperparameter_names(net, names):
+        if prefix + named.name in draws:
+            plain.append(named.name)
+    return draws.drop_vars(plain, errors="ignore").rename({prefix + name: name for name in plain})
 
 
 def _model_of(net: BeliefNet, prefix: str, given: pm.Model | None) -> pm.Model | None:
@@ -110,7 +118,7 @@ def _group(idata: xr.DataTree, name: str) -> xr.Dataset:
 
 
 def _draws(idata: xr.DataTree, name: str) -> np.ndarray:
-    """(S, ...), one chain after another."""
+    """Give a variable's draws (S, ...), one chain after another."""
     if name not in idata["posterior"]:
         raise BDLError(
             f"The trace has no draws of {name}, without which it cannot be known what the rest of "
@@ -137,21 +145,23 @@ def _likelihoods(idata: xr.DataTree, cases: Cases, prefix: str, model: pm.Model 
     inputs = {rv: rv.type() for rv in parents if rv in model.free_RVs}
     data = {rv: model.rvs_to_values[rv] for rv in parents if rv not in inputs}
     outputs = graph_replace(list(pieces.values()), inputs | data, strict=False)
-    for own in set(model.data_vars).intersection(ancestors(outputs)):
-        if own.name in constants and not np.array_equal(
-            np.ravel(constants[own.name]), own.get_value().ravel(), equal_nan=True
+    for constant in set(model.data_vars).intersection(ancestors(outputs)):
+        if constant.name in constants and not np.array_equal(
+            np.ravel(constants[constant.name]), constant.get_value().ravel(), equal_nan=True
         ):
-            raise BDLError(f"{own.name} has changed since the model was sampled. Set it back.")
+            raise BDLError(f"{constant.name} has changed since the model was sampled. Set it back.")
 
     function = compile_function(list(inputs.values()), outputs, on_unused_input="ignore")
     draws = [_draws(idata, rv.name).astype(rv.dtype) for rv in inputs]
     count = idata["posterior"].sizes["chain"] * idata["posterior"].sizes["draw"]
     shapes = study.owner.op.programs.tables.open_states
-    evidence = {key: np.empty((count, *own.shape), np.float32) for key, own in shapes.items()}
+    evidence = {
+        key: np.empty((count, *is_open.shape), np.float32) for key, is_open in shapes.items()
+    }
     for draw in range(count):
-        values = function(*(own[draw] for own in draws))
-        for stored, own in zip(evidence.values(), values, strict=True):
-            stored[draw] = own
+        values = function(*(of_parent[draw] for of_parent in draws))
+        for stored, of_piece in zip(evidence.values(), values, strict=True):
+            stored[draw] = of_piece
     return evidence
 
 
@@ -159,7 +169,7 @@ def _drawn_cells(
     idata: xr.DataTree, net: BeliefNet, cases: Cases, prefix: str, model: pm.Model | None
 ) -> Evidence:
     """An explicit model's draws of the gaps on which the rest of it depends, or may depend."""
-    nodes = {variable: prefix + own.cells for variable, own in names_of(net).items()}
+    nodes = {variable: prefix + names.cells for variable, names in names_of(net).items()}
     parts = {
         variable: {node, f"{node}_observed", f"{node}_unobserved"}
         for variable, node in nodes.items()

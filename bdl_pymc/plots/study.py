@@ -14,8 +14,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
+from bdl_pymc.data.table import NEW_CASE
 from bdl_pymc.acquisition.expected_kl import expected_kl
-from bdl_pymc.acquisition.shopping import NEW, shared_facts
+from bdl_pymc.acquisition.shopping import shared_facts
 from bdl_pymc.buying.groups import SMALLEST_GROUP
 from bdl_pymc.buying.losses.targets import ExpectedKL
 from bdl_pymc.errors import BDLError, listing
@@ -78,9 +79,9 @@ def draw_net(
     dashed: dict[tuple[str, str], dict[str, str]] = {}
     texts = dict(labels or {})
     for name in net.varying:
-        if own := net.specification[name].prior.covariates:
-            box = repr(own)
-            texts[box] = "Covariates:\n" + textwrap.fill(listing(own), _BOX_WIDTH)
+        if covariates := net.specification[name].prior.covariates:
+            box = repr(covariates)
+            texts[box] = "Covariates:\n" + textwrap.fill(listing(covariates), _BOX_WIDTH)
             dashed[box, name] = {"linestyle": "--"}
     boxes = dict.fromkeys((box for box, _ in dashed), "white")
     nodes, arcs, colors = [*net.variables, *boxes], [*net.arcs, *dashed], {**(fills or {}), **boxes}
@@ -125,7 +126,9 @@ def draw_cpts(
     net, layout = posterior.net, posterior.net.layout
     names = [variables] if isinstance(variables, str) else variables or net.variables
     shown = net.free & np.isin(layout.entry_variable, [net.index(v) for v in names])
-    shown[layout.row_start[:-1][np.diff(layout.row_start) == 2]] = False
+    has_two_states = np.diff(layout.row_start) == 2
+    first_entries = layout.row_start[:-1]
+    shown[first_entries[has_two_states]] = False
     entries, title = np.flatnonzero(shown), "CPT entries: means and 95% intervals"
     if len(entries) > _MOST_LABELS:
         mass, mean = posterior.family_probabilities.mean(axis=0)[entries], posterior.mean[entries]
@@ -258,7 +261,7 @@ def plot_gains(
 
 def _bar_label(cells: pd.DataFrame, show_cases: bool) -> str:
     variable, first = cells["variable"].iloc[0], cells["case"].iloc[0]
-    if (cells["case"] == NEW).all():
+    if (cells["case"] == NEW_CASE).all():
         return f"{variable} in a new case"
     which = f"{variable} in {len(cells):,} case{'s' if len(cells) > 1 else ''}"
     facts = shared_facts(cells["kind"])

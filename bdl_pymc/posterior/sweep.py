@@ -107,10 +107,10 @@ class Gibbs:
 
         The kernels release the GIL, so threads serve, and need no message for each draw.
         """
-        length, chains = run.tune + run.draws, []
+        length, chains, thin = run.tune + run.draws, [], self.thin(run)
         for number, rng in enumerate(run.rng.spawn(run.chains)):
             start = self.start(rng) if run.starts is None else run.starts[number]
-            chains.append(self.blocks(start, length, rng, self.thin(run)))
+            chains.append(self.blocks(start, length, rng, thin, run.tune))
         states, done = np.empty((run.chains, length, len(start))), 0
         with (
             progress("Sampling", run.chains * length, run.progressbar) as advance,
@@ -118,14 +118,17 @@ class Gibbs:
             _blas_threads().limit(limits=1),
         ):
             while done < length:  # a block at a time, so that Ctrl-C is heard
-                blocks = list((pool.map if run.cores > 1 else map)(next, chains))
+                if run.cores > 1:
+                    blocks = list(pool.map(next, chains))
+                else:
+                    blocks = [next(chain) for chain in chains]
                 states[:, done : done + len(blocks[0])] = blocks
                 done += len(blocks[0])
                 advance(run.chains * len(blocks[0]))
         return states[:, run.tune :]
 
     def thin(self, run: Run) -> int:
-        """Where a sweep costs less than recording it, more sweeps a draw are almost free."""
+        """Choose the sweeps a draw. They are almost free where one costs less than recording it."""
         if run.thin is not None:
             return run.thin
         if len(self.wide_codes) or not len(self.program.steps.rows):
@@ -137,10 +140,13 @@ class Gibbs:
         return TableStep(self.net, self.tables).start(counts, rng)
 
     def blocks(
-        self, state: np.ndarray, draws: int, rng: np.random.Generator, thin: int = 1
+        self, state: np.ndarray, draws: int, rng: np.random.Generator, thin: int = 1, tune: int = 0
     ) -> Iterator[np.ndarray]:
-        """The `draws` states that follow `state`, in blocks (n, F + H) that each take a moment."""
-        wide, step = None, TableStep(self.net, self.tables)
+        """The `draws` states that follow `state`, in blocks (n, F + H) that each take a moment.
+
+        The steps adapt during the first `tune` of them, which the caller must discard.
+        """
+        wide, step = None, TableStep(self.net, self.tables, warm_up_sweeps(tune, thin))
         if len(self.wide_codes):
             theta = self.tables.tables(state[None])[0]
             wide = WideCases(self.layout, self.wide_codes, self.widest_group, theta, rng)
@@ -171,6 +177,11 @@ class Gibbs:
         return self.tables.appended(counts)
 
 
+def warm_up_sweeps(tune: int, thin: int) -> int:
+    """Count the sweeps before the first that is kept. A draw is the last of its `thin` sweeps."""
+    return (tune + 1) * thin - 1
+
+
 @cache  # finding the libraries takes longer than a short run
 def _blas_threads() -> ThreadpoolController:
     return ThreadpoolController()
@@ -179,13 +190,15 @@ def _blas_threads() -> ThreadpoolController:
 class TableStep:
     """The step of one chain. Counts are of the appended entries, which `CaseTables` explains."""
 
-    def __init__(self, net: BeliefNet, case_tables: CaseTables | None = None) -> None:
+    def __init__(
+        self, net: BeliefNet, case_tables: CaseTables | None = None, warm_up: int = 0
+    ) -> None:
         self.net, self.size = net, net.layout.size
         self._fixed = np.flatnonzero(~net.free)
         self._fixed_values = net.centre[self._fixed]
         no_cases = np.empty((0, len(net.variables)), dtype=np.int16)
         varying = (case_tables or CaseTables(net, no_cases)).varying
-        self._hyperpriors = hyperpriors(net, varying, net.hyperparameter_places)
+        self._hyperpriors = hyperpriors(net, varying, net.hyperparameter_places, warm_up)
 
     def start(self, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A random state, kept away from zero so that every possible case has weight."""
@@ -212,23 +225,23 @@ class TableStep:
 
 
 def hyperpriors(
-    net: BeliefNet, varying: Mapping[str, Placed], variables: Iterable[str]
+    net: BeliefNet, varying: Mapping[str, Placed], variables: Iterable[str], warm_up: int
 ) -> list[Hyperprior]:
-    """One chain's steps for the hyperparameters of some tables: a step for each kind."""
+    """Make one chain's steps for the hyperparameters of some tables: a step for each kind."""
     by_kind: dict[type[TableKind], list[Placed]] = defaultdict(list)
     for variable in variables:
         kind, entries = net.specification[variable].prior, net.layout.table(net.index(variable))
         placed: Placed = Placed(kind, entries, net.hyperparameter_places[variable])
         by_kind[type(kind)].append(varying.get(variable, placed))
-    return [kind.hyperprior(tables) for kind, tables in by_kind.items()]
+    return [kind.hyperprior(tables, warm_up) for kind, tables in by_kind.items()]
 
 
 def with_typical_cases(net: BeliefNet, states: np.ndarray) -> np.ndarray:
     """Fill in the entries of the tables that vary by case, in some states (S, F + H)."""
     theta, values = np.split(states, [net.layout.size], axis=1)
     for variable in net.varying:
-        own = values[:, net.hyperparameter_places[variable]]
-        table = net.specification[variable].prior.case_rows(own)
+        parameters = values[:, net.hyperparameter_places[variable]]
+        table = net.specification[variable].prior.case_rows(parameters)
         theta[:, net.layout.table(net.index(variable))] = table.reshape(len(states), -1)
     return states
 
@@ -244,7 +257,7 @@ def draw_prior(net: BeliefNet, count: int, rng: np.random.Generator) -> np.ndarr
 
 
 def draw_tables(layout: Layout, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One Dirichlet draw for each row of `counts`, which is (F,) or (S, F)."""
+    """Make one Dirichlet draw for each row of `counts`, which is (F,) or (S, F)."""
     flat = np.array(counts, dtype=float).ravel()
     starts = np.arange(0, flat.size, layout.size)[:, None] + layout.row_start[:-1]
     theta = np.empty_like(flat)
@@ -281,12 +294,11 @@ class WideCases:
         self.state = np.where(self.hidden, guesses, codes)
 
         self.block_count = 2
-        while (
-            self._plan(rng.random(codes.shape) * self.block_count < 1).too_wide.mean() > _MOST_IDLE
-        ):
+        while self._idle_share(rng) > _MOST_IDLE:
             self.block_count *= 2
         for _ in range(_SEARCH_SWEEPS):
-            if not self.sweep(np.where(theta > 0, theta, _PENALTY), rng)[theta == 0].any():
+            counts = self.sweep(np.where(theta > 0, theta, _PENALTY), rng)
+            if not counts[theta == 0].any():
                 return
         raise BDLError(
             "Some cases are too wide to impute exactly, and no way was found to fill their empty "
@@ -303,6 +315,11 @@ class WideCases:
             for variable in range(len(self.layout.cards))
         ]
         return np.bincount(np.concatenate(entries), minlength=self.layout.size)
+
+    def _idle_share(self, rng: np.random.Generator) -> float:
+        """Give the share of the cases that are still too wide in one random block."""
+        block = rng.random(self.state.shape) * self.block_count < 1
+        return float(self._plan(block).too_wide.mean())
 
     def _plan(self, block: np.ndarray) -> Program:
         codes = np.where(block & self.hidden, WANTED, self.state)

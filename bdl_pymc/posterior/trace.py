@@ -21,6 +21,7 @@ from bdl_pymc.data.table import warn_of_ignored_weights
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_tables import Evidence
+from bdl_pymc.posterior.coefficients import with_coefficients, with_standardised_names
 from bdl_pymc.posterior.feasibility import refuse_impossible_cases
 from bdl_pymc.posterior.names import (
     hyperparameter_names,
@@ -33,7 +34,8 @@ from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
 from bdl_pymc.validation import generator
 
-TRACE_FORMAT = 3
+TRACE_FORMAT = 4
+ENCODINGS = "encodings"  # the attribute that says how the covariates became features
 LABELLING = "labelling"  # the setting that says how a hidden variable's states were aligned
 DRAWN_CELLS = "drawn_cells"  # the setting that says that the evidence is a model's draws of cells
 ROW_SUM_TOLERANCE = 2e-5  # allows for draws in single precision
@@ -59,7 +61,7 @@ class Posterior:
 
     @classmethod
     def of_states(cls, net: BeliefNet, cases: Cases, states: np.ndarray, **more: Any) -> Self:
-        """From chains (chain, draw, F + H)."""
+        """Make a posterior from chains of states (chain, draw, F + H)."""
         theta, values = np.split(states, [net.layout.size], axis=-1)
         return cls(net, cases, np.ascontiguousarray(theta), hyperparameters=values, **more)
 
@@ -74,7 +76,9 @@ class Posterior:
 
     def refuse_evidence(self) -> None:
         if self.evidence:
-            names = listing(dict.fromkeys(name for own in self.evidence for name in own))
+            names = listing(
+                dict.fromkeys(name for variables in self.evidence for name in variables)
+            )
             raise BDLError(
                 f"This would ignore what the rest of your PyMC model says of {names}. Questions of "
                 "the tables, `missing_cells`, `impute`, rankings and plans allow for it. If the "
@@ -83,14 +87,14 @@ class Posterior:
 
     @cached_property
     def parameters(self) -> np.ndarray:
-        """(S, F + H); or (S, F) if no hyperparameters were kept."""
+        """The draws with their hyperparameters (S, F + H), or (S, F) if none were kept."""
         if self.hyperparameters is None:
             return self.draws
         return np.hstack([self.draws, np.concatenate(self.hyperparameters)])
 
     @property
     def draws(self) -> np.ndarray:
-        """(S, F), one chain after another."""
+        """The draws of the tables (S, F), one chain after another."""
         return self.theta.reshape(-1, self.theta.shape[-1])
 
     @property
@@ -112,14 +116,14 @@ class Posterior:
         return family_probabilities(self.net.layout, self.draws)
 
     def positions(self, column: str) -> np.ndarray:
-        """Each case's state of a variable, or level of a covariate, as (N,); -1 for a gap."""
+        """Give each case's state of a variable, or level of a covariate (N,), with -1 for a gap."""
         if self.cases.covariates is not None and column in self.cases.covariates:
             cells = self.cases.covariates[column]
             return positions_in(levels_of(cells), cells)
         return self.cases.codes[:, self.net.index(column)]
 
     def numbers(self, column: str) -> np.ndarray:
-        """The same as numbers, with NaN for a gap."""
+        """Give each case's value of a column as a number (N,), with NaN for a gap."""
         if not self.net.is_number(column):
             return np.append(self.numbers_of_states(column), np.nan)[self.positions(column)]
         held = self.cases.numbers if column in self.net.states else self.cases.covariates
@@ -127,7 +131,7 @@ class Posterior:
         return held[column].to_numpy()
 
     def numbers_of_states(self, column: str) -> np.ndarray:
-        """What each state spells; or, for a bin, the mean of the numbers seen in it."""
+        """Give the number that each state spells, or the mean of the numbers seen in each bin."""
         states = self.net.values_of(column)
         if not isinstance(states, Numbers):
             return np.array(list(map(number, states)), dtype=float)
@@ -148,22 +152,23 @@ class Posterior:
         return by_row.reshape(len(by_row), -1, layout.cards[variable]).sum(axis=1)
 
     def generator(self, random_seed: Any) -> np.random.Generator:
-        """With no other, the last draw is the seed: one trace then always gives one result."""
-        last_draw = np.ascontiguousarray(self.draws[-1]).view(np.uint64)
-        return generator(
-            next(own for own in (random_seed, self.seed, last_draw) if own is not None)
-        )
+        """Make a generator. With no seed the last draw is one, so a trace gives one result."""
+        if random_seed is not None:
+            return generator(random_seed)
+        if self.seed is not None:
+            return generator(self.seed)
+        return generator(np.ascontiguousarray(self.draws[-1]).view(np.uint64))
 
     def spaced_draws(self, count: int) -> np.ndarray:
-        """Some of the draws (count, F), as far apart as they can be."""
+        """Pick some of the draws (count, F), as far apart as they can be."""
         return self.draws[self.spaced(count)]
 
     def spaced_states(self, count: int) -> np.ndarray:
-        """The same, with their hyperparameters."""
+        """Pick some of the draws with their hyperparameters, as far apart as they can be."""
         return self.states[self.spaced(count)]
 
     def spaced(self, count: int) -> np.ndarray:
-        """Their places (count,) among the draws."""
+        """Pick the places (count,) of some draws that are as far apart as they can be."""
         return ((np.arange(count) + 0.5) * len(self.draws) / count).astype(int)
 
 
@@ -182,12 +187,13 @@ def tables_dataset(
         for v, draws in net.unflatten(theta).items()
     }
     coords = _sample_coords(theta) | state_coords(net, names)
-    if hyperparameters is not None:
-        for named in hyperparameter_names(net, names):
-            values = hyperparameters[..., named.places]
-            tables[named.name] = (("chain", "draw", *named.coords), values)
-            coords |= named.coords
-    return xr.Dataset(tables, coords)
+    if hyperparameters is None:
+        return xr.Dataset(tables, coords)
+    for named in hyperparameter_names(net, names):
+        values = hyperparameters[..., named.places]
+        tables[named.name] = (("chain", "draw", *named.coords), values)
+        coords |= named.coords
+    return with_coefficients(xr.Dataset(tables, coords), net)
 
 
 def to_trace(posterior: Posterior) -> xr.DataTree:
@@ -204,17 +210,15 @@ def to_trace(posterior: Posterior) -> xr.DataTree:
 
 def from_trace(idata: xr.DataTree, uses_weights: bool = False) -> Posterior:
     """Unless the caller `uses_weights`, a warning says that any survey weights are ignored."""
+    idata = _in_present_format(idata)
     net, study = net_of(idata), idata["study"]
     if "weights" in study and not uses_weights:
         warn_of_ignored_weights()
     theta = flat_draws(idata, net)
-    try:
-        cases = stored_cases.from_dataset(study.to_dataset(), net.states)
-    except BDLError as fault:
-        raise _damaged(str(fault)) from None
+    cases = _stored_cases(idata, net)
     refuse_impossible_cases(net, cases)
     settings = {key: study.attrs[key] for key in (LABELLING, DRAWN_CELLS) if key in study.attrs}
-    net = net.for_cases(cases.covariates)
+    net = _with_stored_encodings(net, cases, study.attrs.get(ENCODINGS))
     values = flat_hyperparameters(idata, net)
     return Posterior(
         net,
@@ -228,13 +232,32 @@ def from_trace(idata: xr.DataTree, uses_weights: bool = False) -> Posterior:
     )
 
 
+def _stored_cases(idata: xr.DataTree, net: BeliefNet) -> Cases:
+    try:
+        return stored_cases.from_dataset(idata["study"].to_dataset(), net.states)
+    except BDLError as fault:
+        raise _damaged(str(fault)) from None
+
+
+def _with_stored_encodings(net: BeliefNet, cases: Cases, text: Any) -> BeliefNet:
+    if cases.covariates is None or not net.covariates:
+        return net.for_cases(cases.covariates)
+    try:
+        return net.for_cases(cases.covariates, dict(json.loads(text)))
+    except BDLError as fault:
+        raise _damaged(str(fault)) from None
+    except (IndexError, KeyError, TypeError, ValueError):
+        raise _damaged("the encoding of its covariates is lost, or cannot be read") from None
+
+
 def store_study(
     idata: xr.DataTree, net: BeliefNet, cases: Cases, evidence: Evidence, is_drawn: bool
 ) -> None:
     """Put a study in a user's trace. The group `evidence` is sliced whenever the draws are."""
     settings: dict[str, Any] = {DRAWN_CELLS: 1} if evidence and is_drawn else {}
     if evidence:
-        settings["evidence"], labels, pieces = json.dumps(list(evidence)), sample_labels(idata), {}
+        settings["evidence"] = json.dumps(list(evidence))
+        labels, pieces = sample_labels(idata), {}
         for place, values in enumerate(evidence.values()):
             by_chain = values.reshape(*map(len, labels.values()), *values.shape[1:])
             pieces[f"piece_{place}"] = (*labels, "case", f"state_{place}"), by_chain
@@ -249,7 +272,7 @@ def _evidence(idata: xr.DataTree, net: BeliefNet, cases: Cases) -> Evidence:
     try:
         for place, variables in enumerate(json.loads(idata["study"].attrs.get("evidence", "[]"))):
             stored = idata[f"evidence/piece_{place}"].transpose(*labels, "case", ...)
-            if not all(np.array_equal(stored[dim], own) for dim, own in labels.items()):
+            if not all(np.array_equal(stored[dim], numbers) for dim, numbers in labels.items()):
                 stored = stored.sel(labels)
             states = math.prod(len(net.states[variable]) for variable in variables)
             shape = math.prod(stored.shape[:2]), len(cases.ids), states
@@ -260,7 +283,7 @@ def _evidence(idata: xr.DataTree, net: BeliefNet, cases: Cases) -> Evidence:
 
 
 def flat_hyperparameters(idata: xr.DataTree, net: BeliefNet) -> np.ndarray | None:
-    """(chain, draw, H). None if some are absent, as when a user's prior took their place."""
+    """Gather the hyperparameters (chain, draw, H), or None if a user's prior replaced some."""
     group = idata["posterior"].to_dataset().variables
     values = np.empty(
         (*(idata["posterior"].sizes[dim] for dim in ("chain", "draw")), net.hyperparameter_count)
@@ -276,21 +299,44 @@ def flat_hyperparameters(idata: xr.DataTree, net: BeliefNet) -> np.ndarray | Non
 
 
 def migrated(idata: xr.DataTree) -> xr.DataTree:
-    """A stored trace in today's form. Early ones had names that ArviZ and PyMC trip over."""
-    net, draws = net_of(idata), idata["posterior"].to_dataset()
+    """Bring a trace of an earlier format up to the present one, in place."""
+    net = net_of(idata)
+    if not _is_outdated(idata):
+        return idata
+    _rename_unsafe_tables(idata, net)
+    cases = _stored_cases(idata, net)
+    # Before format 4 no encoding was stored, and it was chosen again on every reading.
+    net = net.for_cases(cases.covariates)
+    for name in ("posterior", "prior", "warmup_posterior", "log_prior"):
+        if name in idata.children and net.hyperparameter_count:
+            group = with_standardised_names(idata[name].to_dataset(), net)
+            holds_draws = name != "log_prior" and {"chain", "draw"} <= set(group.dims)
+            idata[name] = with_coefficients(group, net) if holds_draws else group
+    # Storing the cases again drops any fingerprints, from which other cells could be read.
+    attributes = {**idata["study"].attrs, **_format_attributes(net)}
+    idata["study"] = stored_cases.to_dataset(cases, net.variables).assign_attrs(attributes)
+    return idata
+
+
+def _is_outdated(idata: xr.DataTree) -> bool:
+    return idata["study"].attrs["bdl_format"] < TRACE_FORMAT
+
+
+def _in_present_format(idata: xr.DataTree) -> xr.DataTree:
+    """Give the trace, or a migrated copy of an old one that xarray or ArviZ opened."""
+    net_of(idata)  # refuses what is no trace
+    return migrated(idata.copy()) if _is_outdated(idata) else idata
+
+
+def _rename_unsafe_tables(idata: xr.DataTree, net: BeliefNet) -> None:
+    """Traces of format 1 may have names that ArviZ and PyMC trip over."""
+    draws = idata["posterior"].to_dataset()
     renames: dict[str, str] = {}
     for old, new in zip(plain_names(net).values(), names_of(net).values(), strict=True):
-        if old.table in draws and old.dim in draws[old.table].dims:
+        if old.table in draws and old.dim in draws.variables[old.table].dims:
             renames |= {old.table: new.table, old.dim: new.dim}
     if any(old != new for old, new in renames.items()):
         idata["posterior"] = draws.rename(renames)
-    if "fingerprints" in idata["study"]:  # from which cells outside the net could be read
-        study = idata["study"].to_dataset()
-        stored = stored_cases.to_dataset(
-            stored_cases.from_dataset(study, net.states), net.variables
-        )
-        idata["study"] = stored.assign_attrs({**study.attrs, "bdl_format": TRACE_FORMAT})
-    return idata
 
 
 def prior_description(idata: xr.DataTree) -> str:
@@ -338,10 +384,12 @@ def flat_draws(idata: xr.DataTree, net: BeliefNet, prefix: str = "") -> np.ndarr
         pieces.append(table.reshape(*table.shape[:2], int(np.prod(table.shape[2:]))))
     theta = np.concatenate(pieces, axis=-1, dtype=float)
     zeros = np.flatnonzero(net.flat_prior == 0)
-    if len(ruled_out := zeros[theta[..., zeros].any(axis=(0, 1))]):
+    is_broken = theta[..., zeros].any(axis=(0, 1))
+    if len(ruled_out := zeros[is_broken]):
         raise BDLError(f"The trace allows {net.entry_labels()[ruled_out[0]]}, a structural zero.")
     # Another sampler may round a possible entry to zero, which has no logarithm.
-    return np.maximum(theta, SMALLEST_ENTRY * (net.flat_prior > 0), out=theta)
+    floor = np.where(net.allowed, SMALLEST_ENTRY, 0)
+    return np.maximum(theta, floor, out=theta)
 
 
 def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
@@ -368,6 +416,7 @@ def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
     >>> bdl.cpt(bdl.fit(net, method="exact"), "B").sel(A="yes", B="no").shape
     (4, 1000)
     """
+    idata = _in_present_format(idata)
     net = net_of(idata)
     if "weights" in idata["study"]:
         warn_of_ignored_weights()
@@ -375,8 +424,8 @@ def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
     family = (*net.parents[net.variables[net.index(variable)]], variable)
     group = idata["posterior"].to_dataset()
     table = group[names[variable].table].transpose(*_table(group, net, names, variable, "").dims)
-    own_names = {names[v].dim: v for v in family if v not in ("chain", "draw", names[v].dim)}
-    return table.rename(own_names)
+    user_names = {names[v].dim: v for v in family if v not in ("chain", "draw", names[v].dim)}
+    return table.rename(user_names)
 
 
 def posterior_mean(idata: xr.DataTree) -> BeliefNet:
@@ -449,12 +498,20 @@ def _sample_coords(theta: np.ndarray) -> dict[str, Any]:
 
 def _study_group(net: BeliefNet, cases: Cases, method: str, settings: dict) -> xr.Dataset:
     return stored_cases.to_dataset(cases, net.variables).assign_attrs(
-        bdl_format=TRACE_FORMAT,
+        _format_attributes(net),
         net=json.dumps(net.to_dict()),
         prior=_describe_prior(net, method),
         method=method,
         **settings,
     )
+
+
+def _format_attributes(net: BeliefNet) -> dict[str, Any]:
+    """Give the format's number, and the encodings of a net `for_cases` that has covariates."""
+    attributes: dict[str, Any] = {"bdl_format": TRACE_FORMAT}
+    if encodings := net.plain_encodings():
+        attributes[ENCODINGS] = json.dumps(encodings)
+    return attributes
 
 
 @lru_cache(maxsize=4)

@@ -77,7 +77,9 @@ def positive(name: str, value: object) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class Learner:
+    """A method with its options and constraints, ready to run on any cases."""
+
     method: str
     options: dict[str, Any]
     scorer: Scorer
@@ -123,7 +125,8 @@ class Search:
         if self.method in _IN_ROUNDS:
             yield from _IN_ROUNDS[self.method](*arguments, **self.options)
         else:
-            yield (_FIXED_SHAPES | LOCAL_SEARCHES)[self.method](*arguments, **self.options)
+            search = (_FIXED_SHAPES | LOCAL_SEARCHES)[self.method]
+            yield search(*arguments, **self.options)
 
 
 def fit_dag(
@@ -139,4 +142,4 @@ def fit_dag(
 
 
 def _fit_complete(scores: Scores, dag: Dag) -> Fitted:
-    return Fitted(dag, *mean_tables(scores, dag), scores.total(dag))
+    return Fitted(dag, *mean_tables(scores, dag), scores.total(dag), scores=scores)

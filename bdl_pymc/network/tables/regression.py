@@ -6,8 +6,9 @@
     B[g] ~ StudentT(3, 0, t_g),   t_g ~ HalfNormal,   for each group g of features
 
 The scale t learns how far a group's coefficients should be shrunk, and the heavy tails spare the
-few that are plainly large. With two states, a coefficient is a log odds ratio. Ordered states share
-one slope for each feature, which is the adjacent-category model.
+few that are plainly large. Ordered states share one slope for each feature, which is the
+adjacent-category model. A trace calls a and B `standardised_effects` and
+`standardised_coefficients`, and `log_odds_ratios` puts them in the units of the user's columns.
 
 Shapes: R rows and K states; `row_design` is (R K, A), B is (M, P), and `contrasts` is (M, K).
 
@@ -25,12 +26,35 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from bdl_pymc.data.features import CURVES, GROUPS, MAIN_EFFECTS, MANY_LEVELS, Features
+from bdl_pymc.data.features import (
+    CURVES,
+    GROUPS,
+    MAIN_EFFECTS,
+    MANY_LEVELS,
+    Comparisons,
+    Encodings,
+    Features,
+)
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.errors import BDLError, TooLargeError
 from bdl_pymc.network.family import Family
-from bdl_pymc.network.tables.contrasts import MAX_COEFFICIENTS, level_contrasts, rotation
-from bdl_pymc.network.tables.kind import Hyperparameter, Hyperprior, Model, Placed, TableKind
+from bdl_pymc.network.tables.contrasts import (
+    MAX_COEFFICIENTS,
+    compared,
+    level_contrasts,
+    outcome_comparisons,
+    parent_comparisons,
+    rotation,
+)
+from bdl_pymc.network.tables.kind import (
+    STANDARDISED_COEFFICIENTS,
+    STANDARDISED_EFFECTS,
+    Hyperparameter,
+    Hyperprior,
+    Placed,
+    TableBuilder,
+    TableKind,
+)
 from bdl_pymc.validation import as_tuple, refuse_repeats
 
 INTERCEPT_SD, PARENT_SD = 3.0, 1.5
@@ -45,6 +69,7 @@ class Regression(TableKind):
 
     Those covariates are not variables of the net, so there may be hundreds of them. They may be
     numbers or factors, and may have gaps. Their effects are shrunk by an amount that is learned.
+    A trace's `coefficients[X]` holds them as log odds ratios, in the units of the columns.
 
     Parameters
     ----------
@@ -79,12 +104,14 @@ class Regression(TableKind):
         regression._family = family
         return regression
 
-    def for_cases(self, covariates: pd.DataFrame) -> Self:
+    def for_cases(self, covariates: pd.DataFrame, encodings: Encodings) -> Self:
         regression = type(self)(self.covariates)
         regression._family = self._family
-        regression._features = Features(covariates[list(self.covariates)])
+        regression._features = Features(covariates[list(self.covariates)], chosen=encodings)
         if (size := len(regression.fixed_deviations) + len(regression.groups)) > MAX_COEFFICIENTS:
-            widest = pd.Series([own.column for own in regression._features.described]).mode()
+            widest = pd.Series(
+                [feature.column for feature in regression._features.described]
+            ).mode()
             raise TooLargeError(
                 f"The regression of {self._family.variable} would have {size:,} coefficients, and "
                 f"the limit is {MAX_COEFFICIENTS:,}. Leave out some columns, such as "
@@ -123,15 +150,15 @@ class Regression(TableKind):
         ]
         return np.concatenate(densities, axis=-1)
 
-    def in_model(self, model: Model) -> Any:
+    def in_model(self, model: TableBuilder) -> Any:
         fixed, shape = self.fixed_deviations, self._family.shape
-        effects = model.hyperparameter("effects", "normal", fixed)
+        effects = model.hyperparameter(STANDARDISED_EFFECTS, "normal", fixed)
         logits = (self.row_design @ effects).reshape((1, -1, shape[-1]))
         typical = by_case = model.math.special.softmax(logits, axis=-1)
         if len(self.groups):
             scales = model.hyperparameter("scale", "half_normal", self.scale_deviations)
             slopes = model.hyperparameter(
-                "coefficients", "student_t", DEGREES_OF_FREEDOM, scales[self.groups]
+                STANDARDISED_COEFFICIENTS, "student_t", DEGREES_OF_FREEDOM, scales[self.groups]
             )
             scores = model.features @ slopes.reshape((len(self.contrasts), -1)).T
             by_case = model.math.special.softmax(
@@ -143,8 +170,8 @@ class Regression(TableKind):
     def hyperparameters(self) -> tuple[Hyperparameter, ...]:
         *parents, states = self._family.states
         variable, causes = self._family.variable, []
-        for parent, own in zip(self._family.members, parents, strict=False):
-            causes += [f"{parent}={state}" for state in own[1:]]
+        for parent, levels in zip(self._family.members, parents, strict=False):
+            causes += [f"{parent}={state}" for state in levels[1:]]
         outcomes = [f"{variable}={state}" for state in states[1:]]
         moved = outcomes if len(self.contrasts) == len(outcomes) else [variable]
         effects = [f"intercept of {outcome}" for outcome in outcomes]
@@ -152,25 +179,55 @@ class Regression(TableKind):
             effects = [f"intercept of degree {degree}" for degree in range(1, len(states))]
         effects += map(" on ".join, itertools.product(causes, moved))
         slopes = [
-            f"{own.label} on {outcome}" for outcome in moved for own in self._features.described
+            f"{feature.label} on {outcome}"
+            for outcome in moved
+            for feature in self._features.described
         ]
-        parts = ("effects", effects), ("coefficients", slopes), ("scale", self._group_names)
+        parts = [
+            (STANDARDISED_EFFECTS, effects),
+            (STANDARDISED_COEFFICIENTS, slopes),
+            ("scale", self._group_names),
+        ]
         return tuple(Hyperparameter(name, tuple(labels)) for name, labels in parts if labels)
 
+    def log_odds_ratios(self, standardised: np.ndarray) -> tuple[list[str], np.ndarray]:
+        variable, (*parent_states, states) = self._family.variable, self._family.states
+        samples, columns = standardised.shape[:-1], len(self.contrasts)
+        ends = [len(states) - 1, len(self.fixed_deviations)]
+        _, effects, slopes = np.split(standardised, ends, axis=-1)
+        of_parents = effects.reshape(*samples, effects.shape[-1] // columns, columns)
+        of_features = slopes.reshape(*samples, columns, len(self._features)).swapaxes(-1, -2)
+
+        causes = [
+            parent_comparisons(parent, levels, level_contrasts(len(levels)))
+            for parent, levels in zip(self._family.members, parent_states, strict=False)
+        ]
+        causes.append(self._features.comparisons())
+        outcomes = outcome_comparisons(variable, states, self.contrasts.T)
+        if self._is_ordered:  # all pairs of neighbouring states have the same ratio
+            label = f"each state of {variable} vs the one before"
+            outcomes = Comparisons([label], outcomes.weights[:1])
+        coefficients = np.concatenate([of_parents, of_features], axis=-2)
+        return compared(coefficients, Comparisons.joined(causes), outcomes)
+
     @classmethod
-    def hyperprior(cls, tables: Sequence[Placed]) -> Hyperprior:
+    def hyperprior(cls, tables: Sequence[Placed], warm_up: int) -> Hyperprior:
         from bdl_pymc.network.tables.regression_step import RegressionSteps  # loads numba
 
-        return RegressionSteps(tables, DEGREES_OF_FREEDOM)
+        return RegressionSteps(tables, DEGREES_OF_FREEDOM, warm_up)
 
     @cached_property
     def row_design(self) -> np.ndarray:
-        """(R K, A): each row's logits, from the intercepts and the parents' effects."""
+        """The matrix (R K, A) that turns intercepts and parents' effects into the rows' logits."""
         parents = self._family.shape[:-1]
         rows = np.indices(parents).reshape(len(parents), int(np.prod(parents)))
-        columns = [level_contrasts(count)[own] for count, own in zip(parents, rows, strict=True)]
+        columns = [
+            level_contrasts(count)[state] for count, state in zip(parents, rows, strict=True)
+        ]
         intercepts = np.tile(self._intercepts, (rows.shape[1], 1))
-        return np.hstack([intercepts, *(np.kron(own, self.contrasts.T) for own in columns)])
+        return np.hstack(
+            [intercepts, *(np.kron(of_parent, self.contrasts.T) for of_parent in columns)]
+        )
 
     @property
     def _is_ordered(self) -> bool:
@@ -178,7 +235,7 @@ class Regression(TableKind):
 
     @cached_property
     def _intercepts(self) -> np.ndarray:
-        """(K, K - 1). Ordered states get a line, a parabola and then waves."""
+        """The intercepts' columns (K, K - 1). Ordered states get a line, a parabola and waves."""
         count = self._family.shape[-1]
         if not self._is_ordered:
             return level_contrasts(count)
@@ -190,12 +247,15 @@ class Regression(TableKind):
 
     @cached_property
     def contrasts(self) -> np.ndarray:
-        """(M, K)"""
-        return np.ascontiguousarray(self._intercepts.T[: 1 if self._is_ordered else None])
+        """The matrix (M, K) that turns M effects into the logits of the variable's states."""
+        contrasts = self._intercepts.T
+        if self._is_ordered:  # an effect only tilts the states, along the straight line
+            contrasts = contrasts[:1]
+        return np.ascontiguousarray(contrasts)
 
     @cached_property
     def fixed_deviations(self) -> np.ndarray:
-        """(A,): the prior standard deviations of the intercepts and the parents' effects."""
+        """The prior standard deviations (A,) of the intercepts and the parents' effects."""
         intercepts = np.full(self._family.shape[-1] - 1, INTERCEPT_SD)
         if self._is_ordered:  # a good predictor leaves a narrow bell, whose logarithm is a parabola
             intercepts[1], intercepts[2:] = BELL_SD, RIPPLE_SD
@@ -203,8 +263,10 @@ class Regression(TableKind):
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """(M P,): which scale t each coefficient has."""
-        by_feature = [self._group_names.index(own.group) for own in self._features.described]
+        """The number of the scale t that each coefficient (M P,) has."""
+        by_feature = [
+            self._group_names.index(feature.group) for feature in self._features.described
+        ]
         return np.tile(np.array(by_feature, dtype=np.int64), len(self.contrasts))
 
     @property
@@ -222,15 +284,14 @@ class Regression(TableKind):
             rotation(level_contrasts(self._family.shape[axis]), orders.get(axis))
             for axis in parents
         ]
-        own, of_slopes = (
-            rotation(columns, orders.get(last)) for columns in (self._intercepts, self.contrasts.T)
-        )
+        of_intercepts = rotation(self._intercepts, orders.get(last))
+        of_slopes = rotation(self.contrasts.T, orders.get(last))
         # Heavy tails stay the same under a change of sign, but not under a rotation.
-        is_rotated = not np.allclose(np.abs(own), np.eye(len(own)))
+        is_rotated = not np.allclose(np.abs(of_intercepts), np.eye(len(of_intercepts)))
         if is_rotated and (len(self.groups) or self._is_ordered):
             return None
         return block_diag(
-            own,
+            of_intercepts,
             *(np.kron(parent, of_slopes) for parent in of_parents),
             np.kron(of_slopes, np.eye(len(self._features))),
             np.eye(len(self._group_names)),

@@ -1,7 +1,7 @@
 """The step of a sweep that updates a regression table, given each case's completed counts.
 
-The log-likelihood is close to a quadratic, which is fitted a few times early in each chain. It only
-steers: every move is accepted or refused by the true likelihood. In turn:
+The log-likelihood is close to a quadratic, which is fitted a few times during the warm-up and never
+after it. It only steers: every move is accepted or refused by the true likelihood. In turn:
 
 1. Each scale t moves given its coefficients, by Metropolis.
 2. The scales move again with their coefficients in proportion, drawn together from the quadratic.
@@ -34,7 +34,7 @@ from scipy.special import softmax
 from bdl_pymc.compiled import kernel, solve_lower, solve_upper
 from bdl_pymc.network.tables.kind import Placed
 
-_REFITS = (0, 15, 40, 80, 150)  # the sweeps at which the quadratic is fitted, all within warm-up
+_REFITS = (0, 15, 40, 80, 150)  # the quadratic is fitted before these sweeps, if warm-up allows
 _NEWTON_STEPS = 30
 _LEAST_ACCEPTANCE = 0.8  # with less between two refits, the path gets more steps
 _MOST_LEAPS = 24
@@ -71,14 +71,14 @@ class _Quadratic(NamedTuple):
 
 
 class RegressionSteps:
-    def __init__(self, tables: Sequence[Placed], freedom: float) -> None:
-        self.steps = [_Step(table, freedom) for table in tables]
+    def __init__(self, tables: Sequence[Placed], freedom: float, warm_up: int) -> None:
+        self.steps = [_Step(table, freedom, _refits(warm_up)) for table in tables]
 
     def start(self, values: np.ndarray, rng: np.random.Generator) -> None:
         for step in self.steps:
-            own = values[step.table.hyperparameters]
-            own[: step.size] = rng.normal(0, 0.05, step.size)
-            own[step.size :] = step.prior.scale_deviations * rng.uniform(0.3, 1)
+            of_table = values[step.table.hyperparameters]
+            of_table[: step.size] = rng.normal(0, 0.05, step.size)
+            of_table[step.size :] = step.prior.scale_deviations * rng.uniform(0.3, 1)
 
     def update(
         self, counts: np.ndarray, values: np.ndarray, prior: np.ndarray, rng: np.random.Generator
@@ -87,11 +87,20 @@ class RegressionSteps:
             step.update(counts[step.table.entries], values[step.table.hyperparameters], rng)
 
 
-class _Step:
-    """One table in one chain."""
+def _refits(warm_up: int) -> list[int]:
+    """List the sweeps before which the step adapts. A short warm-up squeezes them together.
 
-    def __init__(self, table: Placed, freedom: float) -> None:
-        kind, self.table = table.kind, table
+    With no warm-up at all the step is fitted once, to the chain's start.
+    """
+    last = int(np.clip(warm_up - 1, 0, _REFITS[-1]))
+    return sorted({sweep * last // _REFITS[-1] for sweep in _REFITS})
+
+
+class _Step:
+    """The step of one table in one chain, which adapts before the sweeps in `refits`."""
+
+    def __init__(self, table: Placed, freedom: float, refits: list[int]) -> None:
+        kind, self.table, self.refits = table.kind, table, refits
         self.prior = _Prior(kind.fixed_deviations, kind.groups, kind.scale_deviations, freedom)
         self.size = len(kind.fixed_deviations) + len(kind.groups)
         self.sweeps, self.leaps, self.accepted = 0, 2, [True]
@@ -105,9 +114,9 @@ class _Step:
         if not len(self._cells.row):
             self._draw_from_prior(coefficients, scales, rng)
             return
-        if self.sweeps in _REFITS:
+        if self.sweeps in self.refits:
             self._refit(coefficients, scales, rng)
-        if are_new or self.sweeps in _REFITS:
+        if are_new or self.sweeps in self.refits:
             _, gradient = _log_likelihood(self._cells, self._mode)
             self._quadratic = _Quadratic(
                 gradient + self._information @ self._mode, self._information
@@ -115,7 +124,7 @@ class _Step:
         moved = _move(
             self._cells, self.prior, self._quadratic, coefficients, scales, self.leaps, rng
         )
-        if self.sweeps < _REFITS[-1]:
+        if self.sweeps < self.refits[-1]:
             self.accepted.append(moved)
         if self.sweeps % _SWEEPS_A_STRETCH == 0 and len(self.prior.groups):
             self._stretch(coefficients, scales, rng)
@@ -129,7 +138,7 @@ class _Step:
         place, scale = fixed + largest, scales[self.prior.groups[largest]]
 
         def log_density(point: np.ndarray) -> float:
-            """Of the slope's logarithm."""
+            """Give the log density of the slope's logarithm, up to a constant."""
             prior = -(freedom + 1) / 2 * math.log1p((point[place] / scale) ** 2 / freedom)
             return _log_likelihood(self._cells, point)[0] + prior + math.log(abs(point[place]))
 
@@ -173,9 +182,11 @@ class _Step:
             step = np.linalg.solve(information + np.diag(precisions), gradient)
             if step @ gradient < 0.1:
                 break
-            while not (there := log_density(mode + step))[0] >= height:
+            new_height, new_gradient = log_density(mode + step)
+            while not new_height >= height:  # which also halves a step that gave NaN
                 step /= 2
-            mode, (height, gradient) = mode + step, there
+                new_height, new_gradient = log_density(mode + step)
+            mode, height, gradient = mode + step, new_height, new_gradient
         self._mode, self._information = mode, information
         # A draw lies about D / 2 below the mode.
         if height - present_height > self.size + 20:
@@ -187,7 +198,7 @@ class _Step:
 
 
 def _information(cells: _Cells, coefficients: np.ndarray) -> np.ndarray:
-    """(D, D): the variance, over each cell's states, of the derivatives of their logits."""
+    """Give the Fisher information (D, D): the variance of the logits' derivatives in each cell."""
     size, states = len(coefficients), cells.counts.shape[1]
     by_row = cells.row_design.reshape(-1, states, cells.row_design.shape[1])
     information, length = np.zeros((size, size)), _VALUES_HELD // (size * states) + 1
@@ -196,9 +207,9 @@ def _information(cells: _Cells, coefficients: np.ndarray) -> np.ndarray:
         features = cells.features[cells.pattern[part]]
         by_feature = np.einsum("mk,np->nkmp", cells.contrasts, features)
         slopes = np.dstack([by_row[cells.row[part]], by_feature.reshape(len(features), states, -1)])
-        chances = softmax(slopes @ coefficients, axis=1)
-        slopes -= np.einsum("nk,nkd->nd", chances, slopes)[:, None]
-        slopes *= np.sqrt(chances * cells.counts[part].sum(axis=1, keepdims=True))[..., None]
+        probabilities = softmax(slopes @ coefficients, axis=1)
+        slopes -= np.einsum("nk,nkd->nd", probabilities, slopes)[:, None]
+        slopes *= np.sqrt(probabilities * cells.counts[part].sum(axis=1, keepdims=True))[..., None]
         flat = slopes.reshape(-1, size)
         information += flat.T @ flat
     return information
@@ -215,7 +226,9 @@ def _tilt(
     last, added, largest = len(weights) - 1, 0.0, score * contrast[0]
     for state in range(len(weights)):
         largest = max(largest, score * contrast[state])
-    factor, ratio = 1.0, math.exp(-abs(score) * (contrast[1] - contrast[0])) if is_even else 0.0
+    factor, ratio = 1.0, 0.0
+    if is_even:
+        ratio = math.exp(-abs(score) * (contrast[1] - contrast[0]))
     for turn in range(len(weights)):
         state = last - turn if score > 0 else turn
         added += counts[state] * (score * contrast[state] - largest)
@@ -226,11 +239,12 @@ def _tilt(
 
 @kernel(fastmath=True)
 def _log_likelihood(cells: Any, coefficients: np.ndarray) -> Any:
-    """With its gradient (D,), in one pass over the features."""
+    """Give the log-likelihood and its gradient (D,), in one pass over the features."""
     (columns, states), width = cells.contrasts.shape, cells.features.shape[1]
     fixed = cells.row_design.shape[1]
     row_logits = cells.row_design @ coefficients[:fixed]
-    total, gradient, row_residuals = 0.0, np.zeros(len(coefficients)), np.zeros(len(row_logits))
+    total, gradient = 0.0, np.zeros(len(coefficients))
+    row_residuals = np.zeros(len(row_logits))
     row_weights, weights = np.empty(len(row_logits)), np.empty(states)
     for first in range(0, len(row_logits), states):
         largest = row_logits[first]
@@ -263,11 +277,11 @@ def _log_likelihood(cells: Any, coefficients: np.ndarray) -> Any:
             residuals[state] = counts[state] - cases * weights[state] / weight
             row_residuals[first + state] += residuals[state]
         for column in range(columns):
-            residual, own = 0.0, gradient[fixed + column * width :]
+            residual, by_slope = 0.0, gradient[fixed + column * width :]
             for state in range(states):
                 residual += residuals[state] * cells.contrasts[column, state]
             for feature in range(width):
-                own[feature] += residual * features[feature]
+                by_slope[feature] += residual * features[feature]
     for place, value in enumerate(row_residuals @ cells.row_design):
         gradient[place] = value
     return total, gradient
@@ -293,7 +307,7 @@ def _move(
     leaps: int,
     rng: Any,
 ) -> bool:
-    """All four moves, in place. True if the last was accepted."""
+    """Make the first four moves in place, and say whether the last was accepted."""
     remainder, force = _remainder(cells, quadratic, coefficients)
     if len(scales):
         _move_scales(prior, coefficients, scales, rng)
@@ -364,7 +378,7 @@ def _stretched(
 
 @kernel
 def _draw_precisions(prior: Any, coefficients: np.ndarray, scales: np.ndarray, rng: Any) -> Any:
-    """(D,). A Student-t is a normal whose precision has a gamma distribution."""
+    """Draw prior precisions (D,). A Student-t is a normal with a gamma-distributed precision."""
     fixed, precisions = len(prior.fixed_deviations), np.empty(len(coefficients))
     for place in range(fixed):
         precisions[place] = prior.fixed_deviations[place] ** -2
@@ -385,7 +399,7 @@ def _rotate(
     leaps: int,
     rng: Any,
 ) -> bool:
-    """One split Hamiltonian move of about a quarter turn, after which the start is forgotten.
+    """Make one split Hamiltonian move of about a quarter turn, which forgets its start.
 
     With the precision L L', the standard normal coordinates are z = L' b - L^-1 slope.
     """
@@ -394,7 +408,8 @@ def _rotate(
         matrix[i, i] += precisions[i]
     root, centre = np.linalg.cholesky(matrix), quadratic.slope.copy()
     solve_lower(root, centre)
-    z, momentum, point = coefficients @ root, np.empty(size), np.empty(size)
+    z = coefficients @ root
+    momentum, point = np.empty(size), np.empty(size)
     energy = -remainder
     for i in range(size):
         z[i], momentum[i] = z[i] - centre[i], rng.standard_normal()

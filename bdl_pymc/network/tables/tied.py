@@ -6,7 +6,7 @@ import numpy as np
 
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.family import Family
-from bdl_pymc.network.tables.kind import Model, TableKind
+from bdl_pymc.network.tables.kind import TableBuilder, TableKind
 
 
 class SameAs(TableKind):
@@ -45,10 +45,10 @@ class SameAs(TableKind):
             raise BDLError(f"{claim}: that is {table.description}, which cannot be shared.")
         if len(family.members) != len(other.members):
             raise BDLError(f"{claim}: they have different numbers of parents.")
-        for axis, (own, theirs) in enumerate(zip(family.states, other.states, strict=True)):
-            if own != theirs:
+        for axis, (ours, theirs) in enumerate(zip(family.states, other.states, strict=True)):
+            if ours != theirs:
                 raise BDLError(
-                    f"{claim}: {family.members[axis]} has the states {listing(own)}, where "
+                    f"{claim}: {family.members[axis]} has the states {listing(ours)}, where "
                     f"{other.members[axis]} has {listing(theirs)}."
                 )
         tied = type(self)(self.source)
@@ -63,7 +63,7 @@ class SameAs(TableKind):
     def is_learned(self) -> bool:
         return self._table.is_learned
 
-    def in_model(self, model: Model) -> Any:
+    def in_model(self, model: TableBuilder) -> Any:
         return model.computed(model.table_of(self.source))
 
     def to_plain(self) -> dict[str, str]:
