@@ -7,6 +7,7 @@ import bdl_pymc as bdl
 from bdl_pymc.posterior.exact import exact_mixture
 from bdl_pymc.posterior.summary import diagnostic
 from bdl_pymc.posterior.sweep import Gibbs, Run
+from bdl_pymc.validation import generator
 from tests import oracles
 
 
@@ -22,16 +23,14 @@ def assert_matches_mixture(net, codes, theta):
 def test_means_and_variances_match_the_exact_mixture(seed):
     net = oracles.lopsided_net(seed, zeros=seed % 2)
     codes = oracles.codes_of(net, oracles.masked_sample(net, 9, 0.3, seed))
-    theta = Gibbs(net, codes).sample(Run(np.random.default_rng(seed), 4000, 100, 2))
+    theta = Gibbs(net, codes).sample(Run(generator(seed), 4000, 100, 2))
     assert_matches_mixture(net, codes, theta)
 
 
 def test_merged_cases_match_the_exact_mixture():
     net, frame = oracles.two_node_study()
     codes = np.tile(oracles.codes_of(net, frame), (5, 1))
-    assert_matches_mixture(
-        net, codes, Gibbs(net, codes).sample(Run(np.random.default_rng(0), 4000, 100, 2, 3))
-    )
+    assert_matches_mixture(net, codes, Gibbs(net, codes).sample(Run(generator(0), 4000, 100, 2, 3)))
 
 
 @pytest.mark.parametrize("zeros", [False, True])
@@ -40,16 +39,14 @@ def test_imputing_in_blocks_matches_the_exact_mixture(zeros):
     codes = oracles.codes_of(net, oracles.masked_sample(net, 6, 0.5, 3))
     gibbs = Gibbs(net, codes, widest_group=8)
     assert len(gibbs.wide_codes)
-    assert_matches_mixture(net, codes, gibbs.sample(Run(np.random.default_rng(0), 1200, 50, 2)))
+    assert_matches_mixture(net, codes, gibbs.sample(Run(generator(0), 1200, 50, 2)))
 
 
 def test_joint_imputation_crosses_a_deterministic_table():
     states = dict.fromkeys("ABC", ("0", "1"))
     net = bdl.BeliefNet(states, {"B": ["A"], "C": ["B"]}, {"B": np.eye(2), "C": [[5, 1], [1, 3]]})
     codes = np.array([[-1, -1, 0]] * 6 + [[-1, -1, 1]] * 3 + [[1, 1, 1]])
-    assert_matches_mixture(
-        net, codes, Gibbs(net, codes).sample(Run(np.random.default_rng(0), 4000, 100, 2))
-    )
+    assert_matches_mixture(net, codes, Gibbs(net, codes).sample(Run(generator(0), 4000, 100, 2)))
 
 
 @pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")

@@ -11,6 +11,7 @@ from bdl_pymc.posterior.labelling import Labelling, aligned, symmetries
 from bdl_pymc.posterior.sweep import Run, draw_prior, sample_gibbs
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.program import compile_cases
+from bdl_pymc.validation import generator
 
 pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -128,7 +129,7 @@ def test_renaming_keeps_the_likelihood_the_ties_and_the_regression(states, order
 
 def test_a_net_with_no_hidden_variable_keeps_its_draws():
     net, cases = bdl.load_example("crime")
-    posterior = sample_gibbs(net, encode_cases(net, cases), Run(np.random.default_rng(0), 5))
+    posterior = sample_gibbs(net, encode_cases(net, cases), Run(generator(0), 5))
     assert aligned(posterior) is posterior
 
 

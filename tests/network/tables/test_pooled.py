@@ -10,6 +10,7 @@ from bdl_pymc.network.tables import pooled
 from bdl_pymc.network.tables.pooled_step import PooledStep
 from bdl_pymc.posterior.summary import diagnostic
 from bdl_pymc.posterior.sweep import Run, sample_gibbs
+from bdl_pymc.validation import generator
 from tests import oracles
 
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -17,7 +18,7 @@ BINARY = ("0", "1")
 
 
 def sample(net, frame, draws=500):
-    return sample_gibbs(net, encode_cases(net, frame), Run(np.random.default_rng(0), draws, 50, 2))
+    return sample_gibbs(net, encode_cases(net, frame), Run(generator(0), draws, 50, 2))
 
 
 def test_the_posterior_matches_importance_sampling_from_the_model_as_printed():
