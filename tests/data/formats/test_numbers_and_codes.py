@@ -44,13 +44,17 @@ def test_a_number_on_a_cut_goes_up_whatever_its_type(dtype):
     [
         ("1,250", "thousands"),
         ("1.250;no\n2,5", "thousands"),
-        ("<5", "takes a number"),
+        ("<50", "bin"),
         ("inf", "takes a number"),
     ],
 )
 def test_what_is_not_clearly_one_number_is_refused(saved, cells, cause):
     with pytest.raises(bdl.BDLError, match=f"line 2, column 'age': .*{cause}"):
         bdl.read_cases(saved("cases.csv", f"age;ill\n{cells};no\n"), NET)
+
+
+def test_a_range_inside_one_bin_falls_in_it(saved):
+    assert codes(bdl.read_cases(saved("cases.csv", "age,ill\n<5,no\n>60,no\n"), NET)) == [0, 2]
 
 
 def test_bins_have_equal_counts_and_keep_ties_together():
@@ -139,7 +143,8 @@ def test_a_round_of_commands(saved, tmp_path, monkeypatch, capsys):
     worklist.assign(result=33.3).to_csv("list.csv", index=False)
     command = "record cases.csv list.csv -o cases.csv --net net.toml --missing -9"
     assert not main(command.split()), capsys.readouterr().err
-    assert table.read_text().startswith("age,ill\n33.3,no\n20.0,no\n")
+    recorded = pd.read_csv(table, dtype=str)
+    assert recorded[["age", "ill"]][:2].to_numpy().tolist() == [["33.3", "no"], ["20.0", "no"]]
 
 
 def test_a_number_has_one_digest_however_it_is_saved():
