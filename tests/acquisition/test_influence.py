@@ -159,7 +159,7 @@ def test_separate_questions_buy_separately(pair):
         assert plan[f"predicted_width {question}"].iloc[-1] < before
 
 
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_with_nobody_tested_all_have_a_like_chance(full):
     idata = trace_of(hidden(full[:500], 0))
     with pytest.warns(UserWarning, match="Refit after"):

@@ -1,3 +1,7 @@
+import functools
+import sys
+from types import SimpleNamespace
+
 import arviz as az
 import numpy as np
 import pymc as pm
@@ -5,6 +9,8 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from pymc.model_graph import ModelGraph
+from pytensor.compile.mode import get_mode
+from pytensor.graph.fg import FunctionGraph
 from scipy import stats
 
 import bdl_pymc as bdl
@@ -154,10 +160,17 @@ def test_fit_explains_why_it_takes_no_jax_sampler():
         bdl.fit(*oracles.two_node_study(), "nuts", nuts_sampler="numpyro")
 
 
-def test_the_model_explains_why_it_takes_no_jax_sampler():
-    pytest.importorskip("jax")
+def test_the_model_explains_why_it_takes_no_jax_sampler(monkeypatch):
+    """JAX is large, so a stand-in takes the place of PyTensor's table of translations into it."""
+    translate = functools.singledispatch(lambda op, **_: None)
+    stand_in = SimpleNamespace(jax_funcify=translate)
+    monkeypatch.setitem(sys.modules, "pytensor.link.jax.dispatch", stand_in)
+    model = bdl.build_model(*oracles.two_node_study(), marginalize=True)
+    graph = FunctionGraph(outputs=[model.logp()])
+    get_mode("JAX").optimizer.rewrite(graph)
     with pytest.raises(bdl.BDLError, match="JAX samplers cannot"):
-        bdl.build_model(*oracles.two_node_study(), marginalize=True).compile_logp(mode="JAX")
+        for node in graph.toposort():
+            translate(node.op, node=node)
 
 
 def test_leave_one_out_takes_a_model_with_wholly_empty_cases():

@@ -9,6 +9,7 @@ import pytest
 import bdl_pymc as bdl
 from bdl_pymc.posterior.sweep import Run, sample_gibbs
 from bdl_pymc.posterior.trace import from_trace
+from bdl_pymc.validation import generator
 from tests import oracles
 from tests.backend.test_step import assert_moments, run_alone
 
@@ -56,7 +57,7 @@ def test_gibbs_and_nuts_agree_on_the_tables_and_the_hyperparameters(study):
 def test_fit_gives_the_sweeps_own_draws_on_any_number_of_cores(study):
     idata = bdl.fit(*study, draws=20, tune=5, chains=3, cores=2, thin=2, **QUIET)
     posterior = from_trace(idata)
-    run = Run(np.random.default_rng(1), draws=20, tune=5, chains=3, thin=2)
+    run = Run(generator(1), draws=20, tune=5, chains=3, thin=2)
     assert np.array_equal(posterior.theta, sample_gibbs(posterior.net, posterior.cases, run).theta)
     assert idata["sample_stats"]["sweeps"].to_numpy().tolist() == [[2] * 20] * 3
 

@@ -11,9 +11,13 @@ CUTS = {"age": [40, 55], "smokeintensity": [15, 25]}
 
 
 def nhefs(folder, joined=True):
+    return nhefs_study(pd.read_csv(folder / "data" / "nhefs.csv"), joined)
+
+
+def nhefs_study(table, joined=True):
     """Death on quitting and six confounders, which are `joined` by arcs or else independent."""
     order = [*CONFOUNDERS, "qsmk", "death"]
-    frame = pd.read_csv(folder / "data" / "nhefs.csv")[order]
+    frame = table[order]
     states = {v: bdl.Bins(CUTS[v]) if v in CUTS else sorted(frame[v].unique()) for v in order}
     for variable, cuts in CUTS.items():
         frame[variable] = np.array(states[variable])[np.digitize(frame[variable], cuts)]

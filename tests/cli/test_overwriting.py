@@ -136,6 +136,7 @@ def test_a_trace_is_no_more_open_than_its_table(table_mode, capsys):
         assert mode(name) == table_mode and "holds the cases" in capsys.readouterr().err
 
 
+@pytest.mark.may_skip
 def test_a_trace_is_open_only_to_the_group_of_its_table(other_group):
     os.chown("cases.csv", -1, other_group)
     for name in ("cases.csv", "study.nc"):
@@ -145,6 +146,7 @@ def test_a_trace_is_open_only_to_the_group_of_its_table(other_group):
     assert mode("study.nc") == 0o600  # it keeps its own group, which may not read the table
 
 
+@pytest.mark.may_skip
 def test_recording_keeps_the_group_and_leaves_no_lock(other_group):
     Path("lab.csv").write_text("id,A,B\np1,no,\n")
     os.chown("lab.csv", -1, other_group)

@@ -16,7 +16,7 @@ NETS = ["netica-dne", "bnlearn-dsc", "xdsl-noisy-max", "bif-gzipped"]
 TABLES = ["arff-table", "netica-case-file", "space-separated-table", "csv-gzipped"]
 TABLES += ["stata-dta", "parquet-table"]
 STRAYS = [*(bytes([c]) for c in b"{}[]()\"'\\,;=%#\n-0"), b"", b"1e999", b"9" * 30, "é".encode()]
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def mutated(content, rng):

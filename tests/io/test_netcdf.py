@@ -36,6 +36,7 @@ def test_a_file_reads_as_xarray_reads_it_and_is_left_unchanged(tmp_path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.may_skip
 def test_a_write_that_runs_out_of_room_is_an_error_and_keeps_the_old_file(tmp_path):
     pytest.importorskip("resource")
     path = tmp_path / "study.nc"

@@ -7,17 +7,17 @@ import bdl_pymc as bdl
 from bdl_pymc.posterior.prior_shift import prior_shift_problem
 from bdl_pymc.posterior.trace import from_trace
 from tests import oracles
-from tests.benchmarks.real_data import alphafold, nhefs
+from tests.benchmarks.real_data import alphafold, nhefs_study
 
 QUICK = {"draws": 200, "tune": 30, "chains": 2, "random_seed": 1, "progressbar": False}
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not mixed")
 
 
-def test_nhefs_is_flagged_under_a_flat_prior_and_mended_by_pooling(shared):
-    net, frame = nhefs(shared, joined=False)
+def test_nhefs_is_flagged_under_a_flat_prior_and_mended_by_pooling(nhefs):
+    net, frame = nhefs_study(nhefs, joined=False)
     with pytest.warns(bdl.BDLWarning, match=r"P\(death=1\) = 0.32\d, .* give 0.195\..*Pooled"):
         bdl.fit(net.replace(prior=1), frame, **QUICK)
-    net, frame = nhefs(shared)
+    net, frame = nhefs_study(nhefs)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "The prior outweighs")
         idata = bdl.fit(net.replace(prior=bdl.Pooled()), frame, **QUICK)

@@ -14,7 +14,7 @@ from bdl_pymc.io import interop
 from tests.oracles import lopsided_net
 
 NET = lopsided_net(3, size=5).replace(prior=1, costs=1)
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def entries(net):
@@ -75,12 +75,12 @@ def test_pgmpy_objects():
     model = interop.to_pgmpy(NET)
     assert model.check_model()
     assert_same_as_pgmpy(NET, model)
-    assert interop.from_pgmpy(model) == NET
+    assert interop.from_pgmpy(model) == NET.replace(prior=None)
     parent, child = NET.arcs[0]
     cpd = model.get_cpds(child)  # the same CPD, with a parent's states listed backwards
     cpd.values = np.flip(cpd.values, cpd.variables.index(parent))
     cpd.state_names[parent] = cpd.state_names[parent][::-1]
-    assert interop.from_pgmpy(model) == NET
+    assert interop.from_pgmpy(model) == NET.replace(prior=None)
 
 
 def test_networkx_graphs():

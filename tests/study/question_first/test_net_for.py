@@ -42,10 +42,9 @@ def test_a_mediator_that_predicts_the_outcome_is_not_adjusted_for():
     assert abs(draws.mean() - 0.4) < 3 * draws.std() < 0.12
 
 
-def test_the_effect_of_quitting_is_the_regressions(shared):
-    frame = pd.read_csv(shared / "data" / "nhefs.csv")
-    net = bdl.net_for(EFFECT, frame, CONFOUNDERS)
-    found = bdl.query_summary(bdl.fit(net, frame, **QUICK), EFFECT).iloc[0]
+def test_the_effect_of_quitting_is_the_regressions(nhefs):
+    net = bdl.net_for(EFFECT, nhefs, CONFOUNDERS)
+    found = bdl.query_summary(bdl.fit(net, nhefs, **QUICK), EFFECT).iloc[0]
     assert found[["mean", "lower", "upper"]].tolist() == pytest.approx(
         [-0.008, -0.044, 0.030], abs=0.01
     )
