@@ -126,6 +126,7 @@ def test_an_effect_on_a_number_and_the_effect_among_the_treated(complete, whole)
 
 
 def test_a_costly_number_answers_any_cut_and_any_role(triage, complete):
+    """Nobody's chance of a test is under a fifth, so weighting at most quintuples a variance."""
     for question in [
         "mean(crp)",
         "median(crp)",
@@ -138,7 +139,12 @@ def test_a_costly_number_answers_any_cut_and_any_role(triage, complete):
         "risk(years, relapse=1, 5 | crp >= 4)",
     ]:
         ours, everyone = bdl.query(triage, question), bdl.query(complete, question)
-        assert abs(ours.mean() - everyone.mean()) < 3 * ours.std() < 8 * everyone.std(), question
+        assert abs(ours.mean() - everyone.mean()) < 3 * ours.std(), question
+        # The ratio's relative error is 1 / sqrt(2 n) from the n = 440 tested cases, and likewise
+        # from all 1,500 and from each trace's 2,000 draws. A median's width rests on the
+        # density at one point, which is twice as noisy.
+        error = np.sqrt((1 / 440 + 1 / 1500 + 2 / 2000) / 2) * (1 + ("median" in question))
+        assert ours.std() / everyone.std() < np.sqrt(5) * (1 + 4 * error), question
 
 
 def test_impute_and_predict_give_numbers(triage, whole, tmp_path):
