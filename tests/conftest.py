@@ -49,3 +49,11 @@ def saved(tmp_path):
         return path
 
     return save
+
+
+@pytest.fixture
+def rare_false_alarms(monkeypatch):
+    """`crosscheck` tests at the 1% level, which is too often wrong for a test suite."""
+    from tests.tolerances import FALSE_ALARM  # which loads NumPy
+
+    monkeypatch.setattr(sys.modules[bdl.crosscheck.__module__], "LEVEL", FALSE_ALARM)

@@ -13,6 +13,7 @@ import bdl_pymc as bdl
 from bdl_pymc.posterior.sweep import Gibbs
 from bdl_pymc.posterior.trace import from_trace
 from tests import oracles
+from tests.tolerances import errors_allowed
 
 QUIET = {"progressbar": False, "random_seed": 3}
 
@@ -40,7 +41,7 @@ def test_reported_errors_match_the_spread_across_seeds():
         values.append([kl.mean, entry["mean"], cell["gain"]])
         errors.append([kl.mcse, entry["mcse_mean"], cell["mcse"]])
     ratio = np.std(values, axis=0, ddof=1) / np.sqrt(np.mean(np.square(errors), axis=0))
-    assert np.all(np.abs(np.log(ratio)) < 3.5 / np.sqrt(2 * 59))
+    assert np.all(np.abs(np.log(ratio)) < errors_allowed(3) / np.sqrt(2 * 59))
 
 
 def test_arviz_accepts_the_trace(wilms_trace):

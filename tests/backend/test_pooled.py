@@ -12,6 +12,7 @@ from bdl_pymc.posterior.trace import from_trace
 from bdl_pymc.validation import generator
 from tests import oracles
 from tests.backend.test_step import assert_moments, run_alone
+from tests.tolerances import errors_allowed
 
 QUIET = {"random_seed": 1, "progressbar": False}
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not mixed")
@@ -33,6 +34,7 @@ def study():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("rare_false_alarms")
 def test_gibbs_and_nuts_agree_on_the_tables_and_the_hyperparameters(study):
     traces = {}
 
@@ -51,7 +53,7 @@ def test_gibbs_and_nuts_agree_on_the_tables_and_the_hyperparameters(study):
         one, other = (scale(trace["posterior"][f"{part}[reading]"]) for trace in traces.values())
         error = np.hypot(az.mcse(one), az.mcse(other))
         difference = one.mean(("chain", "draw")) - other.mean(("chain", "draw"))
-        assert (abs(difference) < 4 * error).all()
+        assert (abs(difference) < errors_allowed(3 * difference.size) * error).all()
 
 
 def test_fit_gives_the_sweeps_own_draws_on_any_number_of_cores(study):
@@ -87,9 +89,10 @@ def test_the_step_draws_the_hyperparameters_as_fit_does(study):
         stepped = np.log(run_alone(model, step, names, draws=400)[50:] + 0.01)
     fitted = bdl.fit(*study, chains=1, draws=4000, **QUIET)["posterior"]
     swept = np.log(np.hstack([fitted[name].to_numpy().reshape(4000, -1) for name in names]) + 0.01)
+    limit = errors_allowed(stepped.shape[1])
     for one, other in zip(stepped.T, swept.T, strict=True):
         if np.ptp(other):
-            assert abs(one.mean() - other.mean()) < 4 * np.hypot(
+            assert abs(one.mean() - other.mean()) < limit * np.hypot(
                 az.mcse(one[None]), az.mcse(other[None])
             )
 

@@ -9,6 +9,7 @@ from scipy import stats
 
 import bdl_pymc as bdl
 from bdl_pymc.posterior.exact import exact_mixture
+from bdl_pymc.validation import generator
 from tests import oracles
 
 pytestmark = pytest.mark.filterwarnings("error::bdl_pymc.BDLWarning")
@@ -28,7 +29,7 @@ def run_alone(model, step, names, changes=(), draws=1500):
         inputs=model.value_vars,
         on_unused_input="ignore",
     )
-    step.setup_chain(np.random.default_rng(0), 0, draws)
+    step.setup_chain(generator(0), 0, draws)
     found = []
     for _ in range(draws):
         point, _ = step.step(point)

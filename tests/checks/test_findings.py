@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
+import statsmodels.api as sm
 
 import bdl_pymc as bdl
 from bdl_pymc.checks.cohort import bands_of_chance, cohort_table, who_was_tested
@@ -94,7 +94,7 @@ def test_a_regression_is_a_table_of_ratios_beside_those_of_the_tested(assays, tm
     (found,) = findings(posterior, all_queries(posterior.net, posterior.net.study.question))
     tested = table.dropna()
     design = np.column_stack([np.log(tested["crp"]), tested["age"]])
-    slopes = LogisticRegression(C=1e6).fit(design, tested["ill"]).coef_[0]
+    slopes = sm.Logit(tested["ill"].to_numpy(float), sm.add_constant(design)).fit(disp=0).params[1:]
     assert found.measure == "odds ratio"
     for line, slope in zip(found.lines, slopes, strict=True):
         middle, lower, upper = np.log(line.tested_alone)

@@ -8,6 +8,7 @@ from scipy import special, stats
 import bdl_pymc as bdl
 from bdl_pymc.cli.app import main
 from tests.network.tables.test_regression import chain_study
+from tests.tolerances import is_calibrated
 
 QUIET = {"random_seed": 1, "progressbar": False}
 SENSITIVITY = np.array([0.2, 0.9])  # P(test=1 | ill)
@@ -133,7 +134,7 @@ def test_a_fault_in_the_coefficients_alone_is_caught():
     assert result["verdict"].tolist() == ["reference", "differs"]
     assert result["worst"].iloc[1].startswith("coefficients[ill]")
     options = {"replicates": 50, "thin": 2, **QUIET}
-    assert bdl.checks.calibrate(net, frame, **options).passed
+    assert is_calibrated(bdl.checks.calibrate(net, frame, **options))
     assert not bdl.checks.calibrate(net, frame, method=shuffles_the_covariates, **options).passed
 
 
@@ -150,10 +151,11 @@ def test_calibration_needs_covariates_and_keeps_them():
 
 @pytest.mark.slow
 def test_regressions_with_gaps_all_round_are_calibrated():
-    assert bdl.checks.calibrate(*chain_study(), replicates=100, thin=5, **QUIET).passed
+    assert is_calibrated(bdl.checks.calibrate(*chain_study(), replicates=100, thin=5, **QUIET))
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("rare_false_alarms")
 def test_gibbs_nuts_and_the_stock_steps_agree_on_a_regression():
     def gibbs(net, cases, random_seed):  # with so few cases, single sweeps mix slowly
         return bdl.fit(net, cases, chains=2, thin=20, random_seed=random_seed, progressbar=False)

@@ -4,6 +4,7 @@ import pytest
 import bdl_pymc as bdl
 from bdl_pymc.checks.calibration import uniformity
 from tests import oracles
+from tests.tolerances import FALSE_ALARM, errors_allowed, is_calibrated
 
 QUIET = {"random_seed": 1, "progressbar": False}
 
@@ -24,6 +25,7 @@ def counts_every_case_twice(net, cases, random_seed):
 
 @pytest.mark.filterwarnings("ignore:The chains have not mixed")
 @pytest.mark.slow
+@pytest.mark.usefixtures("rare_false_alarms")
 def test_every_route_gives_the_same_posterior():
     net = oracles.lopsided_net(7, size=3)
     methods = ["exact", "gibbs", "nuts", pymc_nuts, "pymc"]
@@ -32,7 +34,10 @@ def test_every_route_gives_the_same_posterior():
     )
     assert result["agrees"].tolist() == [True] * 5
     errors = np.hypot(result["mcse"], result.at["exact", "mcse"])
-    assert np.all(np.abs(result["expected_kl"] - result.at["exact", "expected_kl"]) < 4 * errors)
+    assert np.all(
+        np.abs(result["expected_kl"] - result.at["exact", "expected_kl"])
+        < errors_allowed(4) * errors
+    )
 
 
 @pytest.mark.filterwarnings("ignore:The chains have not mixed")
@@ -52,6 +57,7 @@ def test_nuts_finds_the_main_mode_when_a_variable_is_seldom_seen():
     assert abs(nuts["mean"] - gibbs["mean"]) < 4 * np.hypot(nuts["mcse_mean"], gibbs["mcse_mean"])
 
 
+@pytest.mark.usefixtures("rare_false_alarms")
 def test_the_crosscheck_flags_figure_6_whichever_comes_first():
     result = bdl.crosscheck(*oracles.two_node_study(), ["prior_imputation", "gibbs"], **QUIET)
     assert result["agrees"].to_dict() == {"prior_imputation": False, "gibbs": True}
@@ -94,21 +100,22 @@ def hide_by_own_value(table, rng):
 )
 def test_gibbs_is_calibrated_exactly_where_missingness_is_ignorable(missing, passes):
     net = oracles.lopsided_net(1, zeros=True)
-    assert bdl.checks.calibrate(net, 40, missing, **QUIET).passed == passes
+    calibration = bdl.checks.calibrate(net, 40, missing, **QUIET)
+    assert is_calibrated(calibration) == passes
 
 
 def test_calibration_copies_a_tables_pattern_and_copes_with_tiny_counts():
     net, frame = oracles.two_node_study()
     calibration = bdl.checks.calibrate(net.replace(prior=0.02), frame[:22], thin=200, **QUIET)
     assert calibration.ranks.shape == (200, 7)
-    assert calibration.passed
+    assert is_calibrated(calibration)
 
 
 def test_only_the_log_likelihood_exposes_a_sampler_that_ignores_the_data():
     net, _ = oracles.two_node_study()
     calibration = bdl.checks.calibrate(net, method=ignores_the_data, replicates=60, **QUIET)
     assert not calibration.passed
-    assert calibration.p_values.drop("log-likelihood").min() > 0.01 / 7
+    assert calibration.p_values.drop("log-likelihood").min() > FALSE_ALARM / 6
     assert bdl.plots.plot_calibration(calibration).get_suptitle() == "Calibration failed"
 
 
@@ -120,6 +127,7 @@ def test_the_uniformity_test_keeps_its_level():
 
 @pytest.mark.filterwarnings("ignore:The chains have not mixed")
 @pytest.mark.parametrize("count", [1e-4, 1e-6])
+@pytest.mark.usefixtures("rare_false_alarms")
 def test_entries_that_are_almost_always_zero_raise_no_false_alarm(count):
     net, frame = oracles.two_node_study()
     assert bdl.crosscheck(net.replace(prior=count), frame[:4], ["exact", "gibbs"], **QUIET)[

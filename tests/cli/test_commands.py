@@ -125,6 +125,7 @@ def test_query_budget_and_report(run, wilms, wilms_trace, tmp_path):
     assert "No budget was given" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.usefixtures("rare_false_alarms")
 def test_crosscheck_exits_with_3_on_disagreement(run, small):
     assert "All methods agree" in run(
         "crosscheck", *small, "--methods", "exact,gibbs", "--random-seed", 1

@@ -12,6 +12,7 @@ from bdl_pymc.posterior.sweep import Run, draw_prior, sample_gibbs
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.program import compile_cases
 from bdl_pymc.validation import generator
+from tests.tolerances import is_calibrated
 
 pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -133,11 +134,12 @@ def test_a_net_with_no_hidden_variable_keeps_its_draws():
     assert aligned(posterior) is posterior
 
 
+@pytest.mark.usefixtures("rare_false_alarms")
 def test_the_checks_on_samplers_compare_one_labelling():
     net, cases = three_tests(size=12)
     assert bdl.crosscheck(net, cases, ["exact", "gibbs"], **QUIET)["agrees"].all()
     net, cases = three_tests(size=200)
-    assert bdl.checks.calibrate(net, cases, replicates=100, thin=60, **QUIET).passed
+    assert is_calibrated(bdl.checks.calibrate(net, cases, replicates=100, thin=60, **QUIET))
 
 
 def test_a_simulated_study_is_scored_in_one_labelling():

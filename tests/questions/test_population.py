@@ -9,6 +9,7 @@ from scipy import stats
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.app import main
+from tests.tolerances import FALSE_ALARM
 
 NET = bdl.BeliefNet(
     {"A": [0, 1], "B": [0, 1]},
@@ -79,7 +80,7 @@ def test_empty_cells_keep_their_tie_to_the_weights(survey, kept):
 def test_equal_weights_give_the_beta_of_jeffreys_prior(survey):
     frame = survey[:12].assign(w=7.0, A=[1, 0, 0, 0] * 3)
     draws = bdl.query(bdl.fit(NET, frame, "exact", weight_column="w", random_seed=0), "A=1")
-    assert stats.kstest(draws.to_numpy().ravel(), stats.beta(3.5, 9.5).cdf).pvalue > 0.001
+    assert stats.kstest(draws.to_numpy().ravel(), stats.beta(3.5, 9.5).cdf).pvalue > FALSE_ALARM
 
 
 def test_weights_follow_their_rows_and_their_counts():

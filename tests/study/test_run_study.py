@@ -17,6 +17,7 @@ from bdl_pymc.study.paper_policies import figure_6
 from bdl_pymc.study.policies import PaperGreedy, scored_offers
 from bdl_pymc.study.state import Setup
 from tests import oracles
+from tests.tolerances import FALSE_ALARM
 
 NET = oracles.lopsided_net(2, size=3).replace(costs={"v0": 1, "v1": 2, "v2": 3})
 POLICIES = ["greedy", "round_robin", "random", "paper_greedy"]
@@ -230,7 +231,7 @@ def test_calibration_holds_on_data_bought_by_greedy():
         ignoring.append(rank_of(truth, from_prior(50), program))
         incomplete += len(program.steps.rows) > 0
     assert incomplete > 60
-    assert stats.kstest(ranks, "uniform").pvalue.min() > 0.01 / 6
+    assert stats.kstest(ranks, "uniform").pvalue.min() > FALSE_ALARM / 6
     assert stats.kstest(np.array(ignoring)[:, -1], "uniform").pvalue < 1e-6
 
 

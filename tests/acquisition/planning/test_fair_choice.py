@@ -12,6 +12,7 @@ from bdl_pymc.acquisition import information
 from bdl_pymc.cli.app import main
 from bdl_pymc.study.policies import Planned
 from tests import oracles
+from tests.tolerances import FALSE_ALARM
 
 pytestmark = pytest.mark.filterwarnings("ignore:Refit after")
 QUIET = {"random_seed": 0, "progressbar": False}
@@ -40,7 +41,7 @@ def first_choices(alike, way, seed):
 @pytest.mark.parametrize("way", ["plan", "ranking", "planned", "greedy", "paper_greedy"])
 def test_like_cases_are_chosen_equally_often(alike, way):
     chosen = np.concatenate([first_choices(alike, way, seed) for seed in range(30)])
-    assert stats.chisquare(np.bincount(chosen.astype(int), minlength=20)).pvalue > 0.001
+    assert stats.chisquare(np.bincount(chosen.astype(int), minlength=20)).pvalue > FALSE_ALARM
 
 
 def test_without_a_seed_the_trace_decides(alike, tmp_path):

@@ -7,6 +7,7 @@ from scipy import stats
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.app import main
+from tests.tolerances import FALSE_ALARM
 
 pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")
 BINARY = ("0", "1")
@@ -37,7 +38,7 @@ def test_each_cell_is_chosen_as_often_as_its_probability_says(study, explore, ne
             chosen[case, variable] += 1
             assert chances.setdefault((case, variable), chance) == chance
     p_values = [stats.binomtest(chosen[cell], runs, chances[cell]).pvalue for cell in chances]
-    assert min(p_values) > 0.01 / len(p_values) and min(chances.values()) < 1
+    assert min(p_values) > FALSE_ALARM / len(p_values) and min(chances.values()) < 1
     assert (5, "C") not in chosen
     if explore and not new_cases:
         assert len(chosen) == cases.isna().sum().sum() - 1

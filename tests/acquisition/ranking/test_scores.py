@@ -5,6 +5,7 @@ from scipy import stats
 import bdl_pymc as bdl
 from bdl_pymc.posterior.exact import exact_mixture
 from tests import oracles
+from tests.tolerances import errors_allowed
 
 
 def exact_gain(net, codes, case, variable):
@@ -50,7 +51,9 @@ def test_few_draws_leave_no_bias():
         exact_mixture(net, codes).expected_kl,
         sum(exact_gain(net, codes, "new", v) for v in net.variables),
     ]
-    assert np.all(np.abs(np.mean(runs, axis=0) - truth) < 3.5 * stats.sem(runs))
+    assert np.all(
+        np.abs(np.mean(runs, axis=0) - truth) < errors_allowed(2, len(runs) - 1) * stats.sem(runs)
+    )
 
 
 def test_too_few_draws_bring_a_warning():

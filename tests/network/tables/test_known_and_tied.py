@@ -6,6 +6,7 @@ import pytest
 
 import bdl_pymc as bdl
 from bdl_pymc.posterior.summary import diagnostic
+from tests.tolerances import is_calibrated
 
 QUIET = {"random_seed": 1, "progressbar": False}
 STATES = dict.fromkeys(["ill", "first", "second"], ("no", "yes"))
@@ -49,7 +50,7 @@ def test_calibration_passes_with_gaps():
     prior = {"ill": bdl.Known([0.3, 0.7]), "first": [[4, 1], [1, 3]], "second": bdl.SameAs("first")}
     net = bdl.BeliefNet(STATES, PARENTS, prior)
     assert pickle.loads(pickle.dumps(net)) == net
-    assert bdl.checks.calibrate(net, 20, replicates=60, thin=3, **QUIET).passed
+    assert is_calibrated(bdl.checks.calibrate(net, 20, replicates=60, thin=3, **QUIET))
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from bdl_pymc.data.features import Features
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.posterior.trace import from_trace
 from tests.backend.test_step import run_alone
+from tests.tolerances import errors_allowed
 
 QUIET = {"random_seed": 1, "progressbar": False, "cores": 1}
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not mixed")
@@ -34,7 +35,7 @@ def chain_study(size=60):
 def assert_same_means(one, other):
     for first, second in zip(one.T, other.T, strict=True):
         error = np.hypot(az.mcse(first[None]), az.mcse(second[None]))
-        assert abs(first.mean() - second.mean()) < 4 * error
+        assert abs(first.mean() - second.mean()) < errors_allowed(one.shape[1]) * error
 
 
 def test_the_posterior_is_that_of_quadrature_with_a_hidden_step():
@@ -60,7 +61,7 @@ def test_the_posterior_is_that_of_quadrature_with_a_hidden_step():
         for power in (1, 2):
             draws = posterior[name].to_numpy()[..., 0] ** power
             truth = (density * grid**power).sum() / density.sum()
-            assert abs(draws.mean() - truth) < 4 * az.mcse(draws)
+            assert abs(draws.mean() - truth) < errors_allowed(6) * az.mcse(draws)
 
 
 @pytest.mark.parametrize("marginalize", [True, False])
