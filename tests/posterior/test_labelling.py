@@ -3,6 +3,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import softmax
 
 import bdl_pymc as bdl
@@ -12,7 +13,7 @@ from bdl_pymc.posterior.sweep import Run, draw_prior, sample_gibbs
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.program import compile_cases
 from bdl_pymc.validation import generator
-from tests.tolerances import is_calibrated
+from tests.tolerances import FALSE_ALARM, is_calibrated
 
 pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -146,7 +147,10 @@ def test_a_simulated_study_is_scored_in_one_labelling():
     net, _ = three_tests()
     options = {"truth": "tables", "queries": "ill=yes", "draws": 400, "cores": 1}
     race = bdl.simulate(net, ["round_robin"], 900, 3, checkpoints=[900], **options, **QUIET)
-    assert race["interval_width"].max() < 0.15 and race["true_kl"].max() < 0.06
+    # Over 400 such studies, the width is 0.108 (sd 0.011) and the divergence is 0.0165 times a
+    # chi-square on 6 degrees of freedom over 6. One study with both labellings has a width of 0.6.
+    assert race["interval_width"].mean() < 0.108 + 5 * 0.011 / np.sqrt(3)  # 5, for its skew
+    assert race["true_kl"].mean() < 0.0165 * stats.chi2.isf(FALSE_ALARM, 3 * 6) / (3 * 6)
 
 
 def test_a_study_in_progress_keeps_one_labelling():

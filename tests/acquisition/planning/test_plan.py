@@ -13,10 +13,10 @@ from tests import oracles
 QUIET = {"random_seed": 2, "progressbar": False}
 
 
-def wilms_after(plan):
+def wilms_after(plan, **settings):
     (net, cases), (_, truth) = bdl.load_example("wilms"), bdl.load_example("wilms_complete")
     cases.loc[plan["case"], "central"] = truth.loc[plan["case"], "central"]
-    return bdl.fit(net, cases, **QUIET)
+    return bdl.fit(net, cases, **QUIET | settings)
 
 
 @pytest.fixture(scope="module")
@@ -170,10 +170,17 @@ def test_a_plan_from_a_flat_prior_says_when_to_refit():
 
 def test_a_plan_for_a_query_narrows_it_more_than_the_plan_for_j(wilms_trace):
     query = "P(central=unfavourable | local=favourable)"
-    plans = (bdl.plan_probes(wilms_trace, 500, None, False, target=t) for t in (query, None))
-    aimed, general = (bdl.query(wilms_after(plan), query).to_numpy() for plan in plans)
-    error = np.hypot(az.mcse(aimed, method="sd"), az.mcse(general, method="sd"))
-    assert aimed.std() < general.std() - 4 * error
+
+    def spread_after(target, seed):
+        plan = bdl.plan_probes(wilms_trace, 500, None, False, target=target, random_seed=seed)
+        draws = bdl.query(wilms_after(plan, random_seed=seed), query).to_numpy()
+        return draws.std(), az.mcse(draws, method="sd")
+
+    # One pair of plans differs by about 4.5 errors. Four pairs halve the error, which leaves the
+    # lead as far beyond the limit as the limit is beyond zero.
+    spreads, errors = np.transpose([[spread_after(t, s) for t in (query, None)] for s in range(4)])
+    aimed, general = spreads.mean(axis=1)
+    assert aimed < general - 4 * np.linalg.norm(errors) / errors.shape[1]
 
 
 def test_bundles_beat_single_cells_behind_an_enrolment_cost():
