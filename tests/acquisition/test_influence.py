@@ -19,6 +19,9 @@ from bdl_pymc.posterior.trace import from_trace
 SHARE, OTHER, JOINT = "P(z=yes)", "P(w=yes)", "P(w=yes | z=yes)"
 RISKS = {"low": 0.03, "high": 0.5}
 HIGH = 0.25  # the share of the cases at high risk
+# The pilot has 3 events at low risk. Its model smooths that risk, which widens a forecast by 5%,
+# and a forecast from its 3,000 draws varies by 1.6% from seed to seed.
+PILOT_TOLERANCE = 0.05 + 4 * 0.016
 
 
 def cohort(size, seed):
@@ -37,14 +40,14 @@ def hidden(full, tested, columns=("z",)):
     return table
 
 
-def fitted(net, table, **more):
-    return bdl.fit(net, table, draws=500, chains=2, random_seed=1, progressbar=False, **more)
+def fitted(net, table, draws=500, **more):
+    return bdl.fit(net, table, draws=draws, chains=2, random_seed=1, progressbar=False, **more)
 
 
-def trace_of(table, question=SHARE, **study):
+def trace_of(table, question=SHARE, draws=500, **study):
     costs = {name: cost for name, cost in {"z": 10, "w": 3}.items() if name in table}
     states = {name: ["no", "yes"] for name in costs}
-    return fitted(bdl.net_for(question, table, states=states, costs=costs, **study), table)
+    return fitted(bdl.net_for(question, table, states=states, costs=costs, **study), table, draws)
 
 
 def width(idata, question=SHARE):
@@ -58,7 +61,7 @@ def full():
 
 @pytest.fixture(scope="module")
 def pilot(full):
-    return trace_of(hidden(full, 400))
+    return trace_of(hidden(full, 400), draws=1500)
 
 
 @pytest.fixture(scope="module")
@@ -86,9 +89,12 @@ def test_a_plan_is_neymans_allocation(full, pilot):
     is_tested = (full.index < 400) | full.index.isin(plan["case"])
     rates = pd.Series(is_tested).groupby(full["risk"]).mean()
     seen = (full["z"][:400] == "yes").groupby(full["risk"]).std()
-    assert rates["high"] / rates["low"] == pytest.approx(seen["high"] / seen["low"], rel=0.25)
+    # Smoothing may move the log of a deviation that rests on 3 events by its standard error.
+    # From seed to seed the ratio varies by 1.1%.
+    excess = np.log(rates["high"] / rates["low"]) - np.log(seen["high"] / seen["low"])
+    assert abs(excess) < 1 / (2 * np.sqrt(3)) + 4 * 0.011
     expected = two_phase_width(3000, rates["low"], rates["high"])
-    assert plan[f"predicted_width {SHARE}"].iloc[-1] == pytest.approx(expected, rel=0.1)
+    assert plan[f"predicted_width {SHARE}"].iloc[-1] == pytest.approx(expected, rel=PILOT_TOLERANCE)
     assert plan["cost"].sum() == 6000
 
 
@@ -127,7 +133,7 @@ def test_cells_that_cannot_be_had_stay_in_the_forecast(full, pilot):
     gone = [(case, "z") for case in full.index[400:] if full["risk"][case] == "high"]
     curve = bdl.budget_curve(pilot, [1e6], new_cases=False, unavailable=gone)
     expected = two_phase_width(3000, 1, 400 / 3000)
-    assert curve[f"planned_width {SHARE}"].item() == pytest.approx(expected, rel=0.1)
+    assert curve[f"planned_width {SHARE}"].item() == pytest.approx(expected, rel=PILOT_TOLERANCE)
 
 
 def test_a_group_that_was_never_tested_comes_first(full):

@@ -4,6 +4,7 @@ import pytest
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.app import main
+from tests.tolerances import errors_allowed
 
 pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -34,8 +35,13 @@ def test_balanced_fills_the_strata_equally_counting_cases_that_are_complete(coho
 
 
 def test_neyman_follows_the_textbook_formula(cohort):
+    """The formula takes the risks as known, so the prior has seen the cohort's like twice."""
+    net, *rest = cohort
+    net = net.replace(prior={"Y": 2 * SIZES[:, None] * np.column_stack([1 - RISKS, RISKS])})
     shares = SIZES * np.sqrt(RISKS * (1 - RISKS))
-    assert sampled(cohort, "neyman") / 600 == pytest.approx(shares / shares.sum(), abs=0.06)
+    # The variances come from draws. Over 16 seeds a share had no bias, and an sd of at most 0.009.
+    found = sampled((net, *rest), "neyman") / 600
+    assert found == pytest.approx(shares / shares.sum(), abs=errors_allowed(3) * 0.009)
 
 
 def test_the_curves_match_the_variance_of_a_stratified_mean(cohort):

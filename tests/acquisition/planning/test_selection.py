@@ -7,7 +7,7 @@ from scipy import stats
 
 import bdl_pymc as bdl
 from bdl_pymc.cli.app import main
-from tests.tolerances import FALSE_ALARM
+from tests.tolerances import FALSE_ALARM, errors_allowed
 
 pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")
 BINARY = ("0", "1")
@@ -20,7 +20,8 @@ def study():
     net = bdl.BeliefNet(states, {"B": ["A"], "C": ["B"]}, 10, {"B": 1, "C": 3})
     cases = pd.DataFrame({"A": ["0"] * 10 + ["1"] * 4, "B": None, "C": None})
     cases.loc[[0, 1, 2], "B"] = "1"
-    return cases, bdl.fit(net, cases, "exact", draws=50, random_seed=0)
+    # With these draws the money runs out among like cases. --reseed leaves a generator alone.
+    return cases, bdl.fit(net, cases, "exact", draws=50, random_seed=np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(
@@ -52,8 +53,9 @@ def test_exploring_lets_weights_recover_a_total_that_the_plan_alone_misses(wilms
     for seed in range(12):
         plan = bdl.plan_probes(wilms_trace, 400, None, False, explore=0.5, random_seed=seed)
         totals.append(is_unfavourable[plan["case"]] @ (1 / plan["probability"].to_numpy()))
-    assert abs(np.mean(totals) - is_unfavourable.sum()) < 4 * stats.sem(totals)
-    assert (1 / plan["probability"]).sum() == pytest.approx(len(is_unfavourable), rel=0.02)
+    assert abs(np.mean(totals) - is_unfavourable.sum()) < errors_allowed(1, 11) * stats.sem(totals)
+    weights = 1 / plan["probability"]  # whose sum varies by 0.55% from seed to seed
+    assert weights.sum() == pytest.approx(len(is_unfavourable), rel=errors_allowed(1, 11) * 0.0055)
     assert (1 / bdl.plan_probes(wilms_trace, 400, None, False)["probability"]).sum() < 1000
 
 
