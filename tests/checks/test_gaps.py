@@ -11,6 +11,7 @@ from bdl_pymc.checks.answer import answer
 from bdl_pymc.cli.app import main
 from bdl_pymc.posterior.trace import from_trace
 from bdl_pymc.questions.binding import all_queries
+from tests.tolerances import errors_allowed
 
 pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.BDLWarning")
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -107,9 +108,11 @@ def test_one_variable_matches_the_closed_form_the_usual_answer_and_the_bounds(vo
         filled = stats.beta(61, 41).expect(lambda p, r=ratio: r * p / (r * p + 1 - p))
         assert abs(row["mean"] - (61 + 100 * filled) / 202) < 4 * row["mcse"]
     usual = bdl.query_summary(votes, "vote=Y").iloc[0]
+    # A normal's 2.5% quantile has 2.67 times the error of its mean, in each of two sets of draws.
+    limit = errors_allowed(3) * 2.67 * np.sqrt(2) * usual["mcse_mean"]
     for name in ("mean", "lower", "upper"):
         assert found.at[1, name] == pytest.approx(usual[name])
-        assert found.at[1.0001, name] == pytest.approx(usual[name], abs=0.01)
+        assert found.at[1.0001, name] == pytest.approx(usual[name], abs=limit)
     assert found.attrs["bounds"] == pytest.approx([0.3, 0.8])
     assert found.loc[[1e-9, 1e9], "mean"].tolist() == pytest.approx([0.3, 0.8], abs=0.005)
 

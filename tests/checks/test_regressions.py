@@ -96,10 +96,15 @@ def test_a_tilt_matches_a_bootstrap_of_the_strata(corrected):
     kinds = frame.fillna(2).value_counts().sort_index().to_numpy()  # by sex: well, ill, untested
     shares = np.random.default_rng(0).dirichlet(kinds, 20_000).reshape(-1, 2, 3)
     well, ill, untested = np.moveaxis(shares, -1, 0)
+    # Uncorrected, the answer at a ratio of 4 lies 0.21 sd above the bootstrap's under any seed,
+    # and is 10% wider. From seed to seed, both figures vary by at most 0.015.
+    shift, widening = (0.07, 0.04) if corrected else (0.21, 0.1)
     for ratio, row in curve.iterrows():
         truth = (ill + untested * ratio * ill / (ratio * ill + well)).sum(axis=1)
-        assert abs(row["mean"] - truth.mean()) < 0.25 * truth.std()
-        assert row["upper"] - row["lower"] == pytest.approx(3.92 * truth.std(), rel=0.15)
+        assert abs(row["mean"] - truth.mean()) < (shift + 4 * 0.015) * truth.std()
+        assert row["upper"] - row["lower"] == pytest.approx(
+            3.92 * truth.std(), rel=widening + 4 * 0.015
+        )
 
 
 def test_a_tilt_of_what_the_question_does_not_read_is_refused(idata):
