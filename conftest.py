@@ -41,6 +41,14 @@ def pytest_configure(config):
         move_seeds(patch, shift)
 
 
+def pytest_collection_modifyitems(config, items):
+    """An example prints the digits that its own seed gives, so --reseed leaves examples out."""
+    if config.getoption("reseed"):
+        examples = [item for item in items if isinstance(item, pytest.DoctestItem)]
+        config.hook.pytest_deselected(items=examples)
+        items[:] = [item for item in items if not isinstance(item, pytest.DoctestItem)]
+
+
 def _fail_if_skipped(report):
     if report.skipped and not hasattr(report, "wasxfail"):
         *_, reason = report.longrepr

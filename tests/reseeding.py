@@ -2,6 +2,7 @@
 
 A seed fixes the data that a test makes up, but not a Hamiltonian chain, which magnifies the last
 bit of every sum. So the data stay as they are here, and the seeds of everything else are moved.
+A test that needs one particular set of draws can pass a NumPy generator, which is left alone.
 """
 
 import functools

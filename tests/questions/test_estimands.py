@@ -149,12 +149,13 @@ def test_a_costly_number_answers_any_cut_and_any_role(triage, complete):
 
 def test_impute_and_predict_give_numbers(triage, whole, tmp_path):
     bdl.write_trace(triage, tmp_path / "study.nc")
-    filled = bdl.impute(bdl.read_trace(tmp_path / "study.nc"), 1, random_seed=0)[0]
+    tables = bdl.impute(bdl.read_trace(tmp_path / "study.nc"), 10, random_seed=0)
     is_old = whole["age"].to_numpy() > 74
-    assert np.array_equal(filled["crp"][is_old], whole["crp"][is_old])
-    assert np.log(filled["crp"]).corr(filled["age"]) == pytest.approx(
-        np.log(whole["crp"]).corr(whole["age"]), abs=0.08
-    )
+    assert np.array_equal(tables[0]["crp"][is_old], whole["crp"][is_old])
+    # One table's correlation varies by 0.02. Ten leave the error of the 440 tested cases.
+    imputed = np.mean([np.log(filled["crp"]).corr(filled["age"]) for filled in tables])
+    truth = np.log(whole["crp"]).corr(whole["age"])
+    assert imputed == pytest.approx(truth, abs=4 * (1 - truth**2) / np.sqrt(440))
     found = bdl.predict(triage, whole, "crp")
     assert whole["crp"].between(found["lower"], found["upper"]).mean() == pytest.approx(
         0.95, abs=0.03

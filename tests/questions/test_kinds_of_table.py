@@ -70,5 +70,8 @@ def test_budgets_and_simulations_take_such_a_question(study):
     needed = bdl.budget_needed(study[2], width=goal, **options)
     assert needed.at["planned", "cohort"] == pytest.approx(300, rel=0.05)
     options = {"target": question, "queries": question, "draws": 200, "progressbar": False}
-    race = bdl.simulate(NET, "round_robin", 600, 2, 0, 1, checkpoints=[60], **options)
+    # A truth from the prior may have almost nobody at stage I, and then no width falls.
+    race = bdl.simulate(
+        NET, "round_robin", 600, 2, 0, 1, truth="tables", checkpoints=[60], **options
+    )
     assert (race["interval_width"].diff("spent") < 0).all()

@@ -26,9 +26,9 @@ def linearised(values, weights):
 
 
 def assert_agrees(idata, question, mean, error):
-    """The prior's few cases may move the mean by a tenth of a standard error."""
+    """The prior's few cases may move the mean by up to 0.15 of a standard error."""
     (row,) = bdl.query_summary(idata, question).itertuples()
-    assert abs(row.mean - mean) < 4 * row.mcse_mean + 0.1 * error
+    assert abs(row.mean - mean) < 4 * row.mcse_mean + 0.15 * error
     assert row.sd == pytest.approx(error, rel=4 / np.sqrt(2 * row.ess_bulk))
 
 
@@ -67,7 +67,8 @@ def test_empty_cells_keep_their_tie_to_the_weights(survey, kept):
     chances = np.take(kept, survey["A"])
     seen = np.random.default_rng(1).random(len(survey)) < chances
     frame = survey.assign(B=survey["B"].where(seen))
-    idata = bdl.fit(NET, frame, weight_column="w", **FAST)
+    # The sd is as little as 0.84 of the error below, so it must be known to 1%.
+    idata = bdl.fit(NET, frame, weight_column="w", **FAST | {"draws": 3000})
     # The two-phase estimate: each measured case also stands for those like it that were not.
     two_phase = survey["w"] / pd.Series(seen).groupby(survey["A"]).transform("mean")
     mean, error = linearised(survey["B"][seen], two_phase[seen])

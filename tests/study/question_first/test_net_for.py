@@ -39,7 +39,10 @@ def test_a_mediator_that_predicts_the_outcome_is_not_adjusted_for():
     net = bdl.net_for(question, frame, adjust=["z"])
     assert net.variables == ("y",) and net.covariates == ("z", "x", "m", "noise")
     draws = bdl.query(bdl.fit(net, frame, **QUICK), question)
-    assert abs(draws.mean() - 0.4) < 3 * draws.std() < 0.12
+    assert abs(draws.mean() - 0.4) < 3 * draws.std()
+    # The measured cases alone, in cells of 100, 400, 400 and 100, give an error of at most this.
+    stratified = np.sqrt(0.5**2 * 0.25 * (2 / 100 + 2 / 400))
+    assert draws.std() < stratified * (1 + 4 / np.sqrt(2 * draws.size))
 
 
 def test_the_effect_of_quitting_is_the_regressions(nhefs):
