@@ -8,6 +8,7 @@ from scipy import special, stats
 import bdl_pymc as bdl
 from bdl_pymc.cli.app import main
 from tests.network.tables.test_regression import chain_study
+from tests.tolerances import is_calibrated
 
 QUIET = {"random_seed": 1, "progressbar": False}
 SENSITIVITY = np.array([0.2, 0.9])  # P(test=1 | ill)
@@ -97,10 +98,15 @@ def test_a_tilt_matches_a_bootstrap_of_the_strata(corrected):
     kinds = frame.fillna(2).value_counts().sort_index().to_numpy()  # by sex: well, ill, untested
     shares = np.random.default_rng(0).dirichlet(kinds, 20_000).reshape(-1, 2, 3)
     well, ill, untested = np.moveaxis(shares, -1, 0)
+    # Uncorrected, the answer at a ratio of 4 lies 0.21 sd above the bootstrap's under any seed,
+    # and is 10% wider. From seed to seed, both figures vary by at most 0.015.
+    shift, widening = (0.07, 0.04) if corrected else (0.21, 0.1)
     for ratio, row in curve.iterrows():
         truth = (ill + untested * ratio * ill / (ratio * ill + well)).sum(axis=1)
-        assert abs(row["mean"] - truth.mean()) < 0.25 * truth.std()
-        assert row["upper"] - row["lower"] == pytest.approx(3.92 * truth.std(), rel=0.15)
+        assert abs(row["mean"] - truth.mean()) < (shift + 4 * 0.015) * truth.std()
+        assert row["upper"] - row["lower"] == pytest.approx(
+            3.92 * truth.std(), rel=widening + 4 * 0.015
+        )
 
 
 def test_a_tilt_of_what_the_question_does_not_read_is_refused(idata):
@@ -135,7 +141,7 @@ def test_a_fault_in_the_coefficients_alone_is_caught():
     assert result["verdict"].tolist() == ["reference", "differs"]
     assert result["worst"].iloc[1].startswith("standardised_coefficients[ill]")
     options = {"replicates": 50, "thin": 2, **QUIET}
-    assert bdl.checks.calibrate(net, frame, **options).passed
+    assert is_calibrated(bdl.checks.calibrate(net, frame, **options))
     assert not bdl.checks.calibrate(net, frame, method=shuffles_the_covariates, **options).passed
 
 
@@ -152,10 +158,11 @@ def test_calibration_needs_covariates_and_keeps_them():
 
 @pytest.mark.slow
 def test_regressions_with_gaps_all_round_are_calibrated():
-    assert bdl.checks.calibrate(*chain_study(), replicates=100, thin=5, **QUIET).passed
+    assert is_calibrated(bdl.checks.calibrate(*chain_study(), replicates=100, thin=5, **QUIET))
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("rare_false_alarms")
 def test_gibbs_nuts_and_the_stock_steps_agree_on_a_regression():
     def gibbs(net, cases, random_seed):  # with so few cases, single sweeps mix slowly
         return bdl.fit(net, cases, chains=2, thin=20, random_seed=random_seed, progressbar=False)
