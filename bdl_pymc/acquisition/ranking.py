@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.data.table import NEW_CASE
 from bdl_pymc.acquisition.choice import checked_forecast
 from bdl_pymc.acquisition.shopping import kinds_of_case, traits_of_leaders
 from bdl_pymc.buying.forecast import CellGains, Forecast
 from bdl_pymc.buying.losses.parameter import with_parameters
 from bdl_pymc.buying.losses.targets import Target
 from bdl_pymc.buying.problem import Cells, Costs, Problem, per_cost
+from bdl_pymc.data.table import NEW_CASE
 from bdl_pymc.data.worklists.purchases import case_column
 from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, whole_number

@@ -9,9 +9,9 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.data.table import NEW_CASE
 from bdl_pymc.buying.groups import SMALLEST_GROUP, known_columns, traits
 from bdl_pymc.buying.problem import Problem
+from bdl_pymc.data.table import NEW_CASE
 from bdl_pymc.errors import listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.trace import Posterior

@@ -22,6 +22,7 @@ from bdl_pymc.backend.model import HAS_EVIDENCE
 from bdl_pymc.backend.observed import evidence_of
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError
+from bdl_pymc.estimation.answers import store_answers
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_tables import Evidence
 from bdl_pymc.posterior.coefficients import with_coefficients, with_standardised_names
@@ -89,6 +90,7 @@ def attach(
         idata, draws = idata.copy(), _without_prefix(draws, net, prefix)
     idata["posterior"] = with_coefficients(draws, net)
     store_study(idata, net, encoded, evidence or drawn, is_drawn=bool(drawn))
+    store_answers(idata)
     return idata
 
 

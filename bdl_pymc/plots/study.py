@@ -14,11 +14,11 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
-from bdl_pymc.data.table import NEW_CASE
 from bdl_pymc.acquisition.expected_kl import expected_kl
 from bdl_pymc.acquisition.shopping import shared_facts
 from bdl_pymc.buying.groups import SMALLEST_GROUP
 from bdl_pymc.buying.losses.targets import ExpectedKL
+from bdl_pymc.data.table import NEW_CASE
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.plots.graph import draw_graph

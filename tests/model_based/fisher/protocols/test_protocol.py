@@ -8,12 +8,12 @@ import pytest
 import bdl_pymc as bdl
 from bdl_pymc.cli.app import main
 from bdl_pymc.study.policies import ByProtocol, Planned, compare_policies
-from tests.acquisition.protocols.designs import Judge
+from tests.model_based.fisher.protocols.designs import Judge
 
 QUIET = {"random_seed": 1, "progressbar": False}
 COSTS = {"age": np.inf, "stage": 2, "local": 5, "central": 40, "relapse": 3}
 RELAPSE = "P(relapse=yes | central=unfavourable)"
-STORED = Path(__file__).parents[2] / "formats" / "protocol_v1.json"
+STORED = Path(__file__).parents[3] / "formats" / "protocol_v1.json"
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ from scipy import optimize
 
 import bdl_pymc as bdl
 from tests import oracles
-from tests.acquisition.protocols.designs import Judge
+from tests.model_based.fisher.protocols.designs import Judge
 
 QUIET = {"random_seed": 1, "progressbar": False}
 WILMS = {"age": 1, "stage": 2, "local": 5, "central": 40, "relapse": 3}, 5
