@@ -1,6 +1,7 @@
 """`fit`: from a net and its cases to a trace, by any method."""
 
 import secrets
+from collections.abc import Mapping
 from importlib import import_module
 from numbers import Integral
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from bdl_pymc.data.cases import Cases
+from bdl_pymc.data.table import TABLE_FILE
 from bdl_pymc.errors import BDLError, TooLargeError, suggest, whole_number
 from bdl_pymc.estimation.answers import store_answers
 from bdl_pymc.network.beliefnet import BeliefNet
@@ -57,6 +59,7 @@ def fit(
     weight_column: str | None = None,
     cluster_column: str | None = None,
     strata_column: str | None = None,
+    probability_column: Mapping[str, str] | None = None,
 ) -> xr.DataTree:
     """Draw from the posterior of the net's tables, using every case however incomplete.
 
@@ -93,6 +96,8 @@ def fit(
     weight_column, cluster_column, strata_column
         A survey's design, as in `read_cases`. The tables are fitted without it, and the trace keeps
         it for answers and plans.
+    probability_column
+        Your own inclusion probabilities, as in `read_cases`.
 
     Returns
     -------
@@ -136,12 +141,17 @@ def fit(
         progressbar=progressbar,
         nuts_sampler=nuts_sampler,
     )
-    design = {"cluster_column": cluster_column, "strata_column": strata_column}
+    design: dict[str, Any] = {"cluster_column": cluster_column, "strata_column": strata_column}
+    design["probability_column"] = probability_column
     encoded = checked_cases(net, cases, weight_column, uses_weights=True, **design)
     idata = to_trace(sample_by(method, net, encoded, run))
     idata["study"].attrs["software"] = software()
     if isinstance(random_seed, Integral):
         idata["study"].attrs["random_seed"] = str(random_seed)
+    if (
+        isinstance(cases, pd.DataFrame) and TABLE_FILE in cases.attrs
+    ):  # a plan's probabilities are kept beside it
+        idata["study"].attrs[TABLE_FILE] = cases.attrs[TABLE_FILE]
     store_answers(idata)
     return idata
 

@@ -42,6 +42,9 @@ class TableOptions:
         The column of a survey's clusters, or of subjects that have several rows each.
     strata_column
         The column of a survey's strata.
+    probability_column
+        The column of the probabilities with which cases were chosen for a test, as pcr=p. It may be
+        filled for the tested alone. May be repeated.
     encoding
         The table's text encoding, such as cp1252 or utf-16. The default is UTF-8.
     sheet
@@ -60,6 +63,7 @@ class TableOptions:
     weight_column: str | None = None
     cluster_column: str | None = None
     strata_column: str | None = None
+    probability_column: list[str] | None = None
     encoding: str | None = None
     sheet: str | None = None
     missing: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
@@ -92,7 +96,15 @@ class TableOptions:
         for item in self.literal or []:
             name, text = name_and_value("--literal", item, "VALUE,VALUE")
             literal.setdefault(name, []).extend(_values(text))
-        of_cells = {"missing": self.codes, "spellings": spellings, "literal": literal}
+        of_cells: dict[str, Any] = {
+            "missing": self.codes,
+            "spellings": spellings,
+            "literal": literal,
+        }
+        of_cells["probability_column"] = dict(
+            name_and_value("--probability-column", item, "COLUMN")
+            for item in self.probability_column or []
+        )
         return asdict(self) | {name: setting or None for name, setting in of_cells.items()}
 
     def settings(self) -> dict[str, Any]:
@@ -296,7 +308,9 @@ def load_cases(path: Path, net: BeliefNet, table_options: TableOptions | None) -
     """Load further cases for a net that is already there."""
     from bdl_pymc.data.cases import read
 
-    return _told(read(path, net, **(table_options or TableOptions()).settings())).frame(net)
+    settings = (table_options or TableOptions()).settings()
+    settings["probability_column"] = {}  # nothing is estimated from these cases
+    return _told(read(path, net, **settings)).frame(net)
 
 
 def load_columns(

@@ -6,6 +6,7 @@ It needs no net. `encode_table` then turns each cell into the position of its st
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -13,6 +14,7 @@ import pandas as pd
 
 from bdl_pymc.data.cells import is_pending, lacks_value
 from bdl_pymc.data.covariates import covariate
+from bdl_pymc.data.design import Round, are_phase_two_weights, as_column, read_design
 from bdl_pymc.data.formats.sources import TableSource, read_table
 from bdl_pymc.data.id_column import find_id_column
 from bdl_pymc.data.labels import (
@@ -44,12 +46,14 @@ from bdl_pymc.data.study import Study
 from bdl_pymc.data.table import (
     OWN_CLUSTER_COLUMN,
     OWN_COLUMNS,
+    OWN_DESIGN_COLUMN,
     OWN_ID_COLUMN,
     OWN_ORDER_COLUMN,
     OWN_PENDING_COLUMN,
     OWN_ROW_COLUMN,
     OWN_STRATA_COLUMN,
     OWN_WEIGHT_COLUMN,
+    TABLE_FILE,
     TOTALS,
     Missing,
     MissingCodes,
@@ -96,6 +100,7 @@ class Cases:
     strata: np.ndarray | None = None  # (N,) likewise
     limits: np.ndarray | None = None  # (N, numbers, 2) the ends of each range; NaN for other cells
     pending: np.ndarray | None = None  # (N, V) the empty cells whose results are on their way
+    rounds: tuple[Round, ...] = ()  # in which cells were drawn with known probabilities
 
     def limits_of(self, name: str) -> np.ndarray | None:
         """Give the ends (N, 2) of a variable's ranges, or None if it has no range.
@@ -159,6 +164,10 @@ class Reading:
         for name, values in design.items():
             if values is not None:
                 frame[name] = values
+        if self.cases.rounds:
+            frame[OWN_DESIGN_COLUMN] = as_column(self.cases.rounds)
+        if self.table.source:
+            frame.attrs[TABLE_FILE] = str(Path(self.table.source).absolute())
         if numbered and (numbering := self.numbering(net)) is not None:
             frame[OWN_ROW_COLUMN], frame[OWN_ORDER_COLUMN] = numbering
         return frame
@@ -209,6 +218,7 @@ def read_cases(
     weight_column: str | None = None,
     cluster_column: str | None = None,
     strata_column: str | None = None,
+    probability_column: Mapping[str, str] | None = None,
     spellings: Mapping[str, Any] | None = None,
     literal: Missing = None,
 ) -> pd.DataFrame:
@@ -242,6 +252,9 @@ def read_cases(
     cluster_column, strata_column
         The columns of a survey's clusters and strata, for which intervals then allow. Several rows
         for one subject are a cluster too. They come back as `bdl_cluster` and `bdl_stratum`.
+    probability_column
+        By costly variable, the column of the probabilities with which cases were chosen for it, as
+        {"pcr": "p"}. It may be filled for the tested alone. They come back within `bdl_design`.
     spellings
         By column, a state and then its other spellings, as {"marker": ["pos", "+"]}, or several
         such lists.
@@ -272,6 +285,7 @@ def read_cases(
         weight_column=weight_column,
         cluster_column=cluster_column,
         strata_column=strata_column,
+        probability_column=probability_column,
         encoding=encoding,
         sheet=sheet,
         missing=missing,
@@ -288,7 +302,7 @@ def encode_cases(
     frame: pd.DataFrame | None,
     weight_column: str | None = None,
     uses_weights: bool = False,
-    **design: str | None,
+    **design: Any,
 ) -> Cases:
     """Encode a raw frame, or None for no cases.
 
@@ -330,7 +344,9 @@ def open_cases(
     table = read_table(source, headings(variables or [], *roles), study.encoding, study.sheet)
     study = with_id_column(study, table, [*(variables or []), *not_ids])
     if variables is None:
-        variables = variable_columns(table, study.id_column, *roles[1:])
+        variables = variable_columns(
+            table, study.id_column, *roles[1:], *study.probability_column.values()
+        )
         variables = [name for name in variables if not (skips_repeated and name in table.repeated)]
     codes = MissingCodes(table, study.missing)
     table = codes.emptied(variables, note_unused=given.get("missing") is not None)
@@ -345,6 +361,7 @@ def with_id_column(study: Study, table: Table, variables: Sequence[str]) -> Stud
         return study
     others = headings(variables, study.count_column or table.count_column, study.weight_column)
     others += headings(study.left_out, study.cluster_column, study.strata_column)
+    others += study.probability_column.values()
     return study.but(id_column=find_id_column(table, set(others) - table.repeated))
 
 
@@ -364,25 +381,48 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
             message = "This is a variable of the net, so it cannot also hold the ids or counts."
             raise table.error(message, column=column)
         codes[:, net.index(variable)] = encode_column(net, variable, table, column, markers)
+    has_result = dict(zip(net.variables, (codes != MISSING).T, strict=True))
     weights, weight_at = None, weight_position(table, study.weight_column)
     if weight_at is not None:
         if weight_at in (*columns.values(), cases.id_column, cases.count_column):
             message = "This holds a variable, ids or counts, so it cannot also hold the weights."
             raise table.error(message, column=weight_at)
+        _refuse_phase_two_weights(table, weight_at, has_result, cases)
         weights = cases.expand(read_weights(table, weight_at))
     plain = settled(table, [name for name in net.covariates if is_asked(study, name)], study)
     doubts = [*plain.notes, *_unmatched(net, study, table, columns, cases, weight_at)]
     pending = _pending(net, table, codes)
+    rows = cases.expand(np.arange(len(table.frame)))
+    rounds = read_design(table, dict(study.probability_column), has_result)
     encoded = Cases(
         cases.expand(codes),
         cases.ids,
         weights=weights,
         covariates=_covariates(net.covariates, plain, cases),
         pending=cases.expand(pending) if pending.any() else None,
+        rounds=tuple(each.of_rows(rows) for each in rounds),
         **_numbers(net, table, study, cases),
         **_design(table, study, cases),
     )
     return Reading(_shared_within_clusters(net, table, encoded), table, cases, markers, doubts)
+
+
+def _refuse_phase_two_weights(
+    table: Table, position: int, has_result: dict[str, np.ndarray], cases: Roster
+) -> None:
+    """As survey weights, they would count the untested twice: as they are, and through others."""
+    column = ParsedColumn(table.column(position))
+    weights = cases.expand(column.amounts[column.codes])
+    for variable, is_tested in has_result.items():
+        if are_phase_two_weights(weights, cases.expand(is_tested)):
+            fault = (
+                f"These weights make the cases that have {variable} stand for the whole table, so "
+                "they are no survey weights: the other cases are in the table already. Put one "
+                f"over each weight in a column p, and give that as probability_column={{{variable!r}: "
+                f"'p'}} (--probability-column {variable}=p). If they are a survey's after all, "
+                "multiply them by 10, which changes no answer."
+            )
+            raise table.error(fault, column=position)
 
 
 def _numbers(net: Net, table: Table, study: Study, cases: Roster) -> dict[str, Any]:
@@ -539,6 +579,7 @@ def _unmatched(
 ) -> list[str]:
     used = {*columns.values(), cases.id_column, cases.count_column, weight_at}
     others = headings(net.covariates, study.cluster_column, study.strata_column)
+    others += study.probability_column.values()
     left_out = set(net.study.left_out)
     used.update(table.find([*OWN_COLUMNS, *left_out - table.repeated, *others]).values())
     used.update(position for position, name in enumerate(table.names) if name in left_out)

@@ -1,5 +1,6 @@
 """Cases as they are kept in a trace."""
 
+import json
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ import xarray as xr
 
 from bdl_pymc.data import covariates
 from bdl_pymc.data.cases import Cases
+from bdl_pymc.data.design import Round
 from bdl_pymc.data.row_order import ORDER, Numbering, order_of
 from bdl_pymc.data.scales import Bins, Numbers
 from bdl_pymc.data.table import Roster, Table
@@ -29,6 +31,10 @@ def to_dataset(cases: Cases, variables: Sequence[str]) -> xr.Dataset:
         study["limits"] = (("case", "number", "end"), cases.limits)
     if cases.pending is not None:
         study["pending"] = (("case", "variable"), cases.pending.astype(np.int8))
+    if cases.rounds:
+        names = {"rounds": json.dumps([each[:3] for each in cases.rounds])}
+        study["inclusion"] = (("round", "case"), [each.inclusion for each in cases.rounds], names)
+        study["status"] = (("round", "case"), [each.status for each in cases.rounds])
     if cases.numbering is not None:
         study["cases"].attrs["order"] = cases.numbering.order
         if cases.numbering.rows is not None:
@@ -74,6 +80,20 @@ def from_dataset(study: xr.Dataset, states: Mapping[str, Sequence[str]]) -> Case
         strata,
         limits=_checked(study, "limits", (len(ids), len(measured), 2), float),
         pending=_checked(study, "pending", codes.shape, bool),
+        rounds=_rounds(study, len(ids)),
+    )
+
+
+def _rounds(study: xr.Dataset, size: int) -> tuple[Round, ...]:
+    if "inclusion" not in study:
+        return ()
+    names = json.loads(study["inclusion"].attrs.get("rounds", "[]"))
+    inclusion = _checked(study, "inclusion", (len(names), size), float)
+    status = _checked(study, "status", (len(names), size), np.int8)
+    if inclusion is None or status is None:
+        raise BDLError("it has lost part of its sampling design")
+    return tuple(
+        Round(*name, *arrays) for name, *arrays in zip(names, inclusion, status, strict=True)
     )
 
 

@@ -25,6 +25,8 @@ class Study:
     weight_column: str | None = None
     cluster_column: str | None = None
     strata_column: str | None = None
+    # By costly variable, the column of the probabilities with which cases were chosen for it.
+    probability_column: Mapping[str, str] = field(default_factory=dict)
     per_cluster: tuple[str, ...] = ()  # variables with one value for a whole cluster, bought once
     left_out: tuple[str, ...] = ()  # columns that are ignored without a warning
     encoding: str | None = None
@@ -143,7 +145,7 @@ def _spellings(what: str, value: Any) -> dict[str, tuple[tuple[str, ...], ...]]:
     return checked
 
 
-def _conditions(what: str, value: Any) -> dict[str, str]:
+def _texts_by_column(what: str, value: Any) -> dict[str, str]:
     return {name: _text(what, own) for name, own in _by_column(what, value).items()}
 
 
@@ -166,6 +168,7 @@ def _share(what: str, value: Any) -> float:
 _CHECKS: dict[str, Any] = {
     "question": _texts,
     **dict.fromkeys(COLUMN_SETTINGS, _text),
+    "probability_column": _texts_by_column,
     "per_cluster": _texts,
     "left_out": _texts,
     "encoding": _text,
@@ -176,7 +179,7 @@ _CHECKS: dict[str, Any] = {
     "missing": codes_by_column,
     "spellings": _spellings,
     "literal": codes_by_column,
-    "applies": _conditions,
+    "applies": _texts_by_column,
     "adjust": _texts,
     "corrected": _switch,
     "learned": _switch,

@@ -41,7 +41,10 @@ OWN_CLUSTER_COLUMN, OWN_STRATA_COLUMN = "bdl_cluster", "bdl_stratum"
 OWN_ROW_COLUMN, OWN_ORDER_COLUMN = "bdl_row", "bdl_order"
 # And this names the variables whose results are on their way, one on each line.
 OWN_PENDING_COLUMN = "bdl_pending"
+# `record` keeps here the probabilities with which each round drew, as `design.py` describes.
+OWN_DESIGN_COLUMN = "bdl_design"
 OWN_COLUMNS = (
+    OWN_DESIGN_COLUMN,
     OWN_PENDING_COLUMN,
     OWN_ID_COLUMN,
     OWN_PLAN_COLUMN,
@@ -57,6 +60,7 @@ _OF_A_SURVEY = "(p|samp|sampl(e|ing)|survey|svy|design|final|pop|population|pers
 SURVEY_WEIGHTS = re.compile(
     rf"{_OF_A_SURVEY} ?{_WEIGHT}|{_WEIGHT} ?{_OF_A_SURVEY}|wt(mec|int|saf)\w*"
 )
+TABLE_FILE = "bdl_table"  # the attribute of a frame, a trace or a plan that names the cases' file
 EVERY_COLUMN = "*"
 NEW_CASE = "new"  # what a ranking calls a case that does not exist yet, so no table may use it
 TOTALS = ("total", "totals", "total:", "grand total", "sum")

@@ -1,12 +1,14 @@
 """Traces and simulated races as netCDF files, by way of an image in memory."""
 
 import io
+import os
 from pathlib import Path
 from typing import Any
 
 import h5py
 import xarray as xr
 
+from bdl_pymc.data.table import TABLE_FILE
 from bdl_pymc.errors import BDLError
 from bdl_pymc.files import SEAL, PathLike, as_path, replacing, sealed, unless_sealed
 from bdl_pymc.posterior.trace import from_trace, migrated, net_of
@@ -47,6 +49,8 @@ def read_trace(path: PathLike) -> xr.DataTree:
         raise BDLError(
             f"{path} is not a trace, or is damaged. `bdl fit` writes one, as a netCDF file."
         ) from error
+    if isinstance(way := idata["study"].attrs.get(TABLE_FILE), str):
+        idata["study"].attrs[TABLE_FILE] = os.path.normpath(path.absolute().parent / way)
     return idata
 
 
@@ -75,6 +79,10 @@ def write_trace(
     >>> bdl.write_trace(bdl.fit(net, None, "exact", draws=10), "prior.nc")
     """
     net_of(idata)
+    if TABLE_FILE in idata["study"].attrs:  # a relative path survives a move of the whole folder
+        way = os.path.relpath(idata["study"].attrs[TABLE_FILE], as_path(path).absolute().parent)
+        idata = idata.copy()
+        idata["study"].attrs = idata["study"].attrs | {TABLE_FILE: Path(way).as_posix()}
     private = True if table is None else as_path(table)
     write_netcdf(idata, path, TRACE, overwrite, private=private)
 

@@ -111,7 +111,8 @@ def predict(
     absent = [name for name in net.covariates if not Table(frame).find([name])]
     if absent:
         warn(f"No column for {listing(map(repr, absent), 20)}: missing in every case.")
-    encoded = encode_cases(net, blank.assign(**dict.fromkeys([*names, *absent], np.nan)))
+    blank = blank.assign(**dict.fromkeys([*names, *absent], np.nan))
+    encoded = encode_cases(net, blank, probability_column={})
     tables = []
     for name in names:
         if isinstance(source, Posterior) and net.is_number(name):

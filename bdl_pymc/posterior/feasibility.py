@@ -1,5 +1,7 @@
 """Whether a study can be fitted: above all, no case may contradict a structural zero."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -23,7 +25,7 @@ def checked_cases(
     cases: pd.DataFrame | None,
     weight_column: str | None = None,
     uses_weights: bool = False,
-    **design: str | None,
+    **design: Any,
 ) -> Cases:
     encoded = encode_cases(checked_net(net), cases, weight_column, uses_weights, **design)
     refuse_impossible_cases(net, encoded)

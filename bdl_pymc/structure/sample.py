@@ -9,7 +9,10 @@ import pandas as pd
 
 from bdl_pymc.data.cases import COUNT_NAMES, encode_cases
 from bdl_pymc.data.labels import find_columns, folded, label, states_from_frame
-from bdl_pymc.data.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN, OWN_WEIGHT_COLUMN, Table
+from bdl_pymc.data.table import (
+    OWN_COLUMNS,
+    Table,
+)
 from bdl_pymc.errors import BDLError, TooLargeError, listing, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.feasibility import checked_net
@@ -94,9 +97,7 @@ class Sample:
 def net_of_columns(frame: pd.DataFrame, *known: object) -> BeliefNet:
     """A net with no arcs. States come from the data, or with costs from any `known` net."""
     headings = [label(name) for name in Table.of(frame).frame.columns]
-    names = [
-        name for name in headings if name not in (OWN_ID_COLUMN, OWN_PLAN_COLUMN, OWN_WEIGHT_COLUMN)
-    ]
+    names = [name for name in headings if name not in OWN_COLUMNS]
     if not names or not len(frame):
         raise BDLError("The table has no cases to learn from.")
     if len(names) > MAX_VARIABLES:

@@ -31,6 +31,7 @@ _SETTINGS = {
     "weight_column": "Survey weights: questions are answered for the population.",
     "cluster_column": "Cases in one cluster are not taken as independent.",
     "strata_column": "The strata in which the survey drew its clusters or cases.",
+    "probability_column": "The column of the probabilities with which cases were tested.",
     "per_cluster": "These have one value for a whole cluster, which is bought once.",
     "adjust": "The confounders for which do() adjusts.",
     "corrected": "Answers allow for who was tested, and so need not trust the net.",
