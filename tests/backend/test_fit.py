@@ -116,11 +116,11 @@ def test_bad_options_are_refused(options, message):
 def test_an_interrupt_stops_the_fit_and_returns_no_partial_trace(monkeypatch, interrupted_chain):
     blocks, chains = Gibbs.blocks, itertools.count()
 
-    def interrupted(self, theta, draws, rng, thin):
+    def interrupted(self, theta, draws, rng, thin, tune):
         stops = next(chains) == interrupted_chain
         if stops:
             raise KeyboardInterrupt
-        yield from blocks(self, theta, draws, rng, thin)
+        yield from blocks(self, theta, draws, rng, thin, tune)
 
     monkeypatch.setattr(Gibbs, "blocks", interrupted)
     with pytest.raises(KeyboardInterrupt):
@@ -152,9 +152,9 @@ def test_a_long_run_of_stock_steps_is_announced_before_it_starts():
 def test_an_error_inside_a_chain_is_not_taken_for_an_interrupt(monkeypatch, cores, good_draws):
     blocks = Gibbs.blocks
 
-    def failing(self, theta, draws, rng, thin):
+    def failing(self, theta, draws, rng, thin, tune):
         if good_draws:
-            yield from blocks(self, theta, good_draws, rng, thin)
+            yield from blocks(self, theta, good_draws, rng, thin, tune)
         raise ValueError("the real cause")
 
     monkeypatch.setattr(Gibbs, "blocks", failing)
