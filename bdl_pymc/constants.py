@@ -18,8 +18,16 @@ LEAST_LEAF = 15
 """The fewest cases in a leaf of the candidate tree. A smaller leaf's rate is mostly noise."""
 
 LEAST_PROPENSITY = 0.1
-"""A floor on each fitted propensity, as a share of the overall rate. No tested case then stands for
-more than ten times as many as the average one does."""
+"""A floor on each fitted propensity, as a share of the overall rate. Without one, a single tested
+case with odd covariates could be made to stand for thousands."""
+
+LOWEST_TESTED = 10
+"""That floor is never above half the rate at which the least likely cases were really tested, taken
+up to this many tested ones. A higher one would make an interval narrower than they support."""
+
+CLEAR_ORDER = 3.0
+"""Variables are taken to have been bought from the most often seen to the least, unless the other
+order explains their gaps better by this many nats, which is a Bayes factor of 20."""
 
 MISSED_TESTS = 12
 """Positivity fails in a group with no result that would have had this many at the overall rate, for

@@ -11,6 +11,7 @@ from bdl_pymc.buying.forecast import Forecast
 from bdl_pymc.buying.losses.parameter import with_parameters
 from bdl_pymc.buying.losses.targets import Target
 from bdl_pymc.buying.problem import Cells, Costs, Problem
+from bdl_pymc.data.table import TABLE_FILE
 from bdl_pymc.errors import warn
 from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.progress import PATIENCE, progress
@@ -80,6 +81,8 @@ def plan_probes(
         "predicted_width_mcse P(B=high)", for its 95% interval; `attrs["widths"]` has today's.
         `attrs["loss"]` says what `predicted_kl` holds: "J", a "variance", or a mixed "loss".
         `attrs["forecast"]` names the method: "Fisher", "two-phase" or "Bayes linear".
+        A two-phase plan carries its whole design, which `write_worklist` and `record` pass on to
+        the table, and has its tag in the column `bdl_round`.
         `attrs["caveats"]` lists the sentences that are printed below the table.
 
     Examples
@@ -106,7 +109,10 @@ def plan_probes(
     )
     budget = checked_price("The budget", budget)
     rng = posterior.generator(random_seed)
-    return plan_from(checked_forecast(answers, problem), budget, rng, bundles, progressbar)
+    plan = plan_from(checked_forecast(answers, problem), budget, rng, bundles, progressbar)
+    if TABLE_FILE in idata["study"].attrs:
+        plan.attrs[TABLE_FILE] = idata["study"].attrs[TABLE_FILE]
+    return plan
 
 
 def plan_from(

@@ -41,7 +41,7 @@ class Curve(NamedTuple):
     errors: np.ndarray
 
 
-class Round(NamedTuple):
+class NextCells(NamedTuple):
     """Cells to buy before the next refit, as (row, variable)."""
 
     cells: list[tuple[int, int]]
@@ -102,11 +102,11 @@ class Forecast(ABC):
         """Whether a hidden variable leaves the aim open, so that the forecast promises too much."""
         return lies_on_a_ridge(self.problem, self.watched)
 
-    def next_round(self, allowance: float, budget: float, rng: np.random.Generator) -> Round:
+    def next_round(self, allowance: float, budget: float, rng: np.random.Generator) -> NextCells:
         """The cells for about the first `allowance` of a budget, but for one case at least."""
         plan = self.plan(min(max(allowance, self.problem.case_cost), budget), rng)
         cells = zip(plan.rows.tolist(), plan.variables.tolist(), strict=True)
-        return Round(list(cells), has_explored=True)
+        return NextCells(list(cells), has_explored=True)
 
     def workload(self, budget: float, rng: np.random.Generator) -> Workload:
         """Of a plan."""

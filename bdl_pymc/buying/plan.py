@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.buying.problem import Problem, spendable
+from bdl_pymc.data.design import Round
+from bdl_pymc.data.worklists.lines import ROUND_COLUMN
 from bdl_pymc.data.worklists.purchases import purchase_list
+from bdl_pymc.data.worklists.rounds import DESIGN_ATTRIBUTE, PlannedRound
 from bdl_pymc.display import with_caveats
 
 
@@ -45,6 +48,7 @@ class Plan:
     trajectory: Trajectory
     caveats: list[str]  # to be said wherever the predictions are shown
     stopped: str | None = None  # why money was left that could have bought more
+    samples: tuple[Round, ...] = ()  # by variable, if the estimator is to weight by them
 
     @property
     def prices(self) -> np.ndarray:
@@ -75,6 +79,10 @@ class Plan:
         frame = purchase_list(problem.net, problem.cases, self.rows, self.variables).assign(
             **columns
         )
+        if self.samples:
+            planned = PlannedRound.of(problem.cases.ids, self.samples)
+            frame[ROUND_COLUMN] = planned.tag
+            frame.attrs[DESIGN_ATTRIBUTE] = planned.text()
         frame.attrs |= {"forecast": self.forecast, "loss": problem.loss.kind, "widths": widths}
         frame.attrs |= {"refit_after": self.refit_after, "stopped": self.stopped}
         return with_caveats(frame, self.caveats)

@@ -6,6 +6,7 @@ from typing import Any
 
 from bdl_pymc.buying.groups import SMALLEST_GROUP
 from bdl_pymc.checks.findings import in_words, regression_in_words, regressions_among
+from bdl_pymc.checks.rounds import rounds_in_words
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.errors import listing
 from bdl_pymc.estimation.answers import Answers
@@ -46,6 +47,7 @@ def methods(
     posterior = answers.posterior
     sentences = [
         *_data(posterior, questions),
+        *rounds_in_words(posterior.cases, posterior.net.variables),
         *_model(posterior),
         *_estimation(answers, questions),
         *_computation(posterior, run),
@@ -158,10 +160,18 @@ def _gaps_and_design(estimator: CaseEstimator, questions: Sequence[Question]) ->
             "We used augmented inverse probability weighting (AIPW) for each case's propensity to "
             f"have {listing(names)} measured [Robins, Rotnitzky and Zhao 1994], draw by draw [Yiu, "
             "Fong, Holmes and Rousseau 2023], so that the estimates are consistent if either the "
-            "outcome model or the propensities are right. The propensities came from a "
-            "cross-fitted stack of ridge regressions and a pruned tree [Van der Laan, Polley and "
-            "Hubbard 2007]."
+            "outcome model or the propensities are right."
         )
+        which = "The propensities"
+        if any(each.variable in names for each in posterior.cases.rounds):
+            yield "The recorded inclusion probabilities were combined over the rounds."
+            which = "Any other propensities, and any for nonresponse,"
+        yield (
+            f"{which} came from a cross-fitted stack of ridge regressions and a pruned tree [Van "
+            "der Laan, Polley and Hubbard 2007]."
+        )
+        if len(names) > 1:
+            yield f"The variables were taken to have been measured in the order {listing(names)}."
     if names := dict.fromkeys(imputed):
         yield f"Missing values of {listing(names)} were drawn from the model, which was trusted."
     if names := dict.fromkeys(incomplete):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -118,7 +119,15 @@ def next(
     """
     from bdl_pymc.buying.losses.parameter import with_parameters
     from bdl_pymc.buying.problem import Problem
-    from bdl_pymc.data.worklists.worklist import STUDY_COLUMN, check_worklist_name, would_lose
+    from bdl_pymc.data.table import TABLE_FILE
+    from bdl_pymc.data.worklists.lines import ROUND_COLUMN
+    from bdl_pymc.data.worklists.rounds import file_name
+    from bdl_pymc.data.worklists.worklist import (
+        STUDY_COLUMN,
+        check_worklist_name,
+        design_place,
+        would_lose,
+    )
     from bdl_pymc.files import check_writable
     from bdl_pymc.posterior.trace import from_trace
 
@@ -155,6 +164,10 @@ def next(
         lines = plan.assign(**{STUDY_COLUMN: study_file}) if study_file else plan
         bdl.write_worklist(lines, output, overwrite=overwrite, known=known)
         say(f"Wrote {len(plan):,} cells to {output}.")
+        if ROUND_COLUMN in plan:
+            folder, _ = design_place(output, plan.attrs.get(TABLE_FILE))
+            design = os.path.relpath(folder / file_name(plan[ROUND_COLUMN].iloc[0]))
+            say(f"Its probabilities are in {design}, for `bdl record`. Do not send that with it.")
     if json:
         print_json(
             {

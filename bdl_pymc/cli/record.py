@@ -53,7 +53,7 @@ def record(
     json
         Print the counts as JSON.
     """
-    from bdl_pymc.data.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN
+    from bdl_pymc.data.table import OWN_DESIGN_COLUMN, OWN_ID_COLUMN, OWN_PLAN_COLUMN
     from bdl_pymc.data.worklists.lines import read_results, study_file_of
     from bdl_pymc.data.worklists.worklist import record_results
 
@@ -78,6 +78,8 @@ def record(
         say(f"Added the column {OWN_ID_COLUMN}, which holds the case ids. Keep it.")
     if OWN_PLAN_COLUMN in change.new_columns:
         say(f"Added the column {OWN_PLAN_COLUMN}, which tells plans apart. Keep it.")
+    if OWN_DESIGN_COLUMN in change.new_columns:
+        say(f"Added the column {OWN_DESIGN_COLUMN}, which says how each case was sampled. Keep it.")
     if json:
         summary = {
             "output": str(written),

@@ -27,6 +27,7 @@ from bdl_pymc.checks.findings import Finding, forecast_in_words
 from bdl_pymc.checks.methods import methods
 from bdl_pymc.checks.movement import movement_of
 from bdl_pymc.checks.pairwise import checked_pairs
+from bdl_pymc.checks.rounds import rounds_in_words
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import gathered_warnings, listing
 from bdl_pymc.estimation.answers import Answers
@@ -193,9 +194,10 @@ def _who_was_tested(answers: Answers, questions: Sequence[Question]) -> Iterator
         "The columns in which they differ most from the others come first. Counts are unweighted, "
         "and groups of fewer than ten are merged or left out."
     )
+    yield from map(text, rounds_in_words(answers.posterior.cases, answers.posterior.net.variables))
     yield from table(cohort_table(answers.posterior, tested))
     yield text(
-        "These are the cases by their fitted chance of being tested (their propensity), with the "
+        "These are the cases by their chance of being tested (their propensity), with the "
         "tested in blue. Where the chance is low, each tested case speaks for many."
     )
     yield bars(

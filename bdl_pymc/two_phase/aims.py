@@ -161,12 +161,16 @@ class Aims:
         added = (rates[:, None] * falls)[: len(self._shares)]
         return np.maximum(self._shares, 0) @ (added / (1 + added))
 
-    def deviations(self, start: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        """What stands for s in Neyman's allocation, given s^2 (A, any number) for every aim."""
+    def importance(self, start: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """What stands for s^2 in Neyman's allocation, given s^2 (A, any number) for every aim."""
         parts = len(self._shares)
         weights = np.maximum(self._shares, 0) / np.where(start > 0, start, np.inf)[:parts]
-        combined = weights @ variances[:parts]
-        return np.sqrt(combined + MODEL_DOUBT * combined.sum() / max(len(combined), 1))
+        return weights @ variances[:parts]
+
+    def deviations(self, start: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """The root of that, with some doubt of the outcome model."""
+        importance = self.importance(start, variances)
+        return np.sqrt(importance + MODEL_DOUBT * importance.sum() / max(len(importance), 1))
 
     @property
     def measured_in_new_cases(self) -> list[int]:

@@ -7,7 +7,8 @@ cells, the case's masses over the states are
 
 Any mean over these masses is doubly robust: it is right if either the outcome model or the
 propensities are. Several variables are taken in their order of purchase. Each then has a propensity
-given the cells before it, and r / pi multiplies up along the way.
+given the cells before it, and r / pi multiplies up along the way. Where the study has recorded its
+rounds, pi is the inclusion probability of `inclusion.py`, and otherwise it is fitted.
 
 A case's own result must not help to predict it, so m is moved to its leave-one-out value.
 
@@ -21,6 +22,7 @@ Yiu, Fong, Holmes and Rousseau (2023), "Semiparametric posterior corrections", a
 """
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +37,7 @@ from bdl_pymc.two_phase.cohort import Cohort, OutcomeModel, Scope
 from bdl_pymc.two_phase.completion import Completion, Weighting, complete
 from bdl_pymc.two_phase.estimator import CaseEstimator, Propensities
 from bdl_pymc.two_phase.importance import Importance
+from bdl_pymc.two_phase.inclusion import History
 from bdl_pymc.two_phase.positivity import Group
 from bdl_pymc.two_phase.propensities import fitted_propensities
 
@@ -81,53 +84,62 @@ class AIPW(CaseEstimator):
             is_candidate = (weighting.inverse_propensities > 0) & cohort.may_apply[variable]
             # With fewer results, as for a hidden variable, the outcome model is all there is.
             if cohort.is_seen[variable][is_candidate].sum() >= FOLDS:
-                propensities = self._propensities(variable, weighting.variables, is_candidate)
-                weighting = _with_phase(weighting, model, variable, propensities, weights)
+                history = History(cohort.rounds(variable), cohort.is_seen[variable], is_candidate)
+                key = (variable,), weighting.variables
+                if key not in self.propensities:
+                    self.propensities[key] = self._propensities(variable, history, weighting)
+                phase = _Phase(variable, self.propensities[key], history.follows_covariates_alone)
+                weighting = _with_phase(weighting, model, phase, weights)
         return complete(cohort, scope, weights, weighting)
 
-    def _propensities(
-        self, variable: str, earlier: tuple[str, ...], is_candidate: np.ndarray
-    ) -> np.ndarray:
-        """(N,), fitted among the candidates, which are the cases that have the earlier phases."""
-        key = (variable,), earlier
-        if key in self.propensities:
-            return self.propensities[key]
+    def _propensities(self, variable: str, history: History, earlier: Weighting) -> np.ndarray:
+        """(N,), for the cases that have the earlier phases."""
         cohort = self.cohort
-        # Clinics test where a finding is likely, and plans where it matters.
-        model = cohort.outcome_model((variable,), cohort.has_ranges(variable))
+        known = cohort.known_before(variable, earlier.variables)
+        features, scores = Features(known).of(known), self._scores(variable)
+        earlier_rounds = [each for name in earlier.variables for each in cohort.planned_in(name)]
+        # A plan may have chosen the earlier cells by this one's result, which weighting undoes.
+        weights = earlier.inverse_propensities if earlier_rounds else None
+
+        def fit(event: np.ndarray, among: np.ndarray) -> np.ndarray:
+            clusters = cohort.cases.clusters
+            return fitted_propensities(features, event, clusters, scores, among, weights)
+
+        # Cells that were drawn together have no recorded probability given each other.
+        if max(earlier_rounds, default=0) >= min(cohort.planned_in(variable), default=np.inf):
+            return fit(history.has_result, history.among)
+        return np.maximum(history.inclusion(fit), _SMALLEST)
+
+    def _scores(self, variable: str) -> np.ndarray:
+        """(N, a few). Clinics test where a finding is likely, and plans where it matters."""
+        model = self.cohort.outcome_model((variable,), self.cohort.has_ranges(variable))
         log_odds, variance = _finding(model, variable, model.probabilities_before(variable))
         importance = self._importance.of(variable) + MODEL_DOUBT
-        scores = np.column_stack([log_odds, np.log(variance), np.log(importance)])
+        return np.column_stack([log_odds, np.log(variance), np.log(importance)])
 
-        known = cohort.known_before(variable)
-        features = Features(known).of(known)
-        is_tested, clusters = cohort.is_seen[variable][is_candidate], cohort.cases.clusters
-        propensities = np.full(cohort.size, is_tested.mean())
-        propensities[is_candidate] = fitted_propensities(
-            features[is_candidate],
-            is_tested,
-            None if clusters is None else clusters[is_candidate],
-            scores[is_candidate],
-        )
-        self.propensities[key] = propensities
-        return propensities
+
+class _Phase(NamedTuple):
+    variable: str
+    propensities: np.ndarray  # (N,)
+    may_be_a_score: bool  # not if they tell who was tested, as when only the tested have them
 
 
 def _with_phase(
     before: Weighting,
     model: OutcomeModel,
-    variable: str,
-    propensities: np.ndarray,
+    phase: _Phase,
     weights: np.ndarray,
 ) -> Weighting:
     """The weighting for the earlier variables, carried on to one more."""
-    cohort = model.cohort
+    cohort, variable, propensities = model.cohort, phase.variable, phase.propensities
     inverses = before.inverse_propensities * cohort.is_seen[variable] / propensities
-    expected = model.by_draw(cohort.codes_before(variable))
+    expected = model.by_draw(cohort.codes_before(variable, model.variables))
     log_odds, _ = _finding(model, variable, expected.mean(axis=2, dtype=float))
     _leave_one_out(expected, model.is_possible)
     if variable == model.variables[-1]:
-        scores = np.column_stack([np.log(propensities), log_odds])
+        scores = log_odds[:, None]
+        if phase.may_be_a_score:
+            scores = np.column_stack([np.log(propensities), log_odds])
         expected += _recalibration(model, expected, weights * inverses, scores)[..., None]
     expected *= (before.inverse_propensities - inverses)[:, None, None]
     if before.augmentation is not None:

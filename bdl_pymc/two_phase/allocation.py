@@ -24,6 +24,7 @@ from bdl_pymc.buying import neyman
 from bdl_pymc.buying.groups import deviations, known_columns, stratifications
 from bdl_pymc.buying.problem import affordable, spendable
 from bdl_pymc.buying.sampling import after_two_rounds, largest_affordable
+from bdl_pymc.constants import MODEL_DOUBT
 from bdl_pymc.errors import BDLError
 from bdl_pymc.two_phase.aims import Aims
 from bdl_pymc.two_phase.bundles import VariableBundle
@@ -33,9 +34,26 @@ _ROUNDING = 1e-9  # of the mean squared influence
 _SPLITS, _REFINEMENTS = 6, 3  # of the money between the cohort and new cases
 
 
+class InclusionRule(NamedTuple):
+    """How any offer's q follows from its deviation, its price and its propensity so far."""
+
+    money: float  # what costs more than this is passed over
+    multiplier: float  # of Neyman's merits
+    growth: float  # new cases are all tested, so the cohort's have that much less to make up
+    explored: float  # the probability that every offer gets besides
+
+    def of(self, deviations: np.ndarray, prices: np.ndarray, so_far: np.ndarray) -> np.ndarray:
+        is_paid = prices > 0
+        merits = neyman.merit(deviations, np.where(is_paid, prices, 1))
+        planned = neyman.allocation(self.multiplier * merits - self.growth, so_far=so_far)
+        within_reach = affordable(prices, 0, self.money) & (deviations > 0)
+        return np.where(is_paid, within_reach * after_two_rounds(planned, self.explored), 1)
+
+
 class Allocation(NamedTuple):
     inclusion: np.ndarray  # (O,) q
     enrolled: float = 0
+    rule: InclusionRule | None = None
 
 
 class Allocator:
@@ -43,12 +61,14 @@ class Allocator:
 
     def __init__(self, estimator: CaseEstimator, aims: Aims) -> None:
         self.posterior, self.aims, self.problem = estimator.posterior, aims, aims.problem
+        self._estimator = estimator
         problem, size = aims.problem, len(aims.problem.for_sale)
         self.in_new_cases = np.isin(range(len(problem.costs)), aims.measured_in_new_cases)
         self.case_price = problem.price(aims.measured_in_new_cases, enrols=True)
 
         sold = {problem.net.variables[variable] for variable in problem.variables}
         bundles = [VariableBundle(estimator, needed, needed & sold) for needed in aims.bundles]
+        self._bundles = bundles
         self.fewest_tested = min((bundle.tested for bundle in bundles), default=size)
 
         def by_bundle(arrays: list[np.ndarray]) -> np.ndarray:
@@ -117,6 +137,30 @@ class Allocator:
         """The best one, held down so that even its dearest sample is within the budget."""
         return self._with_new_cases(budget, self.best(budget).enrolled, strictly=True)
 
+    def inclusion_if_open(self, allocation: Allocation, variable: int) -> np.ndarray:
+        """Every case's q (N,) for a variable, if that cell were empty and for sale.
+
+        A case that was tested earlier is weighted by its probability over all rounds, and so needs
+        the one that it would have had in this.
+        """
+        problem, size = self.problem, len(self.problem.for_sale)
+        bundle = next(each for each in self._bundles if each.is_bought[variable])
+        others = [other for other in range(len(problem.costs)) if other != variable]
+        untested = VariableBundle(self._estimator, bundle.variables, bundle.bought, others)
+        variances = np.array([aim.variances([untested]).bought[0] for aim in self.aims.each])
+        of_offers = self.aims.importance(self._start, self._of_offers)
+        importance = self.aims.importance(self._start, variances / size**2)
+        deviations = np.sqrt(importance + MODEL_DOUBT * of_offers.mean())
+
+        cells = bundle.is_bought & (problem.cases.codes < 0)
+        cells[:, variable] = True
+        prices = np.where(cells, problem.costs, 0).sum(axis=1)
+        assert allocation.rule is not None
+        inclusion = allocation.rule.of(deviations, prices, bundle.propensities)
+        is_offer = self.cells[:, variable]
+        inclusion[self.rows[is_offer]] = allocation.inclusion[is_offer]
+        return inclusion
+
     def unplanned(self, budget: float, design: str) -> Allocation:
         """Cells or whole cases at random, or a classical design. The cohort's come first."""
         problem = self.problem
@@ -149,21 +193,25 @@ class Allocator:
         strictly: bool = False,
     ) -> Allocation:
         """Neyman's allocation of the cohort's money, of which the share `explore` goes evenly."""
-        is_paid = self.prices > 0
-        within_reach = is_paid & affordable(self.prices, 0, money) & (deviations > 0)
-        total = self.prices @ within_reach
+        within_reach = (self.prices > 0) & affordable(self.prices, 0, money) & (deviations > 0)
+        total, growth = self.prices @ within_reach, enrolled / len(self.problem.for_sale)
+
+        def inclusion_by(rule: InclusionRule) -> np.ndarray:
+            return rule.of(deviations, self.prices, self._so_far)
+
         if affordable(total, 0, money):
-            return Allocation((within_reach | ~is_paid).astype(float), enrolled)
-        merits = neyman.merit(deviations * within_reach, np.where(is_paid, self.prices, 1))
-        # New cases are all tested, so the cohort's have that much less to make up.
-        growth = enrolled / len(self.problem.for_sale)
-        enough = 2 * ((1 + self._so_far + growth)[within_reach] / merits[within_reach]).max()
-        explored = within_reach * explore * money / total
+            everything = InclusionRule(money, 0, growth, explored=1)
+            return Allocation(inclusion_by(everything), enrolled, everything)
+        merits = neyman.merit(deviations[within_reach], self.prices[within_reach])
+        enough = 2 * ((1 + self._so_far[within_reach] + growth) / merits).max()
+
+        def rule_at(level: float) -> InclusionRule:
+            """From nothing at -1, through exploring alone at 0, to everything at 1."""
+            explored = explore * money / total * min(1 + level, 1)
+            return InclusionRule(money, level * enough, growth, explored)
 
         def inclusion_at(level: float) -> np.ndarray:
-            """From nothing at -1, through exploring alone at 0, to everything at 1."""
-            planned = neyman.allocation(level * enough * merits - growth, so_far=self._so_far)
-            return np.where(is_paid, after_two_rounds(planned, explored * min(1 + level, 1)), 1)
+            return inclusion_by(rule_at(level))
 
         def overspend(level: float) -> float:
             return self.prices @ inclusion_at(level) - money
@@ -172,7 +220,7 @@ class Allocator:
             level = largest_affordable(inclusion_at, (-1, 1), self.prices, 0, money)
         else:
             level = optimize.brentq(overspend, -1, 1, rtol=1e-6)
-        return Allocation(inclusion_at(level), enrolled)
+        return Allocation(inclusion_at(level), enrolled, rule_at(level))
 
     @cached_property
     def _classical_deviations(self) -> dict[str, np.ndarray]:

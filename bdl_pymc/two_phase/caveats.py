@@ -11,6 +11,7 @@ from bdl_pymc.questions.confounders import confounders
 from bdl_pymc.questions.means import Quantile
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Estimand, Question
+from bdl_pymc.two_phase.cohort import Cohort
 from bdl_pymc.two_phase.equations.rows import Rows
 from bdl_pymc.two_phase.estimates import SolvedEstimand
 from bdl_pymc.two_phase.positivity import Group
@@ -38,6 +39,8 @@ def of_estimand(solved: SolvedEstimand, draws: np.ndarray) -> list[str]:
         sentences.append(f"The effect is adjusted for {adjusted or 'nothing'}.")
     for name in completion.weighting.variables:
         sentences.append(f"The answer is corrected for each case's chance of having {name}.")
+        if cohort.rounds(name):
+            sentences.append(_recorded_design(cohort, name))
     for name in scope.incomplete:
         sentences.append(f"Cases that have {name} stand for the like cases that lack it.")
     if scope.conditions:
@@ -50,6 +53,15 @@ def of_estimand(solved: SolvedEstimand, draws: np.ndarray) -> list[str]:
                 "ranges. Those follow a normal regression, on the log scale if it is positive."
             )
     return sentences
+
+
+def _recorded_design(cohort: Cohort, variable: str) -> str:
+    plans, sources = len(cohort.planned_in(variable)), []
+    if len(cohort.rounds(variable)) > plans:
+        sources.append("the probabilities that you gave")
+    if plans:
+        sources.append(f"the record of {plans} planned {'round' if plans == 1 else 'rounds'}")
+    return f"That chance comes from {' and '.join(sources)}. Whatever is not on record is fitted."
 
 
 def _ranges_that_matter(cases: Cases, estimand: Estimand, draws: np.ndarray, name: str) -> int:

@@ -1,6 +1,6 @@
 """The cases as a two-phase sample: what was known of them, and in which order it was bought.
 
-The variables are taken to have been bought from the most often seen to the least. The *outcome
+Planned rounds are on record, and `order.py` finds the order of the other results. The *outcome
 model* is the net's distribution for the variables with gaps, given a case's other cells.
 
 Shapes: N cases, V variables, C joint states of some variables, and T of the S draws.
@@ -15,6 +15,8 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.constants import FOLDS, LEAST_PROPENSITY
+from bdl_pymc.data.design import Round, Status
+from bdl_pymc.data.features import Features
 from bdl_pymc.errors import TooLargeError, listing
 from bdl_pymc.posterior.missing import joint_probabilities
 from bdl_pymc.posterior.trace import Posterior
@@ -22,6 +24,7 @@ from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.questions.applicability import conditions_of, does_not_apply
 from bdl_pymc.questions.terms import Term
 from bdl_pymc.two_phase.bootstrap import Bootstrap, bootstrap_of
+from bdl_pymc.two_phase.order import purchase_order
 
 MAX_MASSES = 400_000_000  # cases times states times draws: 1.6 GB
 NUMBERS_A_RANGE = 8  # that stand for the inside of a result such as `<0.5`
@@ -44,10 +47,49 @@ class Cohort:
         self.posterior, self.most_masses = posterior, most_masses
         self.net, self.cases, self.size = posterior.net, posterior.cases, len(posterior.cases.ids)
         self.is_seen = dict(zip(self.net.variables, (self.cases.codes != MISSING).T, strict=True))
-        self.order = sorted(
-            self.net.variables, key=lambda name: (-self.is_seen[name].sum(), self.net.costs[name])
-        )
         self._outcome_models: dict[tuple[tuple[str, ...], bool], OutcomeModel] = {}
+
+    @cached_property
+    def order(self) -> list[str]:
+        """The variables in order of purchase, as the results that no plan drew show it."""
+        names = self.net.variables
+        unplanned = np.column_stack([self.is_seen[name] & ~self.was_drawn(name) for name in names])
+        counts = unplanned.sum(axis=0)
+
+        def by_default(variable: int) -> tuple[float, ...]:
+            name = names[variable]
+            return -counts[variable], min(self.planned_in(name), default=0), self.net.costs[name]
+
+        def features() -> np.ndarray:
+            known = self.posterior.frame().loc[:, counts == self.size].join(self._common_covariates)
+            return Features(known).of(known)
+
+        codes = np.where(unplanned, self.cases.codes, MISSING)
+        order = purchase_order(codes, sorted(range(len(names)), key=by_default), features)
+        return [names[variable] for variable in order]
+
+    @property
+    def _common_covariates(self) -> pd.DataFrame:
+        """Those that were known before every variable."""
+        lists = [self.net.specification[name].prior.covariates for name in self.net.varying]
+        return self.covariates[
+            [name for name in self.covariates if all(name in each for each in lists)]
+        ]
+
+    def rounds(self, variable: str) -> list[Round]:
+        return [each for each in self.cases.rounds if each.variable == variable]
+
+    def planned_in(self, variable: str) -> list[int]:
+        """The numbers of the planned rounds that drew a variable."""
+        return [each.number for each in self.rounds(variable) if each.number > 0]
+
+    def was_drawn(self, variable: str, since: int = 1) -> np.ndarray:
+        """A mask (N,) of the cases in which a plan drew it, from some round on."""
+        drawn = np.zeros(self.size, dtype=bool)
+        for each in self.rounds(variable):
+            if each.number >= since:
+                drawn |= each.status == Status.DRAWN
+        return drawn
 
     @cached_property
     def covariates(self) -> pd.DataFrame:
@@ -96,14 +138,25 @@ class Cohort:
     def bought_before(self, variable: str) -> list[str]:
         return self.order[: self.order.index(variable)]
 
-    def codes_before(self, variable: str) -> np.ndarray:
-        """The table (N, V) as it stood when cases were chosen for a variable."""
-        is_earlier = np.isin(self.net.variables, self.bought_before(variable))
-        return np.where(is_earlier, self.cases.codes, MISSING)
+    def codes_before(self, variable: str, phases: Iterable[str] = ()) -> np.ndarray:
+        """The table (N, V) as it stood when the first cases were chosen for a variable.
 
-    def known_before(self, variable: str) -> pd.DataFrame:
+        A cell that a plan drew since then may follow this variable's result. It counts only if it
+        is of an earlier one of some `phases`, for whose choice the cases are weighted.
+        """
+        has_unplanned = (self.is_seen[variable] & ~self.was_drawn(variable)).any()
+        first_round = 1 if has_unplanned else min(self.planned_in(variable), default=1)
+        codes = np.full_like(self.cases.codes, MISSING)
+        for name in self.bought_before(variable):
+            is_known = True if name in phases else ~self.was_drawn(name, since=first_round)
+            column = self.net.index(name)
+            codes[:, column] = np.where(is_known, self.cases.codes[:, column], MISSING)
+        return codes
+
+    def known_before(self, variable: str, phases: Iterable[str] = ()) -> pd.DataFrame:
         """The columns by which cases can have been chosen for a variable."""
-        earlier = self.posterior.frame()[self.bought_before(variable)]
+        is_unknown = self.codes_before(variable, phases) == MISSING
+        earlier = self.posterior.frame().mask(is_unknown)[self.bought_before(variable)]
         # A column that comes with this variable's result is a covariate only of later ones.
         covariates = self.net.specification[variable].prior.covariates or self.covariates.columns
         return self.with_survey_weights(earlier.join(self.covariates[list(covariates)]))
@@ -153,7 +206,7 @@ class OutcomeModel:
     def probabilities_before(self, variable: str) -> np.ndarray:
         """(N, C), given only the cells that were bought before a variable."""
         if variable not in self._before:
-            by_draw = self.by_draw(self.cohort.codes_before(variable))
+            by_draw = self.by_draw(self.cohort.codes_before(variable, self.variables))
             self._before[variable] = by_draw.mean(axis=2, dtype=float)
         return self._before[variable]
 

@@ -14,6 +14,7 @@ from bdl_pymc.buying.problem import MAX_PURCHASES, Problem, too_many_purchases
 from bdl_pymc.buying.protocol import Protocol
 from bdl_pymc.buying.sampling import systematic_sample
 from bdl_pymc.constants import SMALL_PILOT
+from bdl_pymc.data.design import Round, Status
 from bdl_pymc.questions.estimator import Answering
 from bdl_pymc.questions.question import Question, causal_caveats
 from bdl_pymc.two_phase.aims import Aims
@@ -104,6 +105,7 @@ class TwoPhase(Forecast):
             self._trajectory(allocation, cells, prices),
             caveats,
             stopped=problem.nothing_informs if is_idle else None,
+            samples=self._samples(allocation, offers),
         )
 
     def gains(self, top: int | None) -> CellGains:
@@ -139,10 +141,30 @@ class TwoPhase(Forecast):
 
     def workload(self, budget: float, rng: np.random.Generator) -> Workload:
         allocator = self.allocator
-        inclusion, enrolled = allocator.best(budget)
+        inclusion, enrolled, _ = allocator.best(budget)
         tests = inclusion @ allocator.cells + enrolled * allocator.in_new_cases
         present_cases = np.bincount(allocator.rows, inclusion).clip(0, 1).sum()
         return Workload(tests, present_cases, enrolled)
+
+    def _samples(self, allocation: Allocation, offers: np.ndarray) -> tuple[Round, ...]:
+        """What the study must remember of a sample of the offers, for each variable in them."""
+        allocator, net, cases = self.allocator, self.problem.net, self.problem.cases
+        samples = []
+        for variable in np.flatnonzero(allocator.cells[offers].any(axis=0)).tolist():
+            name, is_offered = net.variables[variable], allocator.cells[:, variable]
+            status = np.full(len(cases.ids), Status.UNAVAILABLE, dtype=np.int8)
+            status[cases.codes[:, variable] >= 0] = Status.HAD
+            if cases.pending is not None:
+                status[cases.pending[:, variable]] = Status.HAD
+            status[allocator.rows[is_offered]] = Status.OPEN
+            status[allocator.rows[offers[is_offered[offers]]]] = Status.DRAWN
+            sample = Round(0, "", name, allocator.inclusion_if_open(allocation, variable), status)
+            if cases.clusters is not None and name in net.study.per_cluster:
+                # It is sold in a cluster's first row, and then holds for all.
+                _, first_rows = np.unique(cases.clusters, return_index=True)
+                sample = sample.of_rows(first_rows[cases.clusters])
+            samples.append(sample)
+        return tuple(samples)
 
     def _trajectory(
         self, allocation: Allocation, cells: np.ndarray, prices: np.ndarray

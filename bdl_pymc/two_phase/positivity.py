@@ -48,7 +48,7 @@ def untested_groups(cohort: Cohort, variables: tuple[str, ...]) -> list[tuple[st
     found, reached = [], np.ones(cohort.size, dtype=bool)
     for name in variables:
         is_tested, among = cohort.is_seen[name], reached & cohort.may_apply[name]
-        for group in never_tested(cohort.known_before(name)[among], is_tested[among]):
+        for group in never_tested(cohort.known_before(name, variables)[among], is_tested[among]):
             members = np.zeros(cohort.size, dtype=bool)
             members[among] = group.members
             found.append((name, Group(group.words, members)))

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bdl_pymc.constants import FOLDS, LEAST_LEAF, LEAST_PROPENSITY, RIDGE_VARIANCES
+from bdl_pymc.constants import FOLDS, LEAST_LEAF, LEAST_PROPENSITY, LOWEST_TESTED, RIDGE_VARIANCES
 
 _MOST_FITTED = 15_000  # cases with the cell, and as many without, are plenty for one fit
 _STACKING_STEPS = 200
@@ -33,33 +33,69 @@ def fitted_propensities(
     is_tested: np.ndarray,
     clusters: np.ndarray | None = None,
     scores: np.ndarray | None = None,
+    among: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """The propensities (N,), given features (N, P) of what was known when the cases were chosen.
 
     `scores` (N, a few) are features that the choice may well have followed. They also get a
-    regression of their own, in which the others cannot drown them.
+    regression of their own, in which the others cannot drown them. The fit uses only the cases
+    `among` which the choice was made, with any `weights`. The rest get what they would have had.
     """
-    from sklearn.exceptions import ConvergenceWarning  # slow to import
-
-    size, rate = len(is_tested), is_tested.mean()
+    size = len(is_tested)
+    among = np.ones(size, dtype=bool) if among is None else among
     scores = np.empty((size, 0)) if scores is None else scores
-    features = np.hstack([scores - scores.mean(axis=0), features])
-    folds = _folds(is_tested, clusters)
+    weights = np.ones(size) if weights is None else weights / weights[among].mean()
+    outcomes = is_tested[among]
+    rate = np.average(outcomes, weights=weights[among])
+    features = np.hstack([scores - scores[among].mean(axis=0), features])
+    folds = _folds(outcomes, None if clusters is None else clusters[among])
     if folds is None or not features.shape[1]:
         return np.full(size, rate)
 
-    candidates = _candidates(size * (1 - 1 / FOLDS), features.shape[1], scores.shape[1])
-    held_out = np.full((1 + len(candidates), size), rate)  # the first candidate is the overall rate
+    fold_of_case = np.full(size, -1)
+    fold_of_case[among] = folds
+    candidates = _candidates(len(folds) * (1 - 1 / FOLDS), features.shape[1], scores.shape[1])
+    predictions = [np.full(size, rate)]
+    for classifier, width in candidates:
+        predicted = _cross_fitted(classifier, features[:, :width], is_tested, weights, fold_of_case)
+        predictions.append(predicted)
+
+    def stacked(floor: float) -> np.ndarray:
+        clipped = np.clip(predictions, floor, 1)
+        likelihoods = np.where(outcomes, clipped[:, among], 1 - clipped[:, among])
+        return _stacking_weights(likelihoods, weights[among]) @ clipped
+
+    return stacked(_floor(stacked(1 / size)[among], outcomes, rate))
+
+
+def _cross_fitted(
+    classifier: Any,
+    features: np.ndarray,
+    is_tested: np.ndarray,
+    weights: np.ndarray,
+    folds: np.ndarray,
+) -> np.ndarray:
+    """Each case's prediction (N,) from the other folds. A case in none gets the mean of all."""
+    from sklearn.exceptions import ConvergenceWarning  # slow to import
+
+    predicted, is_outside = np.zeros(len(folds)), folds < 0
     for fold in range(FOLDS):
-        is_held_out = folds == fold
-        rows, weights = subsample(np.flatnonzero(~is_held_out), is_tested)
-        for predicted, (classifier, width) in zip(held_out[1:], candidates, strict=True):
-            # A fit that has not converged predicts badly, and so gets no weight.
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                classifier.fit(features[rows, :width], is_tested[rows], sample_weight=weights)
-            predicted[is_held_out] = classifier.predict_proba(features[is_held_out, :width])[:, 1]
-    held_out = np.clip(held_out, LEAST_PROPENSITY * rate, 1)
-    return _stacking_weights(np.where(is_tested, held_out, 1 - held_out)) @ held_out
+        rows, stands_for = subsample(np.flatnonzero(~is_outside & (folds != fold)), is_tested)
+        # A fit that has not converged predicts badly, and so gets no weight in the stack.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            classifier.fit(features[rows], is_tested[rows], stands_for * weights[rows])
+        unseen = is_outside | (folds == fold)
+        predicted[unseen] += classifier.predict_proba(features[unseen])[:, 1]
+    return np.where(is_outside, predicted / FOLDS, predicted)
+
+
+def _floor(propensities: np.ndarray, is_tested: np.ndarray, rate: float) -> float:
+    """It guards against a wild extrapolation, but gives way where few are really tested."""
+    tested_so_far = np.cumsum(is_tested[np.argsort(propensities, kind="stable")])
+    tested = min(LOWEST_TESTED, tested_so_far[-1])
+    lowest_rate = tested / (np.searchsorted(tested_so_far, tested) + 1)
+    return min(LEAST_PROPENSITY * rate, lowest_rate / 2)
 
 
 def pruned_tree(cases: float, width: int, **options: Any) -> Any:
@@ -111,9 +147,9 @@ def _candidates(cases: float, width: int, scores: int) -> list[_Candidate]:
     return candidates
 
 
-def _stacking_weights(likelihoods: np.ndarray) -> np.ndarray:
+def _stacking_weights(likelihoods: np.ndarray, case_weights: np.ndarray) -> np.ndarray:
     """The mixture with the greatest likelihood, by EM, given the candidates' (any number, N)."""
     weights = np.full(len(likelihoods), 1 / len(likelihoods))
     for _ in range(_STACKING_STEPS):
-        weights *= likelihoods @ (1 / (weights @ likelihoods)) / likelihoods.shape[1]
+        weights *= likelihoods @ (case_weights / (weights @ likelihoods)) / case_weights.sum()
     return weights

@@ -132,7 +132,9 @@ def _loss(old: Path, new: Path, table: Table, study: Study, encoding: str) -> st
         return "cannot be read as a table"
     codes = {code for of_column in study.missing.values() for code in of_column}
     for place, text in was.items():
-        if text != now.get(place) and not lacks_value(text) and text not in codes:
+        # A case's record of its rounds only grows.
+        is_kept = f"{now.get(place)}; ".startswith(f"{text}; ")
+        if not is_kept and not lacks_value(text) and text not in codes:
             return f"holds something that the new table would not ({', '.join(place)})"
     return None
 

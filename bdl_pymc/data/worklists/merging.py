@@ -11,6 +11,7 @@ import pandas as pd
 
 from bdl_pymc.data.cases import Net, unknown_state
 from bdl_pymc.data.cells import Doubt, is_pending, says_no_value
+from bdl_pymc.data.design import joined, read_rounds
 from bdl_pymc.data.formats.headers import ROW_NAMES
 from bdl_pymc.data.labels import MAX_MEASURED_STATES, distinct, find_state, is_missing, label
 from bdl_pymc.data.measurements import state_of_cell
@@ -19,9 +20,17 @@ from bdl_pymc.data.row_order import has_gaps
 from bdl_pymc.data.scales import Bins
 from bdl_pymc.data.settling import doubts_about_codes, is_literal, spelled_as
 from bdl_pymc.data.study import Study
-from bdl_pymc.data.table import OWN_ID_COLUMN, OWN_PLAN_COLUMN, MissingCodes, Roster, Table
+from bdl_pymc.data.table import (
+    OWN_DESIGN_COLUMN,
+    OWN_ID_COLUMN,
+    OWN_PLAN_COLUMN,
+    MissingCodes,
+    Roster,
+    Table,
+)
 from bdl_pymc.data.worklists.identity import case_ids, planned_cases, with_new_case_named
 from bdl_pymc.data.worklists.lines import Result, texts
+from bdl_pymc.data.worklists.rounds import PlannedRound
 from bdl_pymc.errors import BDLError, listing, warn
 
 type Cells = dict[int, dict[int, str]]  # the text to put in, by new row and column
@@ -132,6 +141,7 @@ def merge(
     worklist: Table,
     results: list[Result],
     by_position: bool,
+    planned: list[PlannedRound],
 ) -> Merge:
     """Work out the change that some results make, or refuse them all if any is at fault."""
     cases = planned_cases(table, study, net, worklist, results, by_position)
@@ -171,6 +181,8 @@ def merge(
         kept = texts(table, OWN_PLAN_COLUMN)[0].split()
         plans[0] = " ".join(dict.fromkeys([*kept, *sorted(orders)]))
     _note_plans(table, plans, added, cells)
+    if filled and planned:
+        _note_rounds(table, planned, rows, sources, added, cells)
     return Merge(
         sources=sources,
         new_cases=new_cases,
@@ -268,6 +280,30 @@ def _note_plans(table: Table, plans: dict[int, str], new_columns: list[str], cel
             new_columns.append(OWN_PLAN_COLUMN)
     for row, plan in plans.items():
         cells[row][position] = plan
+
+
+def _note_rounds(
+    table: Table,
+    planned: list[PlannedRound],
+    rows: dict[str, int],
+    sources: np.ndarray,
+    new_columns: list[str],
+    cells: Cells,
+) -> None:
+    """Add some rounds to each case's record of how it was sampled. `rows` are by id."""
+    position = table.find([OWN_DESIGN_COLUMN]).get(OWN_DESIGN_COLUMN)
+    if position is None:
+        position = len(table.names) + len(new_columns)
+        new_columns.append(OWN_DESIGN_COLUMN)
+    before = texts(table, OWN_DESIGN_COLUMN)
+    last = max((each.number for each in read_rounds(table)), default=0)
+    for number, (_, ids, samples) in enumerate(planned, last + 1):
+        numbered = [sample._replace(number=number) for sample in samples]
+        for place, case in enumerate(ids):
+            row = rows.get(case, len(sources))
+            if row < len(sources):  # the case is still in the table
+                held = cells[row].get(position, before[sources[row]])
+                cells[row][position] = joined([held, *(each.entry(place) for each in numbered)])
 
 
 def _columns(

@@ -1,22 +1,26 @@
 """The two halves of a round: writing the cells to buy, and recording their results."""
 
 import secrets
+import zlib
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bdl_pymc.data.cases import Net, headings, refuse_numbered_states, with_named_states
 from bdl_pymc.data.cells import lacks_value
+from bdl_pymc.data.design import read_rounds
 from bdl_pymc.data.formats.sources import TableSource, open_file
 from bdl_pymc.data.formats.writing import check_table_name, shielded, typed, write_table
 from bdl_pymc.data.labels import label
 from bdl_pymc.data.measurements import state_of_cell
 from bdl_pymc.data.scales import Numbers
 from bdl_pymc.data.study import Study
-from bdl_pymc.data.table import NEW_CASE, Missing, MissingCodes, Table
+from bdl_pymc.data.table import NEW_CASE, TABLE_FILE, Missing, MissingCodes, Table
+from bdl_pymc.data.worklists import rounds
 from bdl_pymc.data.worklists.editing import write_merge
 from bdl_pymc.data.worklists.lines import (
     A_NUMBER,
@@ -24,6 +28,7 @@ from bdl_pymc.data.worklists.lines import (
     COLUMNS,
     ENTER_COLUMN,
     PLACE_COLUMN,
+    ROUND_COLUMN,
     STUDY_COLUMN,
     Check,
     Result,
@@ -33,10 +38,11 @@ from bdl_pymc.data.worklists.lines import (
 )
 from bdl_pymc.data.worklists.lines import read_cells as read_cells
 from bdl_pymc.data.worklists.merging import Merge, merge, merged_frame
-from bdl_pymc.errors import BDLError, listing
+from bdl_pymc.data.worklists.rounds import DESIGN_ATTRIBUTE, PlannedRound
+from bdl_pymc.errors import BDLError, listing, warn
 from bdl_pymc.files import DEFAULT_ENCODING, PathLike, as_path, locked
 
-_OUR_COLUMNS = (*COLUMNS, ENTER_COLUMN, "probability", STUDY_COLUMN, CHECK_COLUMN)
+_OUR_COLUMNS = (*COLUMNS, ENTER_COLUMN, "probability", STUDY_COLUMN, ROUND_COLUMN, CHECK_COLUMN)
 
 
 def write_worklist(
@@ -45,8 +51,12 @@ def write_worklist(
     *,
     overwrite: bool = False,
     known: pd.DataFrame | None = None,
+    table: PathLike | None = None,
 ) -> None:
     """Write a plan's case, variable and cost, and an empty result column, as CSV, TSV or xlsx.
+
+    The list tells a laboratory nothing else about a case. So its cases come in random order, and a
+    two-phase plan's inclusion probabilities go in a file `design-....json`, which `record` reads.
 
     Parameters
     ----------
@@ -60,6 +70,9 @@ def write_worklist(
         Replace the file even if that loses results, columns or sheets.
     known
         Cases as `read_cases` gives them. Results that they hold are not lost with an old list.
+    table
+        The file of the cases, beside which that design is kept. The default is the one that
+        `read_cases` read for the fit. With none, the design is kept beside the worklist.
 
     Examples
     --------
@@ -74,6 +87,7 @@ def write_worklist(
     if not isinstance(plan, pd.DataFrame) or not set(COLUMNS[:3]) <= set(plan.columns):
         raise BDLError("A worklist is written from a plan: a frame with case, variable and cost.")
     check_worklist_name(path)
+    attributes, plan = plan.attrs, _in_blind_order(plan)
     is_workbook, lines = path.suffix.lower() == ".xlsx", Table(plan)
     cases, checks = _cases_and_checks(lines)
     columns: dict[str, list] = {
@@ -84,8 +98,8 @@ def write_worklist(
     }
     if any(hints := texts(lines, ENTER_COLUMN)):
         columns[ENTER_COLUMN] = [A_NUMBER if hint else "" for hint in hints]
-    if "probability" in plan:
-        columns["probability"] = [float(probability) for probability in plan["probability"]]
+    if ROUND_COLUMN in plan:
+        columns[ROUND_COLUMN] = texts(lines, ROUND_COLUMN)
     if STUDY_COLUMN in plan:
         names = plan[STUDY_COLUMN]
         columns[STUDY_COLUMN] = [name if is_workbook else shielded(name) for name in names]
@@ -93,6 +107,28 @@ def write_worklist(
         columns[CHECK_COLUMN] = checks
     rows = [list(columns), *zip(*columns.values(), strict=True)]
     write_table(path, rows, "worklist", lambda old: would_lose(old, known), overwrite)
+    if DESIGN_ATTRIBUTE in attributes:
+        planned = PlannedRound.parse(attributes[DESIGN_ATTRIBUTE], "The plan's design")
+        rounds.save(planned, *design_place(path, table or attributes.get(TABLE_FILE)))
+
+
+def design_place(worklist: Path, table: PathLike | None) -> tuple[Path, Path | None]:
+    """The folder for a worklist's design, and the table's file if that is still there."""
+    if table is not None and as_path(table).is_file():
+        return as_path(table).parent, as_path(table)
+    return worklist.parent, None
+
+
+def _in_blind_order(plan: pd.DataFrame) -> pd.DataFrame:
+    """A plan's own order follows its cases' other cells. Each case's lines stay together.
+
+    The order is random, and not that of the ids, so that any start of the list is a fair sample.
+    """
+    cases = plan["case"].map(label).to_numpy(dtype=str)
+    names, place = np.unique(cases, return_inverse=True)
+    turns = np.random.default_rng(zlib.crc32(names.tobytes())).permutation(len(names))[place]
+    is_new = np.char.startswith(cases, f"{NEW_CASE}-") | (cases == NEW_CASE)
+    return plan.iloc[np.argsort(np.where(is_new, len(names), turns), kind="stable")]
 
 
 def check_worklist_name(path: Path) -> None:
@@ -190,6 +226,9 @@ def record(
     this is safe to repeat. A result that differs from the table's value is refused. One that
     reads `pending` holds its cell until the real one comes.
 
+    After a two-phase plan, the table also gains each case's inclusion probability, in the column
+    `bdl_design`. Keep that column: `fit` uses it.
+
     All the lines for a ranking's case "new" are one new case, which gets an unused id. Unless
     `write_worklist` wrote them, they enrol another case each time that they are recorded.
 
@@ -269,7 +308,8 @@ def record_results(
         if output is not None:
             raise BDLError("`output` is for cases in a file. For a frame, save the one returned.")
         table = Table(cases)
-        return table, merge(table, study, net, worklist, lines, by_position), None
+        planned = _planned_rounds(table, worklist)
+        return table, merge(table, study, net, worklist, lines, by_position, planned), None
     target = None if output is None else as_path(output)
     if target and worklist.source and target.exists() and target.samefile(worklist.source):
         raise BDLError(f"{target} is the worklist. Give the new table another name.")
@@ -282,10 +322,32 @@ def record_results(
             table = _self_contained(file, net, study)
         else:
             table = file.table(every_column=True)
-        change = merge(table, study, net, worklist, lines, by_position)
+        planned = _planned_rounds(table, worklist)
+        change = merge(table, study, net, worklist, lines, by_position, planned)
         if target is None:
             return table, change, None
         return table, change, write_merge(file, table, change, study, target, overwrite)
+
+
+def _planned_rounds(table: Table, worklist: Table) -> list[PlannedRound]:
+    """The designs that a worklist names, and that the table does not hold yet."""
+    held = {each.tag for each in read_rounds(table)}
+    files = table.source or table.frame.attrs.get(TABLE_FILE), worklist.source
+    folders = [Path(file).parent for file in files if file] + [Path()]
+    found = []
+    for tag in dict.fromkeys(filter(None, texts(worklist, ROUND_COLUMN))):
+        if tag in held:
+            continue
+        if planned := rounds.find(tag, worklist.frame.attrs, folders):
+            found.append(planned)
+        else:
+            warn(
+                f"The probabilities with which this round was drawn are lost, since there is no "
+                f"{rounds.file_name(tag)} beside the table or the worklist. They will be fitted "
+                "from the table, which is less safe. If you find that file, put it beside the "
+                "table and record this list again."
+            )
+    return found
 
 
 def _self_contained(table: Table, net: Net | None, study: Study) -> Table:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bdl_pymc.buying.forecast import Advance, CellGains, Curve, Forecast, Round
+from bdl_pymc.buying.forecast import Advance, CellGains, Curve, Forecast, NextCells
 from bdl_pymc.buying.plan import Plan
 from bdl_pymc.buying.problem import forecast_caveats
 from bdl_pymc.buying.protocol import Protocol
@@ -52,7 +52,7 @@ class Fisher(Forecast):
             stopped=problem.nothing_informs if selection.ran_out_of_gains else None,
         )
 
-    def next_round(self, allowance: float, budget: float, rng: np.random.Generator) -> Round:
+    def next_round(self, allowance: float, budget: float, rng: np.random.Generator) -> NextCells:
         """A greedy plan's start does not depend on its end, so this is the whole budget's."""
         problem, cells = self.problem, list[tuple[int, int]]()
         planner = Planner(problem, GaussianPosterior(self.answers, problem.loss), budget, rng)
@@ -63,8 +63,8 @@ class Fisher(Forecast):
                 cells += [(case, variable) for variable in variables]
                 allowance -= pick.cost
                 if allowance <= 0:
-                    return Round(cells, has_explored=False)
-        return Round(cells, has_explored=False)
+                    return NextCells(cells, has_explored=False)
+        return NextCells(cells, has_explored=False)
 
     def gains(self, top: int | None) -> CellGains:
         return greedy_gains(self.answers, self.problem, top)
