@@ -148,9 +148,8 @@ def fit(
     idata["study"].attrs["software"] = software()
     if isinstance(random_seed, Integral):
         idata["study"].attrs["random_seed"] = str(random_seed)
-    if (
-        isinstance(cases, pd.DataFrame) and TABLE_FILE in cases.attrs
-    ):  # a plan's probabilities are kept beside it
+    # A plan's probabilities are kept beside the table's file.
+    if isinstance(cases, pd.DataFrame) and TABLE_FILE in cases.attrs:
         idata["study"].attrs[TABLE_FILE] = cases.attrs[TABLE_FILE]
     store_answers(idata)
     return idata

@@ -11,9 +11,9 @@ import pandas as pd
 
 from bdl_pymc.buying.problem import Problem, spendable
 from bdl_pymc.data.design import Round
+from bdl_pymc.data.design_files import DESIGN_ATTRIBUTE, PlannedRound
 from bdl_pymc.data.worklists.lines import ROUND_COLUMN
 from bdl_pymc.data.worklists.purchases import purchase_list
-from bdl_pymc.data.worklists.rounds import DESIGN_ATTRIBUTE, PlannedRound
 from bdl_pymc.display import with_caveats
 
 

@@ -119,9 +119,9 @@ def next(
     """
     from bdl_pymc.buying.losses.parameter import with_parameters
     from bdl_pymc.buying.problem import Problem
+    from bdl_pymc.data.design_files import file_name
     from bdl_pymc.data.table import TABLE_FILE
     from bdl_pymc.data.worklists.lines import ROUND_COLUMN
-    from bdl_pymc.data.worklists.rounds import file_name
     from bdl_pymc.data.worklists.worklist import (
         STUDY_COLUMN,
         check_worklist_name,

@@ -15,6 +15,7 @@ import pandas as pd
 from bdl_pymc.data.cells import is_pending, lacks_value
 from bdl_pymc.data.covariates import covariate
 from bdl_pymc.data.design import Round, are_phase_two_weights, as_column, read_design
+from bdl_pymc.data.design_files import unrecorded
 from bdl_pymc.data.formats.sources import TableSource, read_table
 from bdl_pymc.data.id_column import find_id_column
 from bdl_pymc.data.labels import (
@@ -404,6 +405,9 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
         **_numbers(net, table, study, cases),
         **_design(table, study, cases),
     )
+    if table.source:
+        by_case = {name: mask[rows] for name, mask in has_result.items()}
+        doubts += unrecorded(Path(table.source), cases.ids, by_case, encoded.rounds)
     return Reading(_shared_within_clusters(net, table, encoded), table, cases, markers, doubts)
 
 
@@ -418,9 +422,9 @@ def _refuse_phase_two_weights(
             fault = (
                 f"These weights make the cases that have {variable} stand for the whole table, so "
                 "they are no survey weights: the other cases are in the table already. Put one "
-                f"over each weight in a column p, and give that as probability_column={{{variable!r}: "
-                f"'p'}} (--probability-column {variable}=p). If they are a survey's after all, "
-                "multiply them by 10, which changes no answer."
+                f"over each weight in a column p, and give that as "
+                f"probability_column={{{variable!r}: 'p'}} (--probability-column {variable}=p). "
+                "If they are a survey's after all, multiply them by 10, which changes no answer."
             )
             raise table.error(fault, column=position)
 

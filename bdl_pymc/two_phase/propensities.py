@@ -92,7 +92,8 @@ def _cross_fitted(
 
 def _floor(propensities: np.ndarray, is_tested: np.ndarray, rate: float) -> float:
     """It guards against a wild extrapolation, but gives way where few are really tested."""
-    tested_so_far = np.cumsum(is_tested[np.argsort(propensities, kind="stable")])
+    ties = np.random.default_rng(0).random(len(is_tested))  # a table may list the tested first
+    tested_so_far = np.cumsum(is_tested[np.lexsort((ties, propensities))])
     tested = min(LOWEST_TESTED, tested_so_far[-1])
     lowest_rate = tested / (np.searchsorted(tested_so_far, tested) + 1)
     return min(LEAST_PROPENSITY * rate, lowest_rate / 2)

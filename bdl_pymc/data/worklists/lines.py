@@ -27,7 +27,7 @@ WORKLIST_FORMAT = 3
 COLUMNS = ("case", "variable", "cost", "result")
 CHECK_COLUMN = "bdl_check"
 STUDY_COLUMN = "bdl_study"  # the way from the table's folder to the study file
-ROUND_COLUMN = "bdl_round"  # the tag of the sampling design, which `rounds.py` keeps
+ROUND_COLUMN = "bdl_round"  # the tag of the sampling design, which `design_files.py` keeps
 ENTER_COLUMN, A_NUMBER = "enter", "a number"
 PLACE_COLUMN = "place"  # in a plan: what its worklist shows for a case that has no id, as "row 7"
 

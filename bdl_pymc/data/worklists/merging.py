@@ -12,6 +12,7 @@ import pandas as pd
 from bdl_pymc.data.cases import Net, unknown_state
 from bdl_pymc.data.cells import Doubt, is_pending, says_no_value
 from bdl_pymc.data.design import joined, read_rounds
+from bdl_pymc.data.design_files import PlannedRound
 from bdl_pymc.data.formats.headers import ROW_NAMES
 from bdl_pymc.data.labels import MAX_MEASURED_STATES, distinct, find_state, is_missing, label
 from bdl_pymc.data.measurements import state_of_cell
@@ -30,7 +31,6 @@ from bdl_pymc.data.table import (
 )
 from bdl_pymc.data.worklists.identity import case_ids, planned_cases, with_new_case_named
 from bdl_pymc.data.worklists.lines import Result, texts
-from bdl_pymc.data.worklists.rounds import PlannedRound
 from bdl_pymc.errors import BDLError, listing, warn
 
 type Cells = dict[int, dict[int, str]]  # the text to put in, by new row and column

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.data import design_files
 from bdl_pymc.data.cases import Net, headings, refuse_numbered_states, with_named_states
 from bdl_pymc.data.cells import lacks_value
 from bdl_pymc.data.design import read_rounds
+from bdl_pymc.data.design_files import DESIGN_ATTRIBUTE, PlannedRound
 from bdl_pymc.data.formats.sources import TableSource, open_file
 from bdl_pymc.data.formats.writing import check_table_name, shielded, typed, write_table
 from bdl_pymc.data.labels import label
@@ -20,7 +22,6 @@ from bdl_pymc.data.measurements import state_of_cell
 from bdl_pymc.data.scales import Numbers
 from bdl_pymc.data.study import Study
 from bdl_pymc.data.table import NEW_CASE, TABLE_FILE, Missing, MissingCodes, Table
-from bdl_pymc.data.worklists import rounds
 from bdl_pymc.data.worklists.editing import write_merge
 from bdl_pymc.data.worklists.lines import (
     A_NUMBER,
@@ -38,7 +39,6 @@ from bdl_pymc.data.worklists.lines import (
 )
 from bdl_pymc.data.worklists.lines import read_cells as read_cells
 from bdl_pymc.data.worklists.merging import Merge, merge, merged_frame
-from bdl_pymc.data.worklists.rounds import DESIGN_ATTRIBUTE, PlannedRound
 from bdl_pymc.errors import BDLError, listing, warn
 from bdl_pymc.files import DEFAULT_ENCODING, PathLike, as_path, locked
 
@@ -109,7 +109,7 @@ def write_worklist(
     write_table(path, rows, "worklist", lambda old: would_lose(old, known), overwrite)
     if DESIGN_ATTRIBUTE in attributes:
         planned = PlannedRound.parse(attributes[DESIGN_ATTRIBUTE], "The plan's design")
-        rounds.save(planned, *design_place(path, table or attributes.get(TABLE_FILE)))
+        design_files.save(planned, *design_place(path, table or attributes.get(TABLE_FILE)))
 
 
 def design_place(worklist: Path, table: PathLike | None) -> tuple[Path, Path | None]:
@@ -338,14 +338,14 @@ def _planned_rounds(table: Table, worklist: Table) -> list[PlannedRound]:
     for tag in dict.fromkeys(filter(None, texts(worklist, ROUND_COLUMN))):
         if tag in held:
             continue
-        if planned := rounds.find(tag, worklist.frame.attrs, folders):
+        if planned := design_files.find(tag, worklist.frame.attrs, folders):
             found.append(planned)
         else:
             warn(
                 f"The probabilities with which this round was drawn are lost, since there is no "
-                f"{rounds.file_name(tag)} beside the table or the worklist. They will be fitted "
-                "from the table, which is less safe. If you find that file, put it beside the "
-                "table and record this list again."
+                f"{design_files.file_name(tag)} beside the table or the worklist. They will be "
+                "fitted from the table, which is less safe. If you find that file, put it beside "
+                "the table and record this list again."
             )
     return found
 

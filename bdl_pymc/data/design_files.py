@@ -9,6 +9,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -96,3 +97,26 @@ def find(tag: str, attributes: dict, folders: Iterable[Path]) -> PlannedRound | 
             if path.is_file():
                 return PlannedRound.parse(path.read_text("ascii", "replace"), path)
     return None
+
+
+def unrecorded(
+    table: Path, ids: pd.Index, has_result: dict[str, np.ndarray], held: Sequence[Round]
+) -> list[str]:
+    """A doubt for each design beside a table that has its results, but not its probabilities."""
+    tags, names, doubts = {each.tag for each in held}, ids.astype(str), []
+    for path in sorted(table.parent.glob(file_name("r" + "?" * 8))):
+        if path.name in map(file_name, tags):
+            continue
+        with suppress(BDLError, OSError):  # it may be another table's, or another user's
+            planned = PlannedRound.parse(path.read_text("ascii", "replace"), path)
+            for variable in has_result.keys() & {each.variable for each in planned.samples}:
+                was_drawn = np.any([each.status == Status.DRAWN for each in held], axis=0)
+                is_unexplained = has_result[variable] & ~was_drawn
+                drawn = planned.drawn(variable)
+                if (names.isin(drawn) & is_unexplained).sum() > len(drawn) / 2:
+                    doubts.append(
+                        f"The table has results of {variable} from the round in {path.name}, but "
+                        "not the probabilities with which they were drawn, so those will be "
+                        "fitted. Record that list again to restore them."
+                    )
+    return doubts
