@@ -11,6 +11,7 @@ from bdl_pymc.model_based.bayes_linear.forecast import BayesLinear
 from bdl_pymc.model_based.fisher.forecast import Fisher
 from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.questions.question import Question, estimands_of
+from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.two_phase.forecast import TwoPhase
 
 
@@ -32,18 +33,22 @@ def forecast_for(
             )
         return BayesLinear(answers, problem, watched)
 
+    by_question = [answers.estimator(question) for question in loss.queries]
+    estimator = next(
+        (each for each in by_question if isinstance(each, AIPW)), answers.case_estimator
+    )
     # Fisher information needs tables that are the same for every case.
     if posterior.net.covariates:
-        return TwoPhase(answers, answers.case_estimator, problem, watched)
+        return TwoPhase(answers, estimator, problem, watched)
     # No propensity can speak for a hidden variable, so there the tables lead.
     if not from_cases(loss.queries) or problem.hidden.any():
         return Fisher(answers, problem, watched)
     # And while no case can be in an asked group, only they can say where to look for one.
-    supports = [answers.case_estimator.support(each) for each in estimands_of(loss.queries)]
+    supports = [estimator.support(each) for each in estimands_of(loss.queries)]
     is_of_tables = all(question.is_function_of_tables for question in loss.queries)
     if is_of_tables and not all(support.possible for support in supports):
         return Fisher(answers.instance(PlugIn), problem, watched)
-    return TwoPhase(answers, answers.case_estimator, problem, watched)
+    return TwoPhase(answers, estimator, problem, watched)
 
 
 def checked_forecast(

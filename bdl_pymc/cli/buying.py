@@ -157,6 +157,7 @@ def next(
         idata, budget, random_seed=random_seed, progressbar=progressbar, **arguments
     )
     kl = bdl.expected_kl(idata, target=problem.target)
+    say(f"Forecast: {plan.attrs['forecast']}.")
     if problem.explore:
         say(f"A share of {problem.explore:g} of the budget is held back for cells drawn at random.")
     if output is not None:
@@ -179,6 +180,7 @@ def next(
                 "predicted_kl": plan["predicted_kl"].iloc[-1] if len(plan) else kl.mean,
                 "refit_after": plan.attrs["refit_after"],
                 "stopped": plan.attrs["stopped"],
+                "forecast": plan.attrs["forecast"],
                 "loss": plan.attrs["loss"],
                 "widths": plan.attrs["widths"],
                 "caveats": plan.attrs["caveats"],

@@ -126,6 +126,17 @@ def warn_of(doubts: Iterable[str]) -> None:
         warn(doubt)
 
 
+def with_current_answers(idata: xr.DataTree) -> xr.DataTree:
+    """The trace; or, if its stored answers no longer belong to it, a copy with new ones."""
+    if stored.variable_in(idata) is None:
+        return idata
+    if stored.read(idata, from_trace(idata, uses_weights=True)).answers:
+        return idata
+    idata = idata.copy()
+    store_answers(idata)
+    return idata
+
+
 def store_answers(idata: xr.DataTree) -> None:
     """Put the answers to the study's own questions in a trace, in place of any earlier ones."""
     stored.remove(idata)

@@ -48,7 +48,7 @@ def read(idata: xr.DataTree, posterior: Posterior) -> Stored:
     variable = idata["posterior"][name].transpose("chain", "draw", ...)
     fitted = np.empty((0, len(posterior.cases.ids)))
     if _GROUP in idata.children:
-        fitted = idata[_GROUP]["propensity"].transpose(..., "case").to_numpy()
+        fitted = np.atleast_2d(idata[_GROUP]["propensity"].to_numpy())
     draws = variable.to_numpy().reshape(len(posterior.draws), -1)
     record = json.loads(variable.attrs[_RECORD])
     if record["digest"] != _digest(idata, posterior, draws, fitted):
@@ -117,6 +117,7 @@ def _digest(idata: xr.DataTree, posterior: Posterior, *arrays: np.ndarray) -> in
     digest = zlib.crc32(study.attrs["net"].encode())
     for array in (posterior.parameters, *of_cases, *arrays):
         if array.dtype.kind in "fiub":
+            digest = zlib.crc32(repr(array.shape).encode(), digest)
             digest = zlib.crc32(np.ascontiguousarray(array, dtype=float), digest)
     return digest
 

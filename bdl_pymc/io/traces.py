@@ -10,6 +10,7 @@ import xarray as xr
 
 from bdl_pymc.data.table import TABLE_FILE
 from bdl_pymc.errors import BDLError
+from bdl_pymc.estimation.answers import with_current_answers
 from bdl_pymc.files import SEAL, PathLike, as_path, replacing, sealed, unless_sealed
 from bdl_pymc.posterior.trace import from_trace, migrated, net_of
 
@@ -79,6 +80,7 @@ def write_trace(
     >>> bdl.write_trace(bdl.fit(net, None, "exact", draws=10), "prior.nc")
     """
     net_of(idata)
+    idata = with_current_answers(idata)
     if TABLE_FILE in idata["study"].attrs:  # a relative path survives a move of the whole folder
         way = os.path.relpath(idata["study"].attrs[TABLE_FILE], as_path(path).absolute().parent)
         idata = idata.copy()

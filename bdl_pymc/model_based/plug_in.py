@@ -7,9 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bdl_pymc.errors import listing
 from bdl_pymc.model_based.forced import forced_doubts
-from bdl_pymc.questions.estimator import Caveats, Estimator, stated_priors
+from bdl_pymc.questions.estimator import Estimator
 from bdl_pymc.questions.question import Estimand, Question
 
 
@@ -24,13 +23,3 @@ class PlugIn(Estimator):
 
     def doubts_about_aims(self, questions: Sequence[Question]) -> list[str]:
         return super().doubts_about_aims(questions) + forced_doubts(self.posterior.net, questions)
-
-    def caveats(self, questions: Sequence[Question]) -> Caveats:
-        net, caveats = self.posterior.net, super().caveats(questions)
-        if net.study.learned and net.study.corrected is None and stated_priors(net):
-            caveats.assumptions.append(
-                f"The answer uses your prior for {listing(stated_priors(net), 3)}, and so takes "
-                "the learned graph at its word. With `corrected = true` in the study, it rests on "
-                "neither."
-            )
-        return caveats

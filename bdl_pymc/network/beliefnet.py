@@ -283,6 +283,8 @@ class BeliefNet:
         arguments = ("states", "parents", "prior", "costs", "tables", "study")
         if isinstance(changes.get("prior"), Pooled) and changes["prior"] == Pooled():
             changes["prior"] = self._pooled(reshaped="states" in changes or "parents" in changes)
+        if self.study.learned and isinstance(changes.get("study"), Mapping):
+            changes["study"] = {"learned": True, **changes["study"]}  # the graph is still that one
         copy = BeliefNet(**({name: getattr(self, name) for name in arguments} | changes))
         if "undecided" not in changes:  # an arc that has been turned or removed is decided
             vars(copy)["undecided"] = tuple(arc for arc in self.undecided if arc in copy.arcs)

@@ -16,6 +16,19 @@ def confounders(net: BeliefNet, estimand: Estimand) -> list[str]:
         return []
     if net.study.adjust is not None:
         return [name for name in net.study.adjust if name not in estimand.columns]
+    return _causes_of_exposures(net, estimand)
+
+
+def adjusts_as_the_graph_does(net: BeliefNet, question: Question) -> bool:
+    """Whether the confounders of its effects, if it has any, are those of the graph."""
+    for estimand in question.estimands:
+        by_graph = set(_causes_of_exposures(net, estimand)) - set(estimand.columns)
+        if set(confounders(net, estimand)) - set(estimand.columns) != by_graph:
+            return False
+    return True
+
+
+def _causes_of_exposures(net: BeliefNet, estimand: Estimand) -> list[str]:
     causes: list[str] = []
     for exposure in estimand.exposures:
         if exposure in net.states:

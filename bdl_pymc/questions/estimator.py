@@ -9,7 +9,6 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.family import frozen
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.arithmetic import unsafe_divisions
@@ -99,14 +98,3 @@ class Estimator(ABC):
     def caveats(self, questions: Sequence[Question]) -> Caveats:
         doubts = self.doubts_about_aims(questions)
         return Caveats(doubts + identification_doubts(self.posterior, questions), [])
-
-
-def stated_priors(net: BeliefNet) -> list[str]:
-    """The variables whose priors say something: known or tied tables, zeros, or counts above 1."""
-    names = []
-    for name, variable in net.specification.items():
-        kind = variable.prior
-        is_informative = kind.is_dirichlet and (kind.counts > 1).any()
-        if not kind.is_learned or kind.source or (kind.counts == 0).any() or is_informative:
-            names.append(name)
-    return names

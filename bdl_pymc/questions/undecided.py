@@ -31,11 +31,14 @@ from bdl_pymc.questions.question import Estimand, Question, estimands_of
 type Parents = Mapping[str, frozenset[str]]
 
 
-_NAME_THE_CONFOUNDERS = "Or name the confounders yourself, as the study's `adjust`."
+_NAME_THE_CONFOUNDERS = (
+    "Or name the confounders as the study's `adjust`, and let its answers be corrected."
+)
 
 
 def refuse_unfounded_effects(net: BeliefNet, questions: Sequence[Question]) -> None:
-    if net.study.adjust is not None:  # the user's confounders take the place of the graph's
+    is_corrected = net.study.learned if net.study.corrected is None else net.study.corrected
+    if is_corrected and net.study.adjust is not None:  # the answer then rests on no arc
         return
     refuse_undecided(net, questions)
     if net.study.learned:

@@ -31,8 +31,9 @@ from bdl_pymc.data.features import Features
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.errors import listing
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.questions.estimator import Caveats, stated_priors
-from bdl_pymc.questions.question import Question, estimands_of
+from bdl_pymc.questions.estimator import Caveats
+from bdl_pymc.questions.priors import strong_priors
+from bdl_pymc.questions.question import Question
 from bdl_pymc.two_phase.cohort import Cohort, OutcomeModel, Scope
 from bdl_pymc.two_phase.completion import Completion, Weighting, complete
 from bdl_pymc.two_phase.estimator import CaseEstimator, Propensities
@@ -64,12 +65,8 @@ class AIPW(CaseEstimator):
 
     def caveats(self, questions: Sequence[Question]) -> Caveats:
         found = super().caveats(questions)
-        asked = {name for estimand in estimands_of(questions) for name in estimand.subject}
-        overruled = [
-            name
-            for name in stated_priors(self.posterior.net)
-            if name in asked and self.cohort.is_seen[name].sum() >= FOLDS
-        ]
+        net, cases = self.cohort.net, self.cohort.cases
+        overruled = {name: None for each in questions for name in strong_priors(net, cases, each)}
         if overruled:
             found.assumptions.append(
                 f"The answer follows the cases, and not the prior of {listing(overruled, 3)}."
@@ -113,7 +110,7 @@ class AIPW(CaseEstimator):
     def _scores(self, variable: str) -> np.ndarray:
         """(N, a few). Clinics test where a finding is likely, and plans where it matters."""
         model = self.cohort.outcome_model((variable,), self.cohort.has_ranges(variable))
-        log_odds, variance = _finding(model, variable, model.probabilities_before(variable))
+        log_odds, variance = _expected_result(model, variable, model.probabilities_before(variable))
         importance = self._importance.of(variable) + MODEL_DOUBT
         return np.column_stack([log_odds, np.log(variance), np.log(importance)])
 
@@ -125,33 +122,39 @@ class _Phase(NamedTuple):
 
 
 def _with_phase(
-    before: Weighting,
-    model: OutcomeModel,
-    phase: _Phase,
-    weights: np.ndarray,
+    before: Weighting, model: OutcomeModel, phase: _Phase, weights: np.ndarray
 ) -> Weighting:
-    """The weighting for the earlier variables, carried on to one more."""
-    cohort, variable, propensities = model.cohort, phase.variable, phase.propensities
-    inverses = before.inverse_propensities * cohort.is_seen[variable] / propensities
-    expected = model.by_draw(cohort.codes_before(variable, model.variables))
-    log_odds, _ = _finding(model, variable, expected.mean(axis=2, dtype=float))
+    """Carry the weighting for the earlier variables on to one more.
+
+    With w the product of r / pi so far, this phase adds the mass (w - w r / pi) m.
+    """
+    cohort, variable = model.cohort, phase.variable
+    inverses = before.inverse_propensities * cohort.is_seen[variable] / phase.propensities
+    masses = _outcome_model(model, phase, weights * inverses)
+    masses *= (before.inverse_propensities - inverses)[:, None, None]  # in place, as it is large
+    if before.augmentation is not None:
+        masses += before.augmentation
+    propensities = before.propensities * phase.propensities
+    return Weighting((*before.variables, variable), propensities, inverses, masses)
+
+
+def _outcome_model(model: OutcomeModel, phase: _Phase, weights: np.ndarray) -> np.ndarray:
+    """m (N, C, T), given the cells before a phase. The tested cases have these `weights` (N,)."""
+    expected = model.by_draw(model.cohort.codes_before(phase.variable, model.variables))
+    log_odds, _ = _expected_result(model, phase.variable, expected.mean(axis=2, dtype=float))
     _leave_one_out(expected, model.is_possible)
-    if variable == model.variables[-1]:
+    if phase.variable == model.variables[-1]:
         scores = log_odds[:, None]
         if phase.may_be_a_score:
-            scores = np.column_stack([np.log(propensities), log_odds])
-        expected += _recalibration(model, expected, weights * inverses, scores)[..., None]
-    expected *= (before.inverse_propensities - inverses)[:, None, None]
-    if before.augmentation is not None:
-        expected += before.augmentation
-    in_all = before.propensities * propensities
-    return Weighting((*before.variables, variable), in_all, inverses, expected)
+            scores = np.column_stack([np.log(phase.propensities), log_odds])
+        expected += _recalibration(model, expected, weights, scores)[..., None]
+    return expected
 
 
-def _finding(
+def _expected_result(
     model: OutcomeModel, variable: str, probabilities: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The log odds (N,) of any state but the first, and the result's variance (N,).
+    """What a test should show: the log odds (N,) of any state but the first, and its variance.
 
     For ordered states, those are of the mean and the variance of their rank, from 0 to 1.
     """

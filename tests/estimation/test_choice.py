@@ -59,24 +59,31 @@ def test_the_commands_and_the_report_name_the_estimator(tmp_path, monkeypatch, c
         assert f"Estimator: {name}." in (tmp_path / "a.html").read_text()
 
 
-def test_a_prior_given_to_a_learned_net_is_followed():
-    table = pairs(40)
+def test_a_strong_prior_on_a_learned_net_is_used_or_waived_and_never_passed_over():
+    table, question = pairs(40), "P(B=1 | A=1)"
     learned = bdl.learn_structure(table, required=[("A", "B")], progressbar=False).network
-    assert bdl.query(bdl.fit(learned, table, **FIT), "B=1").attrs["estimator"] == "AIPW"
 
-    with_prior = learned.replace(prior={"B": 20})
-    found = bdl.query_summary(bdl.fit(with_prior, table, "exact", **FIT), "P(B=1 | A=1)")
+    def answer(prior, **study):
+        net = learned.replace(prior={"B": prior}, study=study)
+        return bdl.query_summary(bdl.fit(net, table, **FIT), question)
+
+    assert answer(2)["estimator"].item() == "AIPW"
+    for prior in (20, bdl.Known([[0.7, 0.3], [0.4, 0.6]])):
+        with pytest.raises(bdl.BDLError, match=r"ignore the prior of B.*corrected = false"):
+            answer(prior)
+    found = answer(20, corrected=False).iloc[0]
     exact = (20 + table["B"][table["A"] == 1].sum()) / (40 + table["A"].sum())
-    assert abs(found["mean"].item() - exact) < 4.5 * found["mcse_mean"].item()
-    assert "takes the learned graph at its word" in repr(found)
+    assert abs(found["mean"] - exact) < 4.5 * found["mcse_mean"]
+    assert "not the prior of B" in repr(answer(20, corrected=True))
 
-    known = learned.replace(prior={"B": bdl.Known([[0.7, 0.3], [0.4, 0.6]])})
-    draws = bdl.query(bdl.fit(known, table, **FIT), "P(B=1 | A=1)")
-    assert draws.to_numpy() == pytest.approx(0.6)
 
-    overruled = with_prior.replace(study={"corrected": True})
-    found = bdl.query_summary(bdl.fit(overruled, table, "exact", **FIT), "P(B=1 | A=1)")
-    assert "not the prior of B" in repr(found)
+def test_a_question_of_the_cases_does_not_pass_over_a_strong_prior():
+    net = NET.replace(prior={"B": [[700, 300], [400, 600]]}, study={"adjust": []})
+    idata = bdl.fit(net, pairs(12), "exact", **FIT)
+    effect = bdl.query(idata, "P(B=1 | do(A=1)) - P(B=1 | do(A=0))")
+    assert effect.attrs["estimator"] == "plug-in" and abs(effect.mean() - 0.3) < effect.std()
+    with pytest.raises(bdl.BDLError, match="ignore the prior of B"):
+        bdl.query(idata, "P(B=1 | do(A=0), A=1)")
 
 
 @pytest.mark.parametrize("question", ["P(A=1 | do(B=1))", "mean(A | do(B=1))"])
@@ -85,11 +92,15 @@ def test_an_effect_that_a_learned_graph_forces_to_zero_is_refused(question):
     learned = bdl.learn_structure(table, required=[("A", "B")], progressbar=False).network
     with pytest.raises(bdl.BDLError, match="no directed path from B to A"):
         bdl.query(bdl.fit(learned, table, **FIT), question)
-    corrected = learned.replace(study={"corrected": True})
+    corrected = NET.replace(study={"corrected": True})
     with pytest.raises(bdl.BDLError, match="adjusted for its own outcome"):
         bdl.query(bdl.fit(corrected, table, **FIT), question)
 
-    named = learned.replace(study={"learned": True, "adjust": []})
+    trusted = learned.replace(study={"adjust": [], "corrected": False})
+    with pytest.raises(bdl.BDLError, match="no directed path"):
+        bdl.query(bdl.fit(trusted, table, **FIT), question)
+
+    named = learned.replace(study={"adjust": []})
     found = bdl.query_summary(bdl.fit(named, table, **FIT), question).iloc[0]
     assert abs(found["mean"] - table["A"][table["B"] == 1].mean()) < found["sd"]
 

@@ -50,7 +50,8 @@ def test_a_saved_trace_fits_no_propensity_again(idata, tmp_path, monkeypatch):
     bdl.plots.write_report(saved, tmp_path / "report.html")
 
 
-def test_stored_answers_are_not_used_once_the_draws_or_the_cases_change(idata):
+def test_stored_answers_are_not_used_once_the_draws_or_the_cases_change(idata, tmp_path):
+    assert bdl.query(idata.sel(phase="marker"), QUESTIONS[0]).equals(bdl.query(idata, QUESTIONS[0]))
     shorter = idata.sel(draw=slice(100, None))
     assert bdl.query(shorter, QUESTIONS[0]).shape == (2, 200)
 
@@ -58,6 +59,8 @@ def test_stored_answers_are_not_used_once_the_draws_or_the_cases_change(idata):
     cells = edited["study"]["cases"].to_numpy()
     cells[cells == 0] = 1
     assert bdl.query(edited, QUESTIONS[0]).mean() > 0.9
+    bdl.write_trace(edited, tmp_path / "edited.nc")
+    assert bdl.read_trace(tmp_path / "edited.nc").posterior["answer"][..., 0].mean() > 0.9
 
 
 def test_an_answer_is_no_parameter_to_plan_for(idata):
