@@ -85,11 +85,11 @@ class Sample:
     def network(self, dag: Dag, tables: list[np.ndarray]) -> BeliefNet:
         """A DAG and its flat tables as a net, with parents in the table's order."""
         parents, arranged = {}, {}
-        for child, own in enumerate(dag):
-            axes = np.argsort([self.net.index(self.names[parent]) for parent in own])
-            parents[self.names[child]] = [self.names[own[axis]] for axis in axes]
-            table = tables[child].reshape(self.cards[[*own, child]])
-            arranged[self.names[child]] = table.transpose(*axes, len(own))
+        for child, its_parents in enumerate(dag):
+            axes = np.argsort([self.net.index(self.names[parent]) for parent in its_parents])
+            parents[self.names[child]] = [self.names[its_parents[axis]] for axis in axes]
+            table = tables[child].reshape(self.cards[[*its_parents, child]])
+            arranged[self.names[child]] = table.transpose(*axes, len(its_parents))
         study = {"learned": True}
         return BeliefNet(self.net.states, parents, None, self.net.costs, arranged, study)
 

@@ -158,7 +158,7 @@ def test_a_frame_is_listed_by_its_rows_only_if_they_are_known(people):
         plan = bdl.plan_probes(bdl.fit(NET, cases, method="exact"), 5, new_cases=False)
         bdl.write_worklist(plan, "list.csv")
         work = pd.read_csv("list.csv")
-        assert work["case"].tolist() == [f"{word} {case + offset}" for case in plan["case"]]
+        assert sorted(work["case"]) == sorted(f"{word} {case + offset}" for case in plan["case"])
         merged = bdl.record("cases.csv", work.assign(result="pos"))
         assert set(merged.index[merged["test"] == "pos"]) == set(plan["case"])
 
@@ -179,7 +179,8 @@ def test_a_stored_trace_plans_a_list_that_records(name, tmp_path):
     net, cases = net_of(idata), from_trace(idata).cases
     plan = bdl.plan_probes(idata, 20, new_cases=False)
     bdl.write_worklist(plan, path := tmp_path / "list.csv")
-    work = pd.read_csv(path).assign(result=[net.states[name][0] for name in plan["variable"]])
+    work = pd.read_csv(path)
+    work["result"] = [net.states[name][0] for name in work["variable"]]
     before = net.decode(cases.codes, cases.ids)
     assert before.count().sum() + len(plan) == bdl.record(before, work, net=net).count().sum()
 

@@ -6,13 +6,13 @@ import zlib
 import numpy as np
 import pandas as pd
 import pytest
-from bdl_pymc.study.budgets.rates import net_from_rates
 
 import bdl_pymc as bdl
 from bdl_pymc.data.covariates import as_numbers, covariate
 from bdl_pymc.data.labels import evident_positive, find_state
 from bdl_pymc.data.parsing import ParsedColumn
 from bdl_pymc.data.row_order import cell_keys
+from bdl_pymc.two_phase.rates import net_from_rates
 
 
 def test_a_column_is_parsed_under_one_decimal_mark():

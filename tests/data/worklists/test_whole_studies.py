@@ -10,6 +10,7 @@ import pytest
 import bdl_pymc as bdl
 from bdl_pymc.cli.app import main
 from bdl_pymc.data.cases import encode_cases, read
+from bdl_pymc.data.worklists.lines import PLACE_COLUMN
 from bdl_pymc.data.worklists.purchases import purchase_list
 from bdl_pymc.posterior.trace import Posterior, from_trace, to_trace
 
@@ -67,7 +68,11 @@ class Study:
         plan = purchases(self.cases, *np.transpose(chosen))
         path = self.folder / f"list{len(self.lists)}{self.suffix}"
         bdl.write_worklist(plan, path)
-        listed = dict(zip(load(path)["case"], map(str, plan["case"]), strict=True))
+        # The list has an order of its own, and may name a case by its row.
+        places = plan[PLACE_COLUMN] if PLACE_COLUMN in plan else [""] * len(plan)
+        pairs = zip(places, map(str, plan["case"]), strict=True)
+        listed = {place or case: case for place, case in pairs}
+        assert set(listed) == set(load(path)["case"])
         who = {name: self.fitted.get(case) or next(self.unused) for name, case in listed.items()}
         by_digest = plan["bdl_check"].str.match("v3_[cg]").any()
         self.lists.append((path, who, self.fitted if by_digest else {}))

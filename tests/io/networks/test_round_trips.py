@@ -104,10 +104,11 @@ def test_every_public_network_survives_every_format(shared, tmp_path):
 def test_any_id_survives_a_worklist(folder, ids):
     cases = pd.DataFrame({"A": [None] * len(ids)}, index=ids)
     results = [f"r{position}" for position in range(len(ids))]
-    plan = pd.DataFrame({"case": ids, "variable": "A", "cost": 1})
+    plan = pd.DataFrame({"case": ids, "variable": "A", "cost": range(len(ids))})
     write_worklist(plan, folder / "list.csv", overwrite=True)
     header, *lines = (folder / "list.csv").read_text(encoding="utf-8").splitlines()
-    filled = [header, *(line + result for line, result in zip(lines, results, strict=True))]
+    # The lines are shuffled, so each is known by its cost.
+    filled = [header, *(line + results[int(float(line.split(",")[-2]))] for line in lines)]
     (folder / "list.csv").write_text("\n".join(filled), encoding="utf-8")
     assert record(cases, folder / "list.csv")["A"].to_dict() == dict(zip(ids, results, strict=True))
 

@@ -71,10 +71,10 @@ def test_explore_must_be_a_share(study, explore):
         bdl.plan_probes(study[1], 5, explore=explore)
 
 
-def test_the_worklist_holds_the_probabilities(study, tmp_path, monkeypatch):
+def test_the_plan_holds_the_probabilities_and_the_worklist_does_not(study, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     bdl.write_trace(study[1], "study.nc")
     assert main(["next", "study.nc", "--budget=20", "--explore=1", "-o", "work.csv"]) == 0
-    expected = bdl.plan_probes(study[1], 20, explore=1)["probability"]
-    assert pd.read_csv("work.csv")["probability"].tolist() == pytest.approx(expected.tolist())
-    assert expected.nunique() == 1
+    plan, work = bdl.plan_probes(study[1], 20, explore=1), pd.read_csv("work.csv")
+    assert plan["probability"].nunique() == 1
+    assert len(work) == len(plan) and "probability" not in work
