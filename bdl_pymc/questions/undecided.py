@@ -63,9 +63,11 @@ def refuse_undecided(net: BeliefNet, questions: Iterable[Question]) -> None:
     """Refuse the first question with an estimand that turning undecided arcs would change."""
     if not net.undecided:
         return
-    dags = _EquivalenceClass(net)
+    dags, whole_class = _EquivalenceClass(net, net.undecided), _EquivalenceClass(net, net.arcs)
     for question in questions:
-        doubtful = {ends for part in question.estimands for ends in _arcs_behind(dags, part)}
+        doubtful: set[frozenset[str]] = set()
+        for estimand in question.estimands:
+            doubtful |= _arcs_behind(dags, whole_class, estimand)
         arcs = [" -> ".join(arc) for arc in net.undecided if frozenset(arc) in doubtful]
         if arcs:
             raise BDLError(
@@ -80,15 +82,17 @@ def refuse_undecided(net: BeliefNet, questions: Iterable[Question]) -> None:
 class _EquivalenceClass:
     """The DAGs that differ from a net only in undecided arcs, and that have its colliders."""
 
-    def __init__(self, net: BeliefNet) -> None:
+    def __init__(self, net: BeliefNet, undecided: Sequence[tuple[str, str]]) -> None:
         self.parents = {name: frozenset(parents) for name, parents in net.parents.items()}
         self.neighbours = _neighbours(net.variables, net.arcs)
-        self.undecided = _neighbours(net.variables, net.undecided)
+        self.undecided = _neighbours(net.variables, undecided)
+        free = [arc for arc in undecided if arc[0] not in self.colliding(self.parents[arc[1]])]
+        self.turnable = _neighbours(net.variables, free)
 
     def parent_sets(self, name: str) -> list[frozenset[str]]:
         """Every set of parents that a variable could have, if the rest of the graph allowed."""
-        sets = [self.parents[name] - self.undecided[name] | self.colliding(self.parents[name])]
-        for other in sorted(self.undecided[name] - sets[0]):
+        sets = [self.parents[name] - self.turnable[name]]
+        for other in sorted(self.turnable[name]):
             sets += [parents | {other} for parents in sets if parents <= self.neighbours[other]]
         return sets
 
@@ -97,6 +101,12 @@ class _EquivalenceClass:
         return frozenset(
             parent for parent in parents if parents - self.neighbours[parent] != {parent}
         )
+
+    def can_turn(self, name: str, other: str) -> bool:
+        """Whether some member has the arc between two variables the other way round."""
+        is_parent = other in self.parents[name]
+        turned = (parents for parents in self.parent_sets(name) if (other in parents) != is_parent)
+        return any(self.member_with({name: parents}) is not None for parents in turned)
 
     def member_with(self, chosen: Parents) -> Parents | None:
         """One DAG in which some variables have the chosen parents; None if there is none.
@@ -118,22 +128,20 @@ class _EquivalenceClass:
 
     def _may_have(self, name: str, parents: frozenset[str]) -> bool:
         turned = parents ^ self.parents[name]
-        if not turned <= self.undecided[name]:
+        if not turned <= self.turnable[name]:
             return False
         return self.colliding(parents) == self.colliding(self.parents[name])
 
 
-def _arcs_behind(dags: _EquivalenceClass, asked: Estimand) -> set[frozenset[str]]:
+def _arcs_behind(
+    dags: _EquivalenceClass, whole_class: _EquivalenceClass, asked: Estimand
+) -> set[frozenset[str]]:
     """The ends of each undecided arc whose direction matters to one estimand."""
     causes = [name for name in asked.exposures if name in dags.parents]
     arcs = [(x, v) for x in causes for v in dags.undecided[x] if v not in causes]
-    # No learner leaves an arc of a collider undecided. If a user does, turning it gives another
-    # model altogether, of which nothing is known.
-    found = {
-        frozenset([x, v])
-        for x, v in arcs
-        if x in dags.colliding(dags.parents[v]) or v in dags.colliding(dags.parents[x])
-    }
+    # An arc that the colliders compel is undecided only if a rival graph has other colliders.
+    # That is another model altogether, of which nothing is known.
+    found = {frozenset([x, v]) for x, v in arcs if not whole_class.can_turn(x, v)}
     for parent_sets in itertools.product(*map(dags.parent_sets, causes)):
         chosen = dict(zip(causes, parent_sets, strict=True))
         for x, v in arcs:

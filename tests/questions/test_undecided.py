@@ -93,7 +93,7 @@ def test_a_question_is_refused_just_where_equivalent_nets_disagree(density):
     for _ in range(40):
         pairs = itertools.combinations(rng.permutation(list(NAMES)).tolist(), 2)
         arcs = [arc for arc in pairs if rng.random() < density]
-        fixed = {(parent, child) for parents, child in colliders(arcs) for parent in parents}
+        fixed = set.intersection(*map(set, orientations(arcs, arcs)))
         undecided = [arc for arc in arcs if arc not in fixed and rng.random() < 0.85]
         joint = product([factor(rng.exponential(size=CARDS) ** 3, arcs, v) for v in NAMES])
         net, members = net_of(arcs, undecided), list(orientations(arcs, undecided))
@@ -131,3 +131,9 @@ def test_a_vast_class_is_not_enumerated():
     net = net_of(arcs, arcs, dict.fromkeys(itertools.chain(*arcs), (0, 1)))
     assert "hub -> a1" in refusal(net, "P(b1=1 | do(hub=1))")
     assert not refusal(net, "P(b1=1 | do(a0=1), hub=1)")
+
+
+def test_an_arc_that_only_a_doubtful_collider_compels_is_refused():
+    arcs = [("A", "C"), ("B", "C"), ("C", "D")]
+    assert "direction of C -> D" in refusal(net_of(arcs, arcs), "P(D=1 | do(C=1))")
+    assert not refusal(net_of(arcs, []), "P(D=1 | do(C=1))")
