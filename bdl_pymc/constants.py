@@ -8,7 +8,8 @@ pooled and regression tables are part of those models, in `network/tables/`.
 
 FOLDS = 5
 """A case's propensity comes from fits to the other folds, so that it cannot have learnt that case.
-A variable with fewer results than folds is not corrected for, and rests on the net alone."""
+A variable with fewer results than folds is not corrected for. If its children or a stated prior
+speak for it, it rests on the net alone. Otherwise its questions have no answer yet."""
 
 RIDGE_VARIANCES = (0.003, 0.03, 1.0)
 """The prior variances of a standardised coefficient in the candidate ridge regressions. They span
@@ -60,6 +61,10 @@ them."""
 MODEL_DOUBT = 0.05
 """This share of the mean variance of the influence function is added to each case's own. The net
 may be wrong about a case, so none gets an inclusion probability near zero."""
+
+FIRST_ROUND_AT_RANDOM = 0.05
+"""The least share of a first round's money that is spread evenly. That round rests on a guess of no
+effect, so every open case must keep some inclusion probability, however small the budget."""
 
 LEAST_INCLUSION_PROBABILITY = 0.02
 """The least with which a protocol or a grant tests any stratum, so that positivity holds even if

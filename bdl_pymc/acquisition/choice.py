@@ -11,6 +11,7 @@ from bdl_pymc.model_based.bayes_linear.forecast import BayesLinear
 from bdl_pymc.model_based.fisher.forecast import Fisher
 from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.questions.question import Question, estimands_of
+from bdl_pymc.two_phase.first_round import FirstRound
 from bdl_pymc.two_phase.forecast import TwoPhase
 
 
@@ -22,6 +23,10 @@ def forecast_for(
 
     def from_cases(questions: Sequence[Question]) -> list[Question]:
         return [each for each in questions if not isinstance(answers.estimator(each), PlugIn)]
+
+    unmeasured = answers.unmeasured([*loss.queries, *(watched or ())])
+    if unmeasured and loss.is_of_tables:
+        return FirstRound(answers, unmeasured, problem, watched)
 
     if posterior.evidence or not loss.is_of_tables:
         if from_cases([*loss.queries, *(watched or ())]):

@@ -1,11 +1,16 @@
 """The present value of the loss that plans reduce."""
 
+import math
+
+import pandas as pd
 import xarray as xr
 
 from bdl_pymc.buying.losses.parameter import with_parameters
 from bdl_pymc.buying.losses.targets import ExpectedKL, Target, loss_of, measured
 from bdl_pymc.data.table import warn_of_ignored_weights
+from bdl_pymc.errors import warn
 from bdl_pymc.estimation.answers import Answers, warn_of
+from bdl_pymc.two_phase.unmeasured import results_in_words
 
 
 def expected_kl(idata: xr.DataTree, *, target: Target = None) -> ExpectedKL:
@@ -46,5 +51,9 @@ def expected_kl(idata: xr.DataTree, *, target: Target = None) -> ExpectedKL:
     # Only questions use the weights.
     if posterior.cases.weights is not None and len(loss.queries) < len(loss.names):
         warn_of_ignored_weights()
+    if unmeasured := answers.unmeasured(loss.queries):
+        warn(f"{results_in_words(posterior, unmeasured)} So the loss is unknown.")
+        unknown = pd.Series(math.nan, pd.Index(loss.names, name="variable"))
+        return ExpectedKL(math.nan, math.nan, unknown, unknown, loss.kind)
     warn_of(answers.doubts_about_aims(loss.queries))
     return measured(answers, loss)

@@ -110,7 +110,9 @@ def traits_of_leaders(posterior: Posterior, rows: np.ndarray, merits: np.ndarray
 
 def promises(plan: pd.DataFrame, before: float | None = None, name: str = "J") -> list[str]:
     """What a plan that is not empty should do for each interval, and for a loss of `before`."""
-    last, sentences = plan.iloc[-1], []
+    last, sentences = plan.iloc[-1], list[str]()
+    if np.isnan(last["predicted_kl"]):  # a first round promises nothing, and its caveat says why
+        return sentences
     if plan.attrs["loss"] == "J" and before is not None:
         sentences.append(
             f"{name} should fall from {before:.4g} to {last['predicted_kl']:.4g} nats "

@@ -223,6 +223,8 @@ def _capitalised(words: str) -> str:
 
 def forecast_in_words(plan: pd.DataFrame, questions: Sequence[Question]) -> list[str]:
     """What a plan that is not empty should do for the first few intervals."""
+    if plan["predicted_kl"].isna().all():  # a first round promises nothing, and says why
+        return plan.attrs["caveats"][:1]
     sentences = []
     asked = [each for each in questions if getattr(each, "term", None) != INTERCEPT] or questions
     for question in asked[:_MOST_FORECASTS]:

@@ -177,13 +177,15 @@ def next(
 
 
 def _print_ranking(ranking: pd.DataFrame, loss: Loss, json: bool) -> None:
+    is_relative = ranking["mcse"].hasnans  # as in a first round, whose caveat says what a gain is
     if json:
         print_json({"ranking": ranking, "loss": loss.kind, "caveats": ranking.attrs["caveats"]})
     else:
-        print_table(ranking, {"case": "", "cost": "g", "mcse": ".2g"}, index=False)
+        shown = ranking.drop(columns="mcse") if is_relative else ranking
+        print_table(shown, {"case": "", "cost": "g", "mcse": ".2g"}, index=False)
         for caveat in ranking.attrs["caveats"]:
             show(caveat)
-    if loss.kind == "variance":
+    if loss.kind == "variance" and not is_relative:
         say(f"A gain is the expected fall in the variance of {listing(loss.names)}.")
     say("Each gain is for that cell alone, and gains do not add up. For a plan, give --budget.")
 

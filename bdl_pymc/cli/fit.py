@@ -113,7 +113,10 @@ def fit(
             )
         answers = Answers.of(idata)
         posterior = answers.posterior
-        found = _answer(answers, questions) if questions else None
+        answerable, unanswered = answers.answerable(questions), answers.why_unanswered(questions)
+        found = _answer(answers, answerable) if answerable else None
+    if found:
+        doubts += found.doubts
     if cases is not None and net.study and network.suffix.lower() == ".toml":
         # Worklists pass this on, so that `bdl record` reads the table as it was read here.
         way = Path(os.path.relpath(network, cases.parent))
@@ -139,7 +142,8 @@ def fit(
                 "by_variable": kl.by_variable,
                 "summary": bdl.summary(idata).rename_axis("entry"),
                 "answers": found and found.estimates.rename_axis("question"),
-                "doubts": found and [*doubts, *found.doubts],
+                "unanswered": unanswered,
+                "doubts": doubts if questions else None,
                 "assumptions": found and found.assumptions,
             }
         )
@@ -147,16 +151,17 @@ def fit(
     if found:
         for finding in found.findings:
             print_finding(finding)
-        for doubt in [*doubts, *found.doubts]:
-            show(f"Doubt: {doubt}")
-        for line in found.assumptions:
-            show(line)
-        show("\n".join(["", *_what_money_buys(answers)]))
+    for doubt in doubts:
+        show(f"Doubt: {doubt}")
+    if found:
+        show("\n".join([*found.assumptions, ""]))
+    if questions:
+        show(unanswered or "\n".join(_what_money_buys(answers)))
     elif posterior.notes:
         show("\n".join([*posterior.notes, ""]))
-    if found and entries:
+    if questions and entries:
         show()
-    if entries or not found:
+    if entries or not questions:
         _print_tables(idata, entries or net.layout.size <= MOST_ROWS_SHOWN)
 
 

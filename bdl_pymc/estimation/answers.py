@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.errors import BDLError, warn
+from bdl_pymc.errors import BDLError, listing, warn
 from bdl_pymc.estimation import stored
 from bdl_pymc.estimation.choice import estimator_for
 from bdl_pymc.estimation.stored import Reported, Stored
@@ -26,6 +26,7 @@ from bdl_pymc.questions.estimator import Caveats, Estimator
 from bdl_pymc.questions.question import Question, causal_caveats
 from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.two_phase.estimator import Imputation
+from bdl_pymc.two_phase.unmeasured import WHAT_TO_DO, results_in_words, unmeasured_behind
 
 
 class Answers:
@@ -44,7 +45,30 @@ class Answers:
             posterior = replace(posterior, variables=posterior.variables.drop_vars(name))
         return cls(posterior, stored.read(idata, posterior))
 
+    def unmeasured(self, questions: Sequence[Question]) -> list[str]:
+        """The variables that need results before these questions can be answered.
+
+        The tables never wait for any, since their answer is honestly that of their prior.
+        """
+        net, cases = self.posterior.net, self.posterior.cases
+        of_cases = [each for each in questions if estimator_for(net, cases, each) is not PlugIn]
+        return unmeasured_behind(self.posterior, of_cases)
+
+    def answerable(self, questions: Sequence[Question]) -> list[Question]:
+        return [question for question in questions if not self.unmeasured([question])]
+
+    def why_unanswered(self, questions: Sequence[Question]) -> str | None:
+        """What to say in place of the answers that await their first results, if any do."""
+        waiting = [question for question in questions if self.unmeasured([question])]
+        if not waiting:
+            return None
+        so_far = results_in_words(self.posterior, self.unmeasured(waiting))
+        return f"{so_far} So there is no answer to {listing(waiting, 1)}. {WHAT_TO_DO}"
+
     def estimator(self, question: Question) -> Estimator:
+        """A question that awaits its first results has none, and is refused."""
+        if reason := self.why_unanswered([question]):
+            raise BDLError(reason)
         return self.instance(estimator_for(self.posterior.net, self.posterior.cases, question))
 
     @property
@@ -100,7 +124,7 @@ class Answers:
         return Caveats(list(doubts), [*assumptions, *self.posterior.notes])
 
     def doubts_about_aims(self, questions: Sequence[Question]) -> list[str]:
-        by_estimator = self.by_estimator(questions).items()
+        by_estimator = self.by_estimator(self.answerable(questions)).items()
         return [doubt for each, asked in by_estimator for doubt in each.doubts_about_aims(asked)]
 
     def estimators_in_words(self, questions: Sequence[Question]) -> list[str]:
@@ -133,7 +157,9 @@ def store_answers(idata: xr.DataTree) -> None:
         return
     answers = Answers(from_trace(idata, uses_weights=True))
     try:
-        questions = all_queries(answers.posterior.net, texts)
+        questions = answers.answerable(all_queries(answers.posterior.net, texts))
+        if not questions:
+            return
         reported = {question.formula(): answers.reported(question) for question in questions}
         doubts, assumptions = answers.caveats(questions)
     except BDLError:  # the draws are worth keeping, and whoever asks is told what is wrong

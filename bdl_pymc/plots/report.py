@@ -118,7 +118,7 @@ def _page(
     posterior = answers.posterior
     with gathered_warnings() as doubts:
         problem = Problem.of(posterior.net, posterior.cases, **buying)
-        questions = problem.loss.queries
+        questions = answers.answerable(problem.loss.queries)
         warn_about_labelling(posterior)
         warn_about_prior_shift(posterior)
         found = answer(answers, questions) if questions else None
@@ -136,6 +136,13 @@ def _page(
         folded("The sampler's checks, and the tables", _tables(posterior)),
         folded("What rests on the prior alone", _movement(posterior)),
     ]
+    unanswered = []
+    if reason := answers.why_unanswered(problem.loss.queries):
+        unanswered.append(text(reason, "answer"))
+    if found is None and unanswered:  # the tables hold only their prior, so none is shown
+        warned = [text(doubt, "warning") for doubt in doubts]
+        title = f"A study of {len(posterior.cases.ids):,} cases, before its first results"
+        return page(title, [*unanswered, *warned, *purchases])
     if found is None:
         net = _net(answers, with_loss=True)
         warned = [text(doubt, "warning") for doubt in doubts]
@@ -146,6 +153,7 @@ def _page(
     paragraph, references = methods(answers, questions, run)
     body = [
         *(part for finding in found.findings for part in _finding(finding)),
+        *unanswered,
         *_doubts(doubts, found.assumptions),
         *_who_was_tested(answers, questions),
         *purchases,

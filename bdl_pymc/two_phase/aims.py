@@ -26,7 +26,7 @@ from bdl_pymc.questions.question import Question
 from bdl_pymc.questions.widths import Widths
 from bdl_pymc.two_phase.bundles import DRAWS, VariableBundle
 from bdl_pymc.two_phase.estimator import CaseEstimator
-from bdl_pymc.two_phase.influence import influence_parts, variance_over_states
+from bdl_pymc.two_phase.influence import InfluencePart, influence_parts, variance_over_states
 
 
 class InfluenceVariances(NamedTuple):
@@ -45,7 +45,10 @@ class QuestionAim:
         self._variance = float(estimator.draws(scaled).var())
         by_estimand = estimator.draws_by_estimand(scaled)
         means = {estimand: draws.mean(keepdims=True) for estimand, draws in by_estimand.items()}
-        self._parts = influence_parts(estimator, scaled, means)
+        self._follow(influence_parts(estimator, scaled, means))
+
+    def _follow(self, parts: list[InfluencePart]) -> None:
+        self._parts = parts
         self.columns = {name for part in self._parts for name in part.columns}
         self.needs = [part.needs for part in self._parts]
 
@@ -129,17 +132,27 @@ class Aims:
         watched: Sequence[Question],
     ) -> None:
         self.problem, loss = problem, problem.loss
-        self._widths, now = Widths(answers, watched), measured(answers, loss)
-        self._shares = now.by_variable.to_numpy()
-        self.relative_errors = np.append(now.mcse / (now.mean or 1), self._widths.relative_errors)
+        self._measure(answers, watched)
 
         questions = iter(loss.queries)
         parts = [name if name in problem.net.states else next(questions) for name in loss.names]
         self.subjects = [*parts, *watched]
-        self.each = [aim_of(estimator, subject) for subject in self.subjects]
+        self.each = [self._aim(estimator, subject) for subject in self.subjects]
         of_loss = self.each[: len(parts)]
         self.bundles = _needed_together(problem, of_loss)
         self._columns = {name for aim in of_loss for name in aim.columns}
+
+    def _measure(self, answers: Answering, watched: Sequence[Question]) -> None:
+        """Find today's widths, and each part's share of today's loss."""
+        self._widths, now = Widths(answers, watched), measured(answers, self.problem.loss)
+        self._shares = now.by_variable.to_numpy()
+        self.relative_errors = np.append(now.mcse / (now.mean or 1), self._widths.relative_errors)
+
+    def _aim(self, estimator: CaseEstimator, subject: Question | str) -> Aim:
+        return aim_of(estimator, subject)
+
+    def _widths_after(self, shrinkage: np.ndarray) -> np.ndarray:
+        return self._widths.after(shrinkage)
 
     def variances_now(self, start: np.ndarray) -> np.ndarray:
         """Each aim's (A,), given the formula's."""
@@ -153,7 +166,7 @@ class Aims:
         with np.errstate(divide="ignore", invalid="ignore"):
             added = np.nan_to_num(self.variances_now(start) * (1 / variances - 1 / start))
         of_loss, of_watched = np.split(1 / (1 + added), [len(self._shares)])
-        return np.append(self._shares @ of_loss, self._widths.after(np.sqrt(of_watched)))
+        return np.append(self._shares @ of_loss, self._widths_after(np.sqrt(of_watched)))
 
     def gains(self, start: np.ndarray, falls: np.ndarray) -> np.ndarray:
         """The fall in the loss from each of many small falls (A, any number) in the variances."""

@@ -1,0 +1,54 @@
+"""The costly variables that still await their first results, and what to say in place of an answer.
+
+An answer from the cases would then come from the outcome model's prior alone. For a number it would
+also rest on cut points that were chosen before any value was seen. Shapes: V variables.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bdl_pymc.constants import FOLDS
+from bdl_pymc.errors import listing
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.propagation.layout import MISSING, with_ancestors
+from bdl_pymc.questions.confounders import columns_behind
+from bdl_pymc.questions.estimator import stated_priors
+from bdl_pymc.questions.question import Question
+
+WHAT_TO_DO = (
+    "Choose the first cases to test with `bdl next --budget` (plan_probes), record their results, "
+    "and fit again."
+)
+
+
+def unmeasured_behind(posterior: Posterior, questions: Sequence[Question]) -> list[str]:
+    """The variables that some questions read, and of which next to nothing is known.
+
+    One that is known through its descendants, a stated prior or a user's model is not among them.
+    """
+    net, size = posterior.net, len(posterior.cases.ids)
+    if not size or posterior.evidence:
+        return []
+    is_measured = _results(posterior) >= min(FOLDS, size)
+    is_known = with_ancestors(net.layout, is_measured)
+    unknown = [name for name, known in zip(net.variables, is_known, strict=True) if not known]
+    if not unknown:
+        return []
+    read, stated = columns_behind(net, questions), stated_priors(net)
+    return [name for name in unknown if name in read and name not in stated]
+
+
+def results_in_words(posterior: Posterior, variables: Sequence[str]) -> str:
+    """A sentence that says how little of some unmeasured variables there is."""
+    results = _results(posterior)
+    counts = {name: results[posterior.net.index(name)] for name in variables}
+    if not any(counts.values()):
+        return f"Nothing is measured yet: no case has {listing(variables)}."
+    so_far = listing(f"{name} in {count}" for name, count in counts.items())
+    return f"Too little is measured yet: {so_far} of the cases, where an answer needs {FOLDS}."
+
+
+def _results(posterior: Posterior) -> np.ndarray:
+    """How many cases (V,) have each variable."""
+    return (posterior.cases.codes != MISSING).sum(axis=0)
