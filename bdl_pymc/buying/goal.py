@@ -111,20 +111,26 @@ class Goal:
                     f"At these rates {self.questions[0]} shows no effect, so no study has the "
                     "power to find one. State the least effect that would matter."
                 )
-            return self._cases_for_power
+            return self.cases_for_power
         reach = np.full(len(assumed), self.level / 2)
         ratios = [question.is_ratio for question in self.questions]
         reach[ratios] = np.arcsinh(reach[ratios] / assumed[ratios])
         return partial(_cases_for_precision, np.maximum((_Z / reach) ** 2 - known, 0))
 
-    def _cases_for_power(self, variances: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    def cases_for_power(self, variances: np.ndarray, answers: np.ndarray) -> np.ndarray:
+        """The `SampleSize` for a power."""
         signals = np.abs(answers - self.null) / np.sqrt(np.maximum(variances, _TINY))
         high = np.full_like(signals[..., :1, :], np.log(_MOST_CASES))
         for step in np.log(_MOST_CASES) / 2 ** np.arange(1, _BISECTIONS):
             z = signals * np.exp((high - step) / 2)
-            power = (ndtr(z - _Z) + ndtr(-z - _Z)).mean(-2, keepdims=True)
+            power = power_at(z).mean(-2, keepdims=True)
             high -= np.where(power >= self.level, step, 0)
         return np.where(high < np.log(_MOST_CASES), np.exp(high), np.inf)[..., 0, :]
+
+
+def power_at(z: Any) -> np.ndarray:
+    """The power for an effect of z standard errors."""
+    return ndtr(z - _Z) + ndtr(-z - _Z)
 
 
 def _cases_for_precision(

@@ -36,6 +36,7 @@ _COLUMNS = (
 )
 _HOW = {
     "rates": "Method: the large-sample variance at these rates.",
+    "ratio": "Method: the large-sample variance at this ratio, given the cohort's outcomes.",
     "gaussian": "Method: a Gaussian forecast from the draws.",
     "simulation": "Method: simulation, the default for small counts or an aim not identified.",
 }
@@ -48,6 +49,8 @@ def budget(
     rate: list[str] | None = None,
     auc: list[str] | None = None,
     cases: Path | None = None,
+    ratio: float | None = None,
+    spread: float | None = None,
     budgets: Annotated[
         list[float] | None, Parameter(name=["--budgets", "--budget"], consume_multiple=True)
     ] = None,
@@ -79,6 +82,11 @@ def budget(
         With --rate, how well a free score from the cheap columns predicts a variable, as NAME=0.8.
     cases
         A table of the cases at hand, with only their cheap columns.
+    ratio
+        The odds or hazard ratio to detect, in a cohort whose exposure is not measured yet. It goes
+        with --goal-power, and with the exposure's share as a --rate, or else its --spread.
+    spread
+        For an exposure that is a number, its standard deviation in the unit that the ratio is for.
     budgets
         The sums to try. One sum stands for a range of them, from zero up to it.
     query
@@ -113,15 +121,22 @@ def budget(
         raise BDLError(f"Give the sums to try, as in --budgets 1000{alternative}")
     check_plot(plot, source, overwrite=overwrite)
     arguments = (buying or BuyingOptions()).arguments()
-    if (source is None) == (not rate) or (auc and not rate):
+    has_ratio = ratio is not None or spread is not None
+    if has_ratio and (goal_power is None or budgets or auc or prior):
+        raise BDLError("--ratio and --spread go with --goal-power alone, and take no --auc.")
+    if not has_ratio and ((source is None) == (not rate) or (auc and not rate)):
         raise BDLError(
             'Give either a trace or a net, or rates such as --rate "P(ill=yes)=0.1" with any --auc.'
+            " For a logistic or Cox regression, give --cases and --ratio."
         )
     if (rate or cases) and (budgets or prior or goal_kl is not None):
         raise BDLError("--rate and --cases go with --goal-width or --goal-power alone.")
     sheet: Any = cases
-    if source is None:
-        questions = [*(query or ()), *arguments.get("target", ())]
+    questions = [*(query or ()), *arguments.get("target", ())]
+    if has_ratio:
+        study, sheet = _cohort(source, cases, questions, rate or [], [*arguments.get("costs", ())])
+        arguments |= {"ratio": ratio, "spread": spread, "share": _share(study, rate)}
+    elif source is None:
         study, sheet = _stated(rate or [], questions, auc, cases)
     else:
         study = _opened(source, prior, uses_tables=not budgets and goal_kl is None)
@@ -189,6 +204,36 @@ def _stated(
     return net, sheet[named].assign(**{name: None for name in net.variables if name not in named})
 
 
+def _cohort(
+    source: Path | None,
+    cases: Path | None,
+    questions: list[str],
+    rates: list[str],
+    priced: list[str],
+) -> tuple[Any, Any]:
+    """For a stated ratio: a trace; or a net, which may come from the flags, and its cases."""
+    from bdl_pymc.data.cases import open_cases
+    from bdl_pymc.data.study import Study
+    from bdl_pymc.study.budgets.cohort_net import cohort_net
+
+    if source is not None and source.suffix == ".nc":
+        return bdl.read_trace(source), cases
+    if cases is None:
+        raise BDLError("--ratio needs the cohort's outcomes: give --cases, or a trace.")
+    if source is not None:
+        return bdl.read_network(source), cases
+    return cohort_net(questions, open_cases(cases, Study()).table.frame, rates, priced)
+
+
+def _share(study: Any, rates: list[str] | None) -> float | None:
+    from bdl_pymc.posterior.trace import net_of
+    from bdl_pymc.study.budgets.cohort_net import stated_share
+
+    if not rates:
+        return None
+    return stated_share(study if isinstance(study, bdl.BeliefNet) else net_of(study), rates)
+
+
 def _print_curve(curve: pd.DataFrame) -> None:
     from bdl_pymc.study.budgets.curve import BASELINES, POLICIES
 
@@ -230,7 +275,8 @@ def _print_needed(needed: pd.DataFrame) -> None:
         for name in dict.fromkeys(name for by_variable in tests.values() for name in by_variable)
     }
     for title, by_policy in counts.items():
-        table[title] = [f"{n:,}" if n > 0 else "" for n in by_policy.values()]
+        if title != "enrol" or needed.attrs["method"] != "ratio":
+            table[title] = [f"{n:,}" if n > 0 else "" for n in by_policy.values()]
     for question, value in needed.attrs.get("assumed", {}).items():
         show(f"At these rates, {question} is {value:.3g}.")
     show("Budget needed")
@@ -238,6 +284,8 @@ def _print_needed(needed: pd.DataFrame) -> None:
     alike = ["round_robin"]
     if needed.attrs["method"] == "rates":
         alike.append("random")
+    elif needed.attrs["method"] == "ratio":  # with one cell to buy, a whole case is a random one
+        alike.append("whole_cases")
     print_table(table.drop(alike, errors="ignore"))
     if needed.attrs["strata"]:
         show("\nWhom the planned design tests")

@@ -36,16 +36,21 @@ class NoEffect(CaseEstimator):
     """It gives influence functions, and never an answer.
 
     Each state of an `unmeasured` variable is equally likely in every case, even in the few that
-    have a result. For a number, the states are its `stand_ins`, and its bins play no part.
+    have a result. For a number, the states are its `stand_ins`, and its bins play no part. With a
+    mask `among` (N,), only those cases count, and they count alike.
     """
 
     name = "no effect"
 
     def __init__(
-        self, posterior: Posterior, unmeasured: Sequence[str], stand_ins: Mapping[str, np.ndarray]
+        self,
+        posterior: Posterior,
+        unmeasured: Sequence[str],
+        stand_ins: Mapping[str, np.ndarray],
+        among: np.ndarray | None = None,
     ) -> None:
         super().__init__(Cohort(posterior, _MOST_MASSES), {})
-        self.stand_ins = stand_ins
+        self.stand_ins, self._among = stand_ins, among
         self.state_counts = {
             name: len(stand_ins.get(name, posterior.net.states[name])) for name in unmeasured
         }
@@ -58,7 +63,7 @@ class NoEffect(CaseEstimator):
         return _WithStandIns(
             scope,
             model,
-            self.case_weights(scope),
+            self.case_weights(scope) if self._among is None else self._among.astype(float),
             Weighting.none(self.cohort.size),
             masses=model.probabilities[..., None],
             as_seen=model.probabilities * model.is_complete[:, None],

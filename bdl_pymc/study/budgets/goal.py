@@ -1,6 +1,7 @@
 """The budget that a goal needs.
 
 Before any data, or far beyond a pilot, `two_phase/grant.py` finds the design in closed form.
+For a regression in a cohort with nothing measured, `ratio.py` works from a stated ratio.
 Otherwise a search extends a geometric grid of budgets until each policy's curve has met the goal.
 Between budgets it interpolates 1 / loss, or 1 / width^2, since both grow about in step with money.
 """
@@ -19,7 +20,7 @@ from bdl_pymc.buying.goal import Goal
 from bdl_pymc.buying.losses.parameter import with_parameters
 from bdl_pymc.buying.losses.targets import Target
 from bdl_pymc.buying.problem import Cells, Costs, Problem
-from bdl_pymc.data.cases import encode_cases, read_cases
+from bdl_pymc.data.cases import Cases, encode_cases, read_cases
 from bdl_pymc.data.formats.sources import TableSource
 from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, TooLargeError, listing
@@ -27,18 +28,22 @@ from bdl_pymc.estimation.answers import Answers, warn_of
 from bdl_pymc.model_based.forced import forced_doubts
 from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.sweep import draw_prior
+from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.question import Question, causal_caveats
 from bdl_pymc.study.budgets.curve import POLICIES, Forecaster, answers_of, watched_queries
+from bdl_pymc.study.budgets.designs import about, for_each_policy, roughness, table_of
 from bdl_pymc.study.budgets.floor import Floor
+from bdl_pymc.study.budgets.ratio import HOW_TO_STATE, StatedRatio, from_ratio
 from bdl_pymc.study.state import MAX_PURCHASES
 from bdl_pymc.two_phase.grant import MOST_STATES, Design, Grant, count_states, needed_by
 from bdl_pymc.two_phase.rates import Rates, stated_rates, unstated
+from bdl_pymc.two_phase.unmeasured import WHAT_TO_DO, results_in_words
 from bdl_pymc.validation import generator
 
 MOST_NEW_CELLS = 200_000  # the search for a budget goes no further
 _FAR_BEYOND = 3  # a study this many times its pilot is designed as a new one
 _PILOT_DRAWS = 800
-_FEW_CASES = 10  # with a result, below which a normal approximation is rough
 _UNSTEADY = 0.1  # an MCSE, as a share of its budget
 _GRID_RATIO = 1.2
 _FIRST_STAGE = 32  # the first stage of the grid ends at this many of the cheapest purchase
@@ -53,6 +58,9 @@ def budget_needed(
     power: float | None = None,
     queries: str | Sequence[str] | None = None,
     cases: TableSource | None = None,
+    ratio: float | None = None,
+    share: float | None = None,
+    spread: float | None = None,
     costs: Costs = None,
     new_cases: bool | int | None = None,
     target: Target = None,
@@ -84,6 +92,14 @@ def budget_needed(
         question, unless a `target` says otherwise.
     cases
         With a net, a table of the cases at hand that holds only their cheap columns.
+    ratio
+        The odds or hazard ratio to detect, where the question is one term of a logistic or Cox
+        regression, and the cohort has no result for it yet. It needs a `power`, and one of the
+        next two. Only the cohort is priced, and `attrs["cohort_best"]` is a power.
+    share
+        For an exposure with two states, the share of the cases that are in the second.
+    spread
+        For a number, the standard deviation of its term, in the unit that the ratio is for.
     costs, new_cases, target, enrolment_cost, unavailable, explore
         As in `plan_probes`.
     random_seed, method, replicates, cores, progressbar
@@ -116,7 +132,9 @@ def budget_needed(
     rng = generator(random_seed)
     if isinstance(idata, BeliefNet):
         net, answers = idata, None
-        held = encode_cases(net, None if cases is None else read_cases(cases, net))
+        frame = None if cases is None else read_cases(cases, net)
+        held = encode_cases(net, frame, uses_weights=ratio is not None)
+        net = net.for_cases(held.covariates)
     elif cases is not None:
         raise BDLError("A trace has its own cases. `cases` goes with a net that states its rates.")
     else:
@@ -128,6 +146,13 @@ def budget_needed(
     problem = Problem.of(net, held, costs, new_cases, enrolment_cost, unavailable, target, explore)
     asked = watched_queries(problem, queries) if expected_kl is None else []
     goal = Goal.of(expected_kl, width, power, problem.loss.kind, asked)
+
+    if any(value is not None for value in (ratio, share, spread)):
+        posterior = answers.posterior if answers else _before_any_fit(net, held, rng)
+        return from_ratio(posterior, problem, goal, StatedRatio(ratio, share, spread))
+    if answers and (unmeasured := answers.unmeasured([*asked, *problem.loss.queries])):
+        so_far = results_in_words(answers.posterior, unmeasured)
+        raise BDLError(f"{so_far} So the cases cannot give a budget. {HOW_TO_STATE} {WHAT_TO_DO}")
 
     has_no_data = answers is None or (not len(held.ids) and answers.posterior.method != "attached")
     if has_no_data and asked and _has_rates(problem, asked):
@@ -141,11 +166,21 @@ def budget_needed(
     return _from_draws(answers, forecaster, goal.as_width(forecast.answers))
 
 
+def _before_any_fit(net: BeliefNet, cases: Cases, rng: np.random.Generator) -> Posterior:
+    """A design from a stated ratio reads only the cases, so any one set of tables will do."""
+    return Posterior.of_states(net, cases, draw_prior(net, 1, rng)[None], method="exact")
+
+
 def _has_rates(problem: Problem, asked: Sequence[Question]) -> bool:
     """Whether to design from stated rates, and not from the prior's draws. Or else, why neither."""
     net = problem.net
     if net.tables is None and problem.hidden.any():  # the prior may then decide the answer for ever
         return False
+    if not all(question.is_function_of_tables for question in asked):
+        raise BDLError(
+            "Stated rates serve questions that are made of P() and odds(). For a mean, a "
+            f"regression or an effect among the exposed, fit a pilot. {HOW_TO_STATE}"
+        )
     needed = needed_by(net, asked)
     absent = [name for name in unstated(net) if needed[net.index(name)]]
     if absent:
@@ -153,11 +188,6 @@ def _has_rates(problem: Problem, asked: Sequence[Question]) -> bool:
             f"With no data, a budget depends on the rates that you expect, and {listing(absent)} "
             "has none. Give the net `tables` (in a file, `table`), state them to `bdl budget` as "
             f'in --rate "P({absent[0]}={net.states[absent[0]][-1]})=0.2", or fit a pilot.'
-        )
-    if not all(question.is_function_of_tables for question in asked):
-        raise BDLError(
-            "Stated rates serve questions that are made of P() and odds(). For a mean, a "
-            "regression or an effect among the exposed, fit a pilot."
         )
     is_small = count_states(net, needed) <= MOST_STATES
     is_centred = net.tables is None or np.allclose(net.centre, net.flatten(net.tables))
@@ -179,8 +209,8 @@ def _from_rates(
     if problem.new_cases or not designs or np.isinf(designs["cohort"]["planned"].cost):
         designs["with_new_cases"] = grant.designs(problem.new_cases or np.inf)
     if not grant.cohort:
-        designs["with_new_cases"] = _for_each_policy(designs["with_new_cases"])
-    result = _table(designs)
+        designs["with_new_cases"] = for_each_policy(designs["with_new_cases"])
+    result = table_of(designs)
     last = list(designs.values())[-1]
     planned = last["planned"]
     remedies = [] if grant.is_identified else grant.remedies()
@@ -192,7 +222,7 @@ def _from_rates(
     elif np.isinf(planned.cost):
         verdict = f"No design reaches {goal} with the new cases that may be enrolled."
     else:
-        verdict = f"A design reaches {goal} for {_about(planned.cost)}. {_in_cases(last)}"
+        verdict = f"A design reaches {goal} for {about(planned.cost)}. {_in_cases(last)}"
         if grant.cohort and np.isinf(designs["cohort"]["planned"].cost):
             verdict = f"The {grant.cohort:,} cases at hand are too few. {verdict}"
     result.attrs |= {"method": "rates", "cohort_best": np.nan, "verdict": verdict}
@@ -204,7 +234,7 @@ def _from_rates(
         notes.append(
             "That uncertainty is so wide that the budget is unsteady. Narrow it, if you can."
         )
-    return with_caveats(result, [*notes, *_roughness(last), *causal_caveats(asked)])
+    return with_caveats(result, [*notes, *roughness(last), *causal_caveats(asked)])
 
 
 def _from_draws(answers: Answers, forecaster: Forecaster, goal: Goal) -> pd.DataFrame:
@@ -225,8 +255,8 @@ def _from_draws(answers: Answers, forecaster: Forecaster, goal: Goal) -> pd.Data
         if falls_short and follows_tables:
             large = _beyond_pilot(answers, forecaster, goal)
             if large:
-                designs[column] = _for_each_policy(large)
-                used, notes = "rates", _roughness(large)
+                designs[column] = for_each_policy(large)
+                used, notes = "rates", roughness(large)
                 continue
         capped = replace(problem, new_cases=cap)
         limit = capped.cohort_cost + cap * capped.case_cost  # which buys everything
@@ -252,7 +282,7 @@ def _from_draws(answers: Answers, forecaster: Forecaster, goal: Goal) -> pd.Data
         }
         designs[column] = found | {"whole_cases": found["round_robin"]}
 
-    result, last = _table(designs), list(designs.values())[-1]
+    result, last = table_of(designs), list(designs.values())[-1]
     verdict = _verdict(result.loc["planned"], goal, best["cohort"], problem, floor)
     if goal.is_width and 0 < last["planned"].cost < np.inf:
         verdict += f" {_in_cases(last)}"
@@ -280,25 +310,6 @@ def _beyond_pilot(answers: Answers, forecaster: Forecaster, goal: Goal) -> dict[
     grant, cap = Grant(afresh, goal, rates, counts_rates=True), problem.new_cases or np.inf
     is_far = grant.whole_cases(cap).cases > _FAR_BEYOND * len(problem.for_sale)
     return grant.designs(cap) if is_far else None
-
-
-def _for_each_policy(designs: dict[str, Design]) -> dict[str, Design]:
-    """With only new cases to buy, the policies that have no plan all come to whole cases."""
-    return dict.fromkeys([*POLICIES, "whole_cases"], designs["whole_cases"]) | designs
-
-
-def _table(designs: dict[str, dict[str, Design]]) -> pd.DataFrame:
-    """Tabulate the designs by column and by policy. The counts are those of the last column."""
-    last = list(designs.values())[-1]
-    result = pd.DataFrame(index=pd.Index(list(last), name="policy"))
-    for column in ("cohort", "with_new_cases"):
-        found = designs.get(column, dict.fromkeys(last, Design(np.nan))).values()
-        result[[column, f"{column}_mcse"]] = [(design.cost, design.mcse) for design in found]
-    result["cases"] = [float(design.cases) for design in last.values()]
-    result.attrs["enrolled"] = {policy: design.enrolled for policy, design in last.items()}
-    result.attrs["tests"] = {policy: design.tests for policy, design in last.items()}
-    result.attrs["strata"] = last["planned"].strata
-    return result
 
 
 def _purchases(forecaster: Forecaster, policy: str, budget: float, mcse: float) -> Design:
@@ -336,18 +347,8 @@ def _in_cases(designs: dict[str, Design]) -> str:
         return text
     saving = 1 - planned.cost / whole.cost
     return (
-        f"{text} That saves {saving:.0%} on {whole.cases:,} whole cases, for {_about(whole.cost)}."
+        f"{text} That saves {saving:.0%} on {whole.cases:,} whole cases, for {about(whole.cost)}."
     )
-
-
-def _roughness(designs: dict[str, Design]) -> list[str]:
-    rarest = min(design.rarest for design in designs.values())
-    if rarest >= _FEW_CASES:
-        return []
-    return [
-        f"One result is expected in only {rarest:.1f} cases, so the study may fall short of its "
-        "goal. Allow a margin."
-    ]
 
 
 def _with_everything(forecaster: Forecaster, goal: Goal, limit: float) -> float:
@@ -414,8 +415,8 @@ def _verdict(planned: pd.Series, goal: Goal, best: float, problem: Problem, floo
         free = ", once its free cells are collected" if has_free_cells else ""
         return f"The study reaches {goal} without spending more{free}."
     if np.isfinite(cohort):
-        cheaper = f", or {_about(enrolling)} with new cases" if enrolling < 0.9 * cohort else ""
-        return f"A plan reaches {goal} for {_about(cohort)} in this cohort{cheaper}."
+        cheaper = f", or {about(enrolling)} with new cases" if enrolling < 0.9 * cohort else ""
+        return f"A plan reaches {goal} for {about(cohort)} in this cohort{cheaper}."
     short = ""
     if problem.for_sale.any() or (len(problem.for_sale) and floor.level <= goal.level):
         short = (
@@ -425,15 +426,10 @@ def _verdict(planned: pd.Series, goal: Goal, best: float, problem: Problem, floo
     if short and not problem.for_sale.any():
         short = f"This cohort cannot reach {goal}: it gives {best:.3g}, with no cell to buy. "
     if np.isfinite(enrolling):
-        return f"{short}With new cases, a plan reaches {goal} for {_about(enrolling)}."
+        return f"{short}With new cases, a plan reaches {goal} for {about(enrolling)}."
     if floor.level > goal.level:
         return short + floor.verdict(goal, problem)
     return (
         f"{short}New cases do not reach {goal} within their cap, the variables for sale and "
         f"{MOST_NEW_CELLS:,} cells."
     )
-
-
-def _about(money: float) -> str:
-    rounded = float(f"{money:.3g}")
-    return f"about {np.ceil(rounded) if rounded > 10 else rounded:,.10g}"

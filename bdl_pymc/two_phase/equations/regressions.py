@@ -111,7 +111,7 @@ class _FittedRegression:
 
     def _equations(self, point: np.ndarray) -> _Equations:
         if self.risk_sets is None:
-            return _generalised_linear(self.family, self.basis, self.outcome, point)
+            return generalised_linear(self.family, self.basis, self.outcome, point)
         scores, information = cox_scores(
             self.basis, self.outcome, self.risk_sets, self.rows.expected, point
         )
@@ -167,7 +167,7 @@ def _guarded_inverse(information: np.ndarray, expected: np.ndarray) -> np.ndarra
     return directions / np.clip(ratios, 1 / MOST_CURVATURE, MOST_CURVATURE) @ directions.T
 
 
-def _generalised_linear(
+def generalised_linear(
     family: str, design: np.ndarray, outcome: np.ndarray, coefficients: np.ndarray
 ) -> _Equations:
     mean, variance = design @ coefficients, np.ones(len(design))
