@@ -124,6 +124,11 @@ def budget(
     has_ratio = ratio is not None or spread is not None
     if has_ratio and (goal_power is None or budgets or auc or prior):
         raise BDLError("--ratio and --spread go with --goal-power alone, and take no --auc.")
+    if has_ratio and bool(rate) == (spread is not None):
+        raise BDLError(
+            'With --ratio, give either the exposure\'s share, as in --rate "P(marker=yes)=20%", or '
+            "for a number its standard deviation, as in --spread 0.8."
+        )
     if not has_ratio and ((source is None) == (not rate) or (auc and not rate)):
         raise BDLError(
             'Give either a trace or a net, or rates such as --rate "P(ill=yes)=0.1" with any --auc.'
@@ -193,8 +198,13 @@ def _stated(
     """The net that the rates state, and the columns of the table that it names."""
     from bdl_pymc.data.cases import open_cases
     from bdl_pymc.data.study import Study
+    from bdl_pymc.questions.grammar import Call, estimands_in, parse
+    from bdl_pymc.study.budgets.ratio import HOW_TO_STATE
     from bdl_pymc.two_phase.rates import net_from_rates
 
+    estimands = [estimand for text in questions for estimand in estimands_in(parse(text))]
+    if any(isinstance(estimand, Call) and estimand.terms for estimand in estimands):
+        raise BDLError(f"Rates alone cannot size a regression. {HOW_TO_STATE}")
     guesses = named_numbers("--auc", aucs, "0.8")
     sheet = None if cases is None else open_cases(cases, Study()).table.frame
     net = net_from_rates(rates, questions, guesses, sheet)

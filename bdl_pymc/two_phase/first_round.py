@@ -24,6 +24,7 @@ from bdl_pymc.questions.estimator import Answering
 from bdl_pymc.questions.question import Question
 from bdl_pymc.questions.regressions import Coefficient
 from bdl_pymc.two_phase.aims import Aim, Aims, InfluenceVariances, QuestionAim, aim_of
+from bdl_pymc.two_phase.allocation import Allocator
 from bdl_pymc.two_phase.bundles import VariableBundle
 from bdl_pymc.two_phase.estimator import CaseEstimator
 from bdl_pymc.two_phase.forecast import TwoPhase
@@ -54,6 +55,10 @@ class FirstRound(TwoPhase):
     @cached_property
     def aims(self) -> Aims:
         return _RelativeAims(self.answers, self.estimator, self.problem, self.watched)
+
+    @cached_property
+    def allocator(self) -> Allocator:
+        return _CohortFirst(self.estimator, self.aims)
 
     @property
     def is_rough(self) -> bool:
@@ -101,6 +106,16 @@ class FirstRound(TwoPhase):
 
     def _refuse(self, what: str) -> NoReturn:
         raise BDLError(f"{self._so_far} So the cases cannot say {what}. {WHAT_TO_DO}")
+
+
+class _CohortFirst(Allocator):
+    """The working model finds no use in the cheap columns, and so undervalues the cases at hand.
+
+    New cases therefore get only the money that those leave.
+    """
+
+    def most_enrolled(self, budget: float) -> float:
+        return super().most_enrolled(max(budget - self.prices.sum(), 0))
 
 
 class _RelativeAims(Aims):

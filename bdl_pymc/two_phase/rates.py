@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
+from bdl_pymc.data.cells import lacks_value
 from bdl_pymc.data.labels import evident_positive, find_state, states_from_frame
 from bdl_pymc.data.parsing import measurement
 from bdl_pymc.data.words import PLAIN_OPPOSITES
@@ -102,7 +103,8 @@ def net_from_rates(
     for estimand in estimands:
         for clause in estimand.event + estimand.given + estimand.interventions:
             named += [(clause.variable.text, word.text) for word in clause.values]
-    sheet = pd.DataFrame() if sheet is None else sheet.dropna(axis=1, how="all")
+    sheet = pd.DataFrame() if sheet is None else sheet
+    sheet = sheet[[name for name, cells in sheet.items() if not all(map(lacks_value, cells))]]
     states = {name: _states(name, named, sheet) for name, _ in named}
 
     parents, tables, prior, counted = {}, {}, {}, list[str]()

@@ -146,6 +146,20 @@ def test_a_first_round_favours_events_and_promises_nothing(table):
     assert ranking["gain"].max() == 1
 
 
+@pytest.mark.parametrize("question", [COX, "mean(x)"])
+def test_new_cases_get_only_what_the_cohort_leaves(table, question):
+    idata = fitted(question, NUMBER, table)
+    assert bdl.plan_probes(idata, 300, new_cases=True)["case"].isin(table.index).all()
+    assert len(bdl.plan_probes(idata, SIZE + 50, new_cases=True)) == SIZE + 50
+
+
+def test_an_effect_that_is_adjusted_for_the_empty_column_still_buys_it(table):
+    net = net_of("P(died=1 | do(site=a)) - P(died=1 | do(site=b))", YES_NO)
+    net = net.replace(study=net.study.but(adjust=["x"]))
+    idata = bdl.fit(net, table, draws=50, tune=20, chains=1, random_seed=1, progressbar=False)
+    assert len(bdl.plan_probes(idata, 100)) == 100
+
+
 def test_whatever_needs_a_result_says_what_to_do(table):
     idata = fitted(COX, NUMBER, table)
     assert "answer" not in idata["posterior"]

@@ -168,10 +168,9 @@ def test_separate_questions_buy_separately(pair):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_with_nobody_tested_all_have_a_like_chance(full):
     idata = trace_of(hidden(full[:500], 0))
-    with pytest.warns(UserWarning, match="Refit after"):
-        plan = bdl.plan_probes(idata, 1000, new_cases=False)
+    plan = bdl.plan_probes(idata, 1000, new_cases=False)
     assert plan["probability"].to_numpy() == pytest.approx(0.2, abs=0.05)
-    assert plan[f"predicted_width {SHARE}"].iloc[-1] < 0.3
+    assert plan[f"predicted_width {SHARE}"].isna().all()
 
 
 def test_with_no_gaps_only_new_cases_help_and_their_columns_are_named(full):

@@ -68,18 +68,18 @@ def from_ratio(
     planned, random = design(study.planned), design(study.at_random)
     result = table_of({"cohort": for_each_policy({"planned": planned, "whole_cases": random})})
     everyone = study.at_random(study.size)
-    events = f"{study.size:,} cases with {study.has_event.sum():,} events"
+    cohort = f"{study.size:,} cases ({study.has_event.sum():,} have the event)"
     if np.isfinite(planned.cost):
         verdict = (
             f"A plan reaches {goal} for {about(planned.cost)}. It measures {name} in "
-            f"{planned.cases:,} of the {events}. Testing at random needs {random.cases:,}, for "
+            f"{planned.cases:,} of the {cohort}. Testing at random needs {random.cases:,}, for "
             f"{about(random.cost)}."
         )
     else:
         one_case = np.array([[study.size * study.variance(everyone)]])
         needed = goal.cases_for_power(one_case, np.array([[log_ratio]])).item()
         verdict = (
-            f"This cohort is too small for {goal}. Measuring {name} in all {events}, for "
+            f"This cohort is too small for {goal}. Measuring {name} in all {cohort}, for "
             f"{about(study.size * price)}, gives a power of {power(everyone):.2f}. The goal needs "
             f"{about(needed)} such cases, all of them tested."
         )
@@ -90,7 +90,7 @@ def from_ratio(
     if len(coefficient.regression.terms) > 1:
         caveats.append(
             f"It also assumes that the other terms do not predict {name}. If they explain a share "
-            "R2 of its variance, the study needs at least 1 / (1 - R2) times as many tests."
+            "R2 of its variance, the study needs about 1 / (1 - R2) times as many tests, or more."
         )
     if not usable.all():
         caveats.append(

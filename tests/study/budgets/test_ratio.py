@@ -146,5 +146,9 @@ def test_the_command_takes_flags_or_a_study_file(table, tmp_path, monkeypatch, c
     assert json.loads(printed)["goal"]["verdict"] == verdict
     absent = "--question 'cox(years, ill=1 ~ log(crp))' --cost crp=5 --ratio 1.3 --spread 1"
     assert "It measures crp in" in run(absent).out
+    assert "--spread" in run(flags, 1).err
+    assert "--ratio" in run(f"--question '{COX}' --rate 'P(x=yes)=25%'", 1).err
+    rates = "--rate 'P(x=yes | ill=1)=40%' --rate 'P(x=yes | ill=0)=25%'"
+    assert "A design reaches" in run(f"--question 'P(ill=1 | x=yes) / P(ill=1 | x=no)' {rates}").out
     assert "no range" in run(f"{flags} --rate 'P(x=yes)=10% to 30%'", 1).err
     assert "ill is not that" in run(f"{flags} --rate 'P(ill=1)=10%'", 1).err
