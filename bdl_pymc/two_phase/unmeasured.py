@@ -10,10 +10,10 @@ import numpy as np
 
 from bdl_pymc.constants import FOLDS
 from bdl_pymc.errors import listing
+from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.layout import MISSING, with_ancestors
 from bdl_pymc.questions.confounders import columns_behind
-from bdl_pymc.questions.estimator import stated_priors
 from bdl_pymc.questions.question import Question
 
 WHAT_TO_DO = (
@@ -35,8 +35,8 @@ def unmeasured_behind(posterior: Posterior, questions: Sequence[Question]) -> li
     unknown = [name for name, known in zip(net.variables, is_known, strict=True) if not known]
     if not unknown:
         return []
-    read, stated = columns_behind(net, questions), stated_priors(net)
-    return [name for name in unknown if name in read and name not in stated]
+    read = columns_behind(net, questions)
+    return [name for name in unknown if name in read and not _has_stated_prior(net, name)]
 
 
 def results_in_words(posterior: Posterior, variables: Sequence[str]) -> str:
@@ -47,6 +47,14 @@ def results_in_words(posterior: Posterior, variables: Sequence[str]) -> str:
         return f"Nothing is measured yet: no case has {listing(variables)}."
     so_far = listing(f"{name} in {count}" for name, count in counts.items())
     return f"Too little is measured yet: {so_far} of the cases, where an answer needs {FOLDS}."
+
+
+def _has_stated_prior(net: BeliefNet, variable: str) -> bool:
+    """Whether its table is known, is tied to another, or has counts above a flat prior's."""
+    kind = net.specification[variable].prior
+    if not kind.is_learned or kind.source:
+        return True
+    return kind.is_dirichlet and bool((kind.counts > 1).any())
 
 
 def _results(posterior: Posterior) -> np.ndarray:
