@@ -112,13 +112,14 @@ class RegressionPower:
         """The inclusion probabilities (M,) of a simple random sample."""
         return np.full(self.size, tests / self.size)
 
-    def planned(self, tests: int) -> np.ndarray:
+    def planned(self, tests: int, explore: float) -> np.ndarray:
         """Neyman's inclusion probabilities (M,), with a share of the tests spread evenly."""
         descending = np.sort(self._deviations)[::-1]
         # If the first k cases are certain, the rest share the other tests in proportion to s.
         multipliers = (tests - np.arange(self.size)) / descending[::-1].cumsum()[::-1]
         inclusion = neyman.allocation(multipliers.max() * self._deviations)
-        return inclusion + FIRST_ROUND_AT_RANDOM * (self.at_random(tests) - inclusion)
+        evenly = max(explore, FIRST_ROUND_AT_RANDOM)
+        return inclusion + evenly * (self.at_random(tests) - inclusion)
 
     def variance(self, inclusion: np.ndarray) -> float:
         complete, within, _ = self._halfway

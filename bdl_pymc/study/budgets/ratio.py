@@ -7,6 +7,7 @@ variances. Shapes: N cases, of which M take part.
 import bisect
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +66,8 @@ def from_ratio(
         strata = _strata(coefficient, study.has_event, inclusion)
         return Design(tests * price, 0.0, tests, 0, {name: tests}, strata, study.rarest(inclusion))
 
-    planned, random = design(study.planned), design(study.at_random)
+    planned = design(partial(study.planned, explore=problem.explore))
+    random = design(study.at_random)
     result = table_of({"cohort": for_each_policy({"planned": planned, "whole_cases": random})})
     everyone = study.at_random(study.size)
     cohort = f"{study.size:,} cases ({study.has_event.sum():,} have the event)"

@@ -96,6 +96,11 @@ def test_the_design_is_that_of_the_first_round(table):
     assert events == pytest.approx(result.attrs["strata"][0]["tested"], rel=0.03)
 
 
+def test_a_plan_that_only_explores_is_random_testing(table):
+    result = needed(COX, NO_YES, table, ratio=1.8, share=0.3, explore=1)
+    assert result["cases"].nunique() == 1
+
+
 def test_only_the_cases_that_can_take_part_count(table):
     stated = {"ratio": 1.5, "spread": 1}
     question, in_site = "cox(years, ill=1 ~ x + age)[x]", table["site"] == "a"
