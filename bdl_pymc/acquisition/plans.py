@@ -83,6 +83,7 @@ def plan_probes(
         `attrs["forecast"]` names the method: "Fisher", "two-phase" or "Bayes linear".
         A two-phase plan carries its whole design, which `write_worklist` and `record` pass on to
         the table, and has its tag in the column `bdl_round`.
+        While a question's variable has next to no results, every prediction and width is NaN.
         `attrs["caveats"]` lists the sentences that are printed below the table.
 
     Examples

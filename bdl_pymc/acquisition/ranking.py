@@ -54,7 +54,8 @@ def rank_probes(
         of the case, and is empty if that is more than ten cells. With covariates, it lists which
         of the leaders' traits the case has. A case that does not exist yet
         is called "new". Equal cells come in random order.
-        `attrs["loss"]` is as in `plan_probes`.
+        `attrs["loss"]` is as in `plan_probes`. While a question's variable has next to no results,
+        each gain is a share of the largest, and has no `mcse`.
 
     Examples
     --------
