@@ -138,6 +138,11 @@ class BeliefNet:
         vars(net)["specification"] = MappingProxyType(specification)
         return net
 
+    @property
+    def knows_cases(self) -> bool:
+        """Whether this is a net `for_cases`, which can give its covariates' values."""
+        return self._covariates is not None
+
     def plain_encodings(self) -> dict[str, Any]:
         """In a net `for_cases`, give each covariate's encoding as plain lists and numbers."""
         return {name: encoding.to_plain() for name, encoding in self._encodings.items()}

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from bdl_pymc.data.labels import find_state, folded, label, number
+from bdl_pymc.data.labels import column_key, find_state, folded, label, number
 from bdl_pymc.data.scales import Bins, Ordered
 from bdl_pymc.errors import BDLError, TooLargeError, listing, suggest
 from bdl_pymc.network.beliefnet import BeliefNet
@@ -72,7 +72,12 @@ def queries_of(
 
 def _tree(net: BeliefNet, text: str) -> Node:
     columns = net.variables + net.covariates
-    named = (net.values_of(column) for column in columns if column in net.states or column in text)
+    typed = column_key(text)
+    named = (
+        net.values_of(name)
+        for name in columns
+        if name in net.states or (net.knows_cases and column_key(name) in typed)
+    )
     states = (state for values in named if isinstance(values, tuple) for state in values)
     return grammar.parse(text, columns, states)
 

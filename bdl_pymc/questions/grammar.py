@@ -6,12 +6,13 @@ caller lists them, since the lexer tries those names first.
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import lark
 
+from bdl_pymc.data.labels import column_key
 from bdl_pymc.errors import BDLError, TooLargeError
 
 MAX_LENGTH = 10_000  # characters; a condition on each variable of a large net fits
@@ -153,7 +154,8 @@ type Node = Operation | Clauses | Call | float
 def parse(text: str, variables: Iterable[str] = (), states: Iterable[str] = ()) -> Node:
     """Return the tree of a question.
 
-    The `variables` and `states` listed may stand without quotes.
+    The `variables` and `states` listed may stand without quotes. A variable may be in any letter
+    case, and the tree spells it as it is listed.
     """
     check_length(text)
     if not text.strip():
@@ -168,12 +170,32 @@ def parse(text: str, variables: Iterable[str] = (), states: Iterable[str] = ()) 
         tree = parser.parse(text, "formula" if _FUNCTION.match(text) else "probability")
     except lark.UnexpectedInput as error:
         raise _unreadable(text, error) from None
+    _respell_variables(tree, variables)
     node = _node(text, tree, depth=0)
     if not estimands_in(node):
         raise BDLError(
             f"{text!r:.80} asks nothing of the net: it holds no P(), mean() or the like."
         )
     return node
+
+
+def variable_meant(typed: str, variables: Sequence[str]) -> str:
+    """Return the one variable that a name matches as a heading would, or else the name."""
+    if typed in variables:
+        return typed
+    alike = [name for name in variables if column_key(name) == column_key(typed)]
+    return alike[0] if len(alike) == 1 else typed
+
+
+def _respell_variables(tree: lark.Tree, variables: Sequence[str]) -> None:
+    for part in tree.iter_subtrees():
+        first = part.children[0]
+        if part.data not in ("clause", "measure") or not isinstance(first, lark.Token):
+            continue
+        if first.type != "TRANSFORM":
+            typed = _word(first).text
+            if (name := variable_meant(typed, variables)) != typed:
+                part.children[0] = first.update("QUOTED", _quoted(name))
 
 
 def estimands_in(node: Node) -> list[Clauses | Call]:
@@ -226,9 +248,12 @@ def _parser(
     variables: tuple[str, ...], columns: tuple[str, ...], states: tuple[str, ...]
 ) -> lark.Lark:
     patterns = {
-        "VARIABLE": [*(re.escape(name) + _AFTER_VARIABLE for name in variables), _VARIABLE],
+        "VARIABLE": [
+            *(f"(?i:{re.escape(name)}){_AFTER_VARIABLE}" for name in variables),
+            _VARIABLE,
+        ],
         "STATE": [*(f"(?i:{re.escape(name)}){_AFTER_STATE}" for name in states), _STATE],
-        "COLUMN": [*(re.escape(name) + _AFTER_COLUMN for name in columns), _COLUMN],
+        "COLUMN": [*(f"(?i:{re.escape(name)}){_AFTER_COLUMN}" for name in columns), _COLUMN],
         "LEVEL": [*(rf"(?i:{re.escape(name)})(?=\s*[~,])" for name in states), _LEVEL],
         "MEMBER": [_STATE],  # in a set a comma always separates, even if "a, b" is a state too
     }

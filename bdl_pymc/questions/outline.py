@@ -14,7 +14,10 @@ from bdl_pymc.questions.grammar import (
     error_at,
     estimands_in,
     parse,
+    variable_meant,
 )
+
+_OF_EVENTS = ("logistic", "cox", "risk")
 
 
 class Threshold(NamedTuple):
@@ -32,6 +35,9 @@ class Outline:
     interventions: tuple[str, ...]
     thresholds: dict[str, list[Threshold]]  # for variables in a range with a number
     states: dict[str, list[str]]  # all else that variables are compared with, as it was typed
+    numbers: tuple[str, ...]  # the variables that can only be numbers, as in mean() or log()
+    durations: tuple[str, ...]  # the times of follow-up that have no time of entry beside them
+    levels: dict[str, list[str]]  # the states that stand in [ ], as in [marker=pos]
 
 
 def outline(text: str, columns: Sequence[str]) -> Outline:
@@ -78,7 +84,45 @@ def outline(text: str, columns: Sequence[str]) -> Outline:
         interventions=_variables(interventions),
         thresholds={name: list(dict.fromkeys(found)) for name, found in thresholds.items()},
         states={name: list(dict.fromkeys(found)) for name, found in states.items()},
+        numbers=tuple(dict.fromkeys(name for call in calls for name in _numbers(call, columns))),
+        durations=tuple(dict.fromkeys(name for call in calls for name in _durations(call))),
+        levels=_levels(calls, columns),
     )
+
+
+def _numbers(call: Call, columns: Sequence[str]) -> list[str]:
+    measures = [argument for argument in call.arguments if isinstance(argument, Column)]
+    if call.function.text in _OF_EVENTS and isinstance(call.arguments[-1], Column):
+        measures.pop()  # this says whether the event happened
+    predictors = [column for term in call.terms for column in term]
+    measures += [column for column in predictors if {"log", "spline"} & set(column.transforms)]
+    # A term that is asked for with no level has one coefficient, which is a slope.
+    slopes = [name for name, level in _chosen(call, columns) if not level]
+    return [column.variable.text for column in measures] + slopes
+
+
+def _durations(call: Call) -> list[str]:
+    times = call.arguments[:-1]
+    return [times[0].variable.text] if len(times) == 1 else []
+
+
+def _levels(calls: Iterable[Call], columns: Sequence[str]) -> dict[str, list[str]]:
+    levels: dict[str, list[str]] = {}
+    for call in calls:
+        for name, level in _chosen(call, columns):
+            if level:
+                levels.setdefault(name, []).append(level)
+    return levels
+
+
+def _chosen(call: Call, columns: Sequence[str]) -> list[tuple[str, str]]:
+    """List the columns that stand in [ ], each with its level or with ""."""
+    found = []
+    for part in call.chosen.text.split(":") if call.chosen else []:
+        typed, _, level = part.partition("=")
+        if (name := variable_meant(typed.strip(), columns)) in columns:
+            found.append((name, level.strip()))
+    return found
 
 
 def _variables(clauses: Iterable[Clause]) -> tuple[str, ...]:
