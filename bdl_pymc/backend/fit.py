@@ -23,6 +23,7 @@ from bdl_pymc.posterior.prior_imputation import sample_prior_imputation
 from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
 from bdl_pymc.posterior.sweep import GIBBS_TUNE, Run, Sampler, sample_gibbs
 from bdl_pymc.posterior.trace import Posterior, software, to_trace
+from bdl_pymc.two_phase.question_first.cuts import recut
 from bdl_pymc.validation import checked_cores, generator
 
 
@@ -144,6 +145,7 @@ def fit(
     design: dict[str, Any] = {"cluster_column": cluster_column, "strata_column": strata_column}
     design["probability_column"] = probability_column
     encoded = checked_cases(net, cases, weight_column, uses_weights=True, **design)
+    net, encoded = recut(net, encoded)
     idata = to_trace(sample_by(method, net, encoded, run))
     idata["study"].attrs["software"] = software()
     if isinstance(random_seed, Integral):

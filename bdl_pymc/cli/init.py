@@ -26,6 +26,8 @@ def init(
     output: Annotated[Path, Parameter(name=["--output", "-o"])],
     adjust: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     leave_out: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    keep: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    dates: list[str] | None = None,
     applies: list[str] | None = None,
     cost: list[str] | None = None,
     enrolment_cost: float = 0.0,
@@ -54,6 +56,10 @@ def init(
         The columns for which do() must adjust, as age,sex. May be repeated.
     leave_out
         Columns that must not be used, as tested,notes. May be repeated.
+    keep
+        Columns that are to be used, whatever else they look like, as rank,rapid. May be repeated.
+    dates
+        The order of day, month and year where a column does not show it, as seen=dmy or seen=mdy.
     applies
         Where a column applies, as NAME=CONDITION, such as "cigarettes=smoker=yes". Elsewhere it is
         neither guessed nor bought. May be repeated.
@@ -84,17 +90,19 @@ def init(
     for item in applies or []:
         name, text = name_and_value("--applies", item, "CONDITION")
         conditions[name] = f"{conditions[name]}, {text}" if name in conditions else text
-    settings["applies"] = conditions
+    settings |= {"applies": conditions, "keep": _names(keep)}
+    settings["dates"] = dict(name_and_value("--dates", item, "ORDER") for item in dates or [])
     states = (state_options or StateOptions()).declared()
     costs = parse_costs(cost)
     proposal = propose(cases, Study.of(settings), _names(adjust), states, costs, _names(leave_out))
     net, left_out = proposal.net, describe_left_out(proposal.left_out)
     save_text(commented(net, proposal.reasons, left_out), output, overwrite, is_study=True)
+    notes = [*proposal.notes, *proposal.cautions]
 
     if json:
         reasons = {name: " ".join(sentences) for name, sentences in proposal.reasons.items()}
         summary = {"output": output, "variables": reasons, "covariates": net.covariates}
-        summary |= {"left_out": proposal.left_out, "notes": proposal.notes}
+        summary |= {"left_out": proposal.left_out, "notes": notes}
         print_json(summary | {"study": net.study.to_plain()})
         return
     for name, (role, _) in proposal.reasons.items():
@@ -104,7 +112,7 @@ def init(
         show(f"Covariates: {listing(net.covariates, 30)}.")
     if net.study.id_column:
         show(f"The case ids are in {net.study.id_column}.")
-    show("\n".join([*proposal.notes, *left_out]))
+    show("\n".join([*notes, *left_out]))
     command = shlex.join(["bdl", "fit", str(output), str(cases), "-o", f"{output.stem}.nc"])
     show(f"\nWrote {output}, which you may edit. Next: {command}")
 

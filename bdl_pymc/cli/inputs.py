@@ -163,7 +163,8 @@ class StateOptions:
         Cut a column of numbers into bins: NAME=10 for ten of equal count, or NAME=40,55 for cut
         points (NAME=40.0 for one). Only for a variable that no network file declares.
     states
-        Declare a variable's states, as NAME=no,yes. It then needs no column.
+        Declare a variable's states, as NAME=no,yes. It then needs no column. To start a study,
+        NAME=number says that a column with few results or none is a number.
     ordered
         The same, for states from lowest to highest, as stage=I,II,III.
     """

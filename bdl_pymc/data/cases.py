@@ -18,6 +18,7 @@ from bdl_pymc.data.design import Round, are_phase_two_weights, as_column, read_d
 from bdl_pymc.data.formats.sources import TableSource, read_table
 from bdl_pymc.data.id_column import find_id_column
 from bdl_pymc.data.labels import (
+    column_key,
     distinct,
     folded,
     label,
@@ -349,7 +350,9 @@ def open_cases(
         )
         variables = [name for name in variables if not (skips_repeated and name in table.repeated)]
     codes = MissingCodes(table, study.missing)
-    table = codes.emptied(variables, note_unused=given.get("missing") is not None)
+    # Every case has a cluster, so there a code such as 99 is only a name.
+    coded = [name for name in variables if name != study.cluster_column]
+    table = codes.emptied(coded, note_unused=given.get("missing") is not None)
     return Opened(respelled(table, study), study, list(variables))
 
 
@@ -360,7 +363,7 @@ def with_id_column(study: Study, table: Table, variables: Sequence[str]) -> Stud
     if study.id_column or has_own_index:
         return study
     others = headings(variables, study.count_column or table.count_column, study.weight_column)
-    others += headings(study.left_out, study.cluster_column, study.strata_column)
+    others += headings([*study.left_out, *study.keep], study.cluster_column, study.strata_column)
     others += study.probability_column.values()
     return study.but(id_column=find_id_column(table, set(others) - table.repeated))
 
@@ -369,7 +372,7 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
     cases = roster(table, study.id_column, study.count_column, len(net.variables))
     table = with_named_states(table, net.states)
     columns = table.find(net.variables)
-    if not columns and table.frame.shape != (0, 0):
+    if not columns and not table.find(net.covariates) and table.frame.shape != (0, 0):
         raise table.error(
             f"No column is a variable of the net. The columns are {listing(map(repr, table.names))}"
             f", and the variables are {listing(map(repr, net.variables))}."
@@ -398,7 +401,7 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
         cases.expand(codes),
         cases.ids,
         weights=weights,
-        covariates=_covariates(net.covariates, plain, cases),
+        covariates=_covariates(net.covariates, plain, study, cases),
         pending=cases.expand(pending) if pending.any() else None,
         rounds=tuple(each.of_rows(rows) for each in rounds),
         **_numbers(net, table, study, cases),
@@ -418,9 +421,9 @@ def _refuse_phase_two_weights(
             fault = (
                 f"These weights make the cases that have {variable} stand for the whole table, so "
                 "they are no survey weights: the other cases are in the table already. Put one "
-                f"over each weight in a column p, and give that as probability_column={{{variable!r}: "
-                f"'p'}} (--probability-column {variable}=p). If they are a survey's after all, "
-                "multiply them by 10, which changes no answer."
+                f"over each weight in a column p, and give that as "
+                f"probability_column={{{variable!r}: 'p'}} (--probability-column {variable}=p). If "
+                "they are a survey's after all, multiply them by 10, which changes no answer."
             )
             raise table.error(fault, column=position)
 
@@ -500,16 +503,34 @@ def _shared_within_clusters(net: Net, table: Table, cases: Cases) -> Cases:
     return replace(cases, codes=codes, numbers=numbers, limits=limits)
 
 
-def _covariates(names: Sequence[str], table: Table, cases: Roster) -> pd.DataFrame | None:
+def _covariates(
+    names: Sequence[str], table: Table, study: Study, cases: Roster
+) -> pd.DataFrame | None:
     if not names or not table.names:
         return None
     rows = cases.expand(np.arange(len(table.frame)))
     positions = {name: table.require(name, "to serve as a covariate") for name in names}
-    columns = {
-        name: covariate(table.column(at), table.declares_levels(at))[rows]
-        for name, at in positions.items()
-    }
+    columns = {name: covariate_at(table, at, name, study)[rows] for name, at in positions.items()}
     return pd.DataFrame(columns, cases.ids)
+
+
+def covariate_at(
+    table: Table, position: int, name: str, study: Study
+) -> np.ndarray | pd.Categorical:
+    """Read one column as a covariate, with what the study says of it."""
+    groups = headings([], study.cluster_column, study.strata_column)
+    cells = table.column(position)
+    if table.declares_levels(position) and (declared := table.states.get(table.names[position])):
+        # The file's order of the labels says which is the reference.
+        found = cells.cat.categories.tolist()
+        ordered = dict.fromkeys([*(state for state in declared if state in found), *found])
+        cells = cells.cat.reorder_categories(list(ordered))
+    return covariate(
+        cells,
+        table.declares_levels(position),
+        is_group=column_key(name) in map(column_key, groups),
+        date_order=study.dates.get(name),
+    )
 
 
 def with_named_states(table: Table, states: Mapping[str, Sequence[str]]) -> Table:
@@ -556,7 +577,8 @@ def encode_column(
         unmatched = unmatched[~parsed.is_number[unmatched]]
     for code in unmatched:  # in order of appearance, so the first fault is the one named
         value = parsed.values[code]
-        position = state_of_cell(value, states, parsed.decimal_commas)
+        spelled = parsed.bare[code] if isinstance(states, Bins) else value
+        position = state_of_cell(spelled, states, parsed.decimal_commas)
         if position is None and label(value) in labels:  # a number that the file has a label for
             position = state_of_cell(labels[label(value)], states)
         if position is not None:
@@ -594,7 +616,7 @@ def _unmatched(
             if weight_at is None and may_name_weights(name):
                 doubt += f" If {name!r} holds survey weights, name it as the weight column."
         doubts.append(doubt)
-    if absent and columns:
+    if absent and table.names:
         doubts.append(f"No column for {listing(map(repr, absent), 20)}: missing in every case.")
     return doubts
 

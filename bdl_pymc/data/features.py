@@ -2,7 +2,7 @@
 
 - A number enters as the normal score of its rank, which no outlier can upset, with a few more
   columns that let the line bend.
-- A factor has a column for each level.
+- A factor has a column for each level. Many numbers that may be codes have a curve as well.
 - A gap counts as the mean, and has an indicator of its own.
 
 Every feature has mean zero, so a case with all features at zero is a typical one.
@@ -20,7 +20,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.data.covariates import FEW_LEVELS, as_numbers, is_factor, levels_of, positions_in
+from bdl_pymc.data.covariates import (
+    FEW_LEVELS,
+    as_numbers,
+    is_factor,
+    levels_of,
+    names_a_group,
+    positions_in,
+)
 from bdl_pymc.data.labels import label
 from bdl_pymc.errors import BDLError
 
@@ -30,6 +37,8 @@ GROUPS = MAIN_EFFECTS, CURVES, MANY_LEVELS = "main effects", "curves and rare ga
 _KNOTS = (-0.7, 0.7)  # where a number's line may bend, as normal scores
 _EXTREMES = (-2.6, 2.6)  # the normal scores beyond which the number itself is pulled in
 _IDLE = 1e-8  # a bend that adds less than this to the earlier ones is left out
+# No regression can hold more levels than the first number. Then only the commonest are told apart.
+_MOST_LEVELS, _COMMONEST = 1_500, 200
 _COMMON_GAPS = 0.1  # so many gaps are seldom accidents, and may well tell something
 
 
@@ -63,6 +72,7 @@ class LevelFeatures:
     shares: np.ndarray  # (levels,), among the study's filled cells
     shown: np.ndarray  # the positions of the levels that have an indicator
     scale: float
+    curve: np.ndarray  # (levels, Q) further features, where the levels may be amounts
 
     def of(self, column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         """Give the features (cases, P), and a mask of the gaps."""
@@ -70,7 +80,10 @@ class LevelFeatures:
 
     def _at(self, positions: np.ndarray) -> np.ndarray:
         centred = (positions[:, None] == self.shown) - self.shares[self.shown]
-        return np.where(positions[:, None] < 0, 0, centred) * self.scale
+        features = centred * self.scale
+        if self.curve.size:
+            features = np.hstack([features, self.curve[positions]])
+        return np.where(positions[:, None] < 0, 0, features)
 
     def reference(self) -> tuple[str, np.ndarray]:
         """Name the first level that any case has, and give its features (P,)."""
@@ -87,17 +100,23 @@ class LevelFeatures:
         return Comparisons(labels, self._at(others) - at_first)
 
     def to_plain(self) -> dict[str, Any]:
-        return {
+        plain = {
             "levels": self.levels.tolist(),
             "shares": self.shares.tolist(),
             "shown": self.shown.tolist(),
             "scale": self.scale,
         }
+        if self.curve.size:
+            plain["curve"] = self.curve.tolist()
+        return plain
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
         shares, shown = np.array(plain["shares"], dtype=float), np.array(plain["shown"], dtype=int)
-        return cls(pd.Index(plain["levels"]), shares, shown, float(plain["scale"]))
+        curve = np.array(plain.get("curve", [[]] * len(shares)), dtype=float)
+        if len(curve) != len(shares):
+            raise ValueError("the curve does not match the levels")
+        return cls(pd.Index(plain["levels"]), shares, shown, float(plain["scale"]), curve)
 
 
 class CurveFeatures:
@@ -273,15 +292,14 @@ def choose_encoding(column: pd.Series, knots: tuple[float, ...] = _KNOTS) -> Enc
     levels, counts = _tally(column)
     filled: LevelFeatures | CurveFeatures
     if is_factor(column) or len(levels) <= 2:
-        filled = _choose_levels(levels, counts)
+        filled = _choose_levels(levels, counts, _curve_through_levels(column, counts, knots))
         group = MAIN_EFFECTS if np.count_nonzero(counts) <= FEW_LEVELS else MANY_LEVELS
         shown = levels[filled.shown]
         described = [Feature(name, f"{name}={label(level)}", group) for level in shown]
+        described += _curve_described(name, filled.curve.shape[1])
     else:
         filled = _choose_curve(levels.to_numpy(), counts, knots)
-        described = [Feature(name, name, MAIN_EFFECTS)]
-        for number in range(1, len(filled.bends) + 1):
-            described.append(Feature(name, f"{name} bend {number}", CURVES))
+        described = _curve_described(name, 1 + len(filled.bends))
 
     if not 0 < counts.sum() < len(column):
         return Encoding(name, filled, None, described)
@@ -290,12 +308,33 @@ def choose_encoding(column: pd.Series, knots: tuple[float, ...] = _KNOTS) -> Enc
     return Encoding(name, filled, gap_share, [*described, Feature(name, f"{name} empty", group)])
 
 
-def _choose_levels(levels: pd.Index, counts: np.ndarray) -> LevelFeatures:
+def _curve_described(name: str, width: int) -> list[Feature]:
+    bends = [Feature(name, f"{name} bend {number}", CURVES) for number in range(1, width)]
+    return [Feature(name, name, MAIN_EFFECTS), *bends] if width else []
+
+
+def _curve_through_levels(
+    column: pd.Series, counts: np.ndarray, knots: tuple[float, ...]
+) -> np.ndarray:
+    """Give features (levels, Q) to many numbers that only their heading has made levels."""
+    if is_factor(column) and column.cat.ordered and names_a_group(str(column.name)):
+        numbers = pd.Series(as_numbers(column))
+        values, value_counts = _tally(numbers)
+        if len(values) > FEW_LEVELS:
+            curve = _choose_curve(values.to_numpy(), value_counts, knots)
+            return curve.of(pd.Series(pd.Categorical(levels_of(column))))[0]
+    return np.empty((len(counts), 0))
+
+
+def _choose_levels(levels: pd.Index, counts: np.ndarray, curve: np.ndarray) -> LevelFeatures:
     seen = np.flatnonzero(counts)
     shown = seen if len(seen) > 2 else seen[1:]
+    if len(seen) > _MOST_LEVELS:
+        commonest = np.argsort(-counts, kind="stable")[:_COMMONEST]
+        shown = np.sort(commonest[counts[commonest] > 1])
     # So scaled, any two levels differ as much as a number's -1 and +1 do.
     scale = 2 if len(shown) == 1 else 2**0.5
-    return LevelFeatures(levels, counts / max(int(counts.sum()), 1), shown, scale)
+    return LevelFeatures(levels, counts / max(int(counts.sum()), 1), shown, scale, curve)
 
 
 def _choose_curve(

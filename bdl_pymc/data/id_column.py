@@ -45,7 +45,7 @@ def find_id_column(table: Table, other_roles: Iterable[str] = ()) -> str | None:
     taken = set(table.find([*other_roles, *OWN_COLUMNS]).values())
     # Row names, which have no heading, are often written afresh after a sort.
     keys = {
-        position: column_key(_CAMEL_HUMP.sub(" ", name)).strip()
+        position: _key(name)
         for position, name in enumerate(table.names)
         if position not in taken and name not in table.unnamed and not name.startswith("Unnamed: ")
     }
@@ -72,9 +72,22 @@ def find_id_column(table: Table, other_roles: Iterable[str] = ()) -> str | None:
 
 
 def names_a_case(heading: str) -> bool:
-    """Say whether a heading names a case, or any item whose rows would not be independent."""
-    key = column_key(_CAMEL_HUMP.sub(" ", heading)).strip()
-    return bool(_NAMES_A_CASE.fullmatch(key) or _NAMES_AN_ITEM.fullmatch(key))
+    """Say whether a heading plainly names a case, as MRN and `patient_id` do."""
+    return bool(_NAMES_A_CASE.fullmatch(_key(heading)))
+
+
+def names_an_item(heading: str) -> bool:
+    """Say whether a heading names any other thing whose rows would not be independent."""
+    return bool(_NAMES_AN_ITEM.fullmatch(_key(heading)))
+
+
+def says_it_is_a_name(heading: str) -> bool:
+    """Say whether a heading ends as `family_id` does, and so cannot be that of an amount."""
+    return bool(re.fullmatch(rf".*({_NUMBER})", _key(heading)))
+
+
+def _key(heading: str) -> str:
+    return column_key(_CAMEL_HUMP.sub(" ", heading)).strip()
 
 
 def _texts(column: pd.Series) -> pd.Series:
@@ -117,6 +130,10 @@ def _fault(table: Table, position: int, cells: pd.Series) -> BDLError:
         faults.append(f"there is no id in {places(cells.index[cells.isna()])}")
     return table.error(
         f"This looks like the case ids, but {'; '.join(faults)}. Give each row an id of its own. "
-        "If these are not the ids, rename the column or name another (id_column=, --id-column).",
+        "If a subject has several rows, this is the cluster column (cluster_column=, "
+        "--cluster-column). "
+        "If these are not the ids, name another column (id_column=, --id-column), or start the "
+        "study with this one as a predictor (keep=, --keep) or without it (leave_out=, "
+        "--leave-out).",
         column=position,
     )

@@ -14,7 +14,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.data import dates
 from bdl_pymc.data.labels import distinct, folded, label, number
+from bdl_pymc.data.units import thousands_mark, without_mark, without_unit
 
 _RANGES = (
     re.compile(r"(<|less than|below|under) ?(?P<high>\S+)"),
@@ -24,8 +26,6 @@ _RANGES = (
     re.compile(r"(?P<low>\S+?)( to | ?- ?)(?P<high>\d\S*)"),
 )
 _DECORATION = re.compile(r"^[<>\u2264\u2265$\u20ac\u00a3]=?\s*|\s*%$")
-_THOUSANDS = re.compile(r"[-+]?\d{1,3}(,\d{3})+(\.\d+)?")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:.*)?")
 
 
 class ParsedColumn:
@@ -35,8 +35,9 @@ class ParsedColumn:
     is None, and stands for the empty cells.
     """
 
-    def __init__(self, cells: pd.Series) -> None:
+    def __init__(self, cells: pd.Series, date_order: str | None = None) -> None:
         self.codes, self.values = distinct(cells)
+        self._date_order = date_order
 
     @cached_property
     def texts(self) -> list[str]:
@@ -49,13 +50,34 @@ class ParsedColumn:
         return np.bincount(self.codes.astype(np.int64) % size, minlength=size)
 
     @cached_property
+    def bare(self) -> list[object]:
+        """The values (D,) without the column's unit and thousands separators."""
+        if not any(isinstance(value, str) for value in self.values):
+            return self.values
+        texts = self._without_unit
+        if self._thousands_mark:
+            texts = without_mark(texts, self._thousands_mark)
+        return [
+            text if isinstance(value, str) else value
+            for value, text in zip(self.values, texts, strict=True)
+        ]
+
+    @cached_property
+    def _without_unit(self) -> list[str]:
+        return without_unit([value if isinstance(value, str) else "" for value in self.values])
+
+    @cached_property
+    def _thousands_mark(self) -> str | None:
+        return thousands_mark(self._without_unit)
+
+    @cached_property
     def decimal_commas(self) -> bool:
-        return has_decimal_commas(self.values)
+        return self._thousands_mark == "." or has_decimal_commas(self.bare)
 
     @cached_property
     def amounts(self) -> np.ndarray:
         """The number (D,) that each value is, or NaN if it is anything else."""
-        amounts = [measurement(value, self.decimal_commas) for value in self.values]
+        amounts = [measurement(value, self.decimal_commas) for value in self.bare]
         return np.array(amounts, dtype=float)
 
     @cached_property
@@ -63,7 +85,7 @@ class ParsedColumn:
         """The two ends (D, 2) of each value that is a range, and NaN for the others."""
         limits = np.full((len(self.values), 2), np.nan)
         for code in np.flatnonzero(np.isnan(self.amounts)):
-            if ends := limits_of(self.values[code], self.decimal_commas):
+            if ends := limits_of(self.bare[code], self.decimal_commas):
                 limits[code] = ends
         return limits
 
@@ -76,14 +98,25 @@ class ParsedColumn:
         return ~np.isnan(self.limits[:, 0])
 
     @cached_property
+    def days(self) -> np.ndarray:
+        """The day (D,) of each value that is a date, and NaN for the others."""
+        days, others = np.full(len(self.values), np.nan), np.flatnonzero(~self.is_number)
+        texts = [label(self.values[code]) for code in others]
+        if any(map(dates.date_in, texts)):
+            days[others] = dates.days(texts, self._date_order)
+        return days
+
+    @cached_property
     def lenient_amounts(self) -> np.ndarray:
         """The `amounts` (D,), and a number too for each date, price, percentage and limit.
 
         These serve for covariates, in which an odd cell must not stop a study.
         """
-        amounts = self.amounts.copy()
-        for code in np.flatnonzero(np.isnan(amounts)):
-            amounts[code] = _lenient_amount(label(self.values[code]), self.decimal_commas)
+        amounts = np.where(self.is_number, self.amounts, self.days)
+        others = np.flatnonzero(np.isnan(amounts))
+        texts = without_unit([label(self.bare[code]) for code in others], fewest=1)
+        commas = self.decimal_commas or has_decimal_commas(texts)
+        amounts[others] = [_lenient_amount(text, commas) for text in texts]
         return amounts
 
     def first_row(self, code: int) -> int:
@@ -143,12 +176,10 @@ def spelled_range(low: float, high: float) -> str:
 
 
 def _lenient_amount(text: str, decimal_commas: bool) -> float:
-    """Take a date as its day and `<0.1` as just under its limit. A word gives NaN."""
-    if _DATE.fullmatch(text):
-        return (pd.to_datetime(text[:10], errors="coerce") - pd.Timestamp(0)).days
+    """Take `<0.1` as just under its limit. A word gives NaN."""
     bare = _DECORATION.sub("", text)
-    if not decimal_commas and _THOUSANDS.fullmatch(bare):
-        bare = bare.replace(",", "")
+    if not decimal_commas:
+        (bare,) = without_mark([bare], ",")
     amount = measurement(bare, decimal_commas)
     if amount is None:
         return math.nan

@@ -46,7 +46,6 @@ def respelled(table: Table, study: Study) -> Table:
 
 def settled(table: Table, names: Iterable[str], study: Study) -> Table:
     """Rewrite the cells of some columns whose meaning is plain, and note each change."""
-    question_words = re.findall(r"\w+", " ".join([*study.question, *study.applies.values()]))
     for name, column in table.find(names).items():
         if table.column(column).dtype.kind in "iufb":
             continue
@@ -54,8 +53,7 @@ def settled(table: Table, names: Iterable[str], study: Study) -> Table:
         texts = [*counts, *table.states.get(table.names[column], ())]
         free = {text: counts[text] for text in texts if not is_literal(study, name, text)}
         declared = [group[0] for group in study.spellings.get(name, ())]
-        asked = [word for word in question_words if word != name]
-        changes = plain_spellings(free, [*declared, *asked])
+        changes = plain_spellings(free, [*declared, *_words_compared_with(study, name)])
         changes |= dict.fromkeys(filter(says_no_value, free), "")
         read = [
             f"{text!r} ({counts[text]:,}) as {repr(new) if new else 'empty'}"
@@ -74,8 +72,26 @@ def is_literal(study: Study, column: str, text: str) -> bool:
 
 def is_asked(study: Study, column: str) -> bool:
     """Say whether a question or a condition seems to name a column."""
-    text = " ".join([*study.question, *study.applies.values()])
-    return bool(re.search(rf"(?<!\w){re.escape(column)}(?!\w)", text))
+    return bool(re.search(_as_named(column), _questions(study), re.IGNORECASE))
+
+
+def _words_compared_with(study: Study, column: str) -> list[str]:
+    """List the words that the questions give as this column's states, and as no other's."""
+    comparison = (
+        r"""["'`]?\s*(?:[=!<>\u2264\u2265\u2260]+([^,|~)\]\n]*)|(?:not\s+)?in\s*\{([^}]*))"""
+    )
+    found = re.findall(_as_named(column) + comparison, _questions(study), re.IGNORECASE)
+    return [word for one, several in found for word in re.findall(r"\w+", one or several)]
+
+
+def _questions(study: Study) -> str:
+    return "\n".join([*study.question, *study.applies.values()])
+
+
+def _as_named(column: str) -> str:
+    """Give a pattern for a heading, in which spaces, dots and underscores are alike."""
+    words = map(re.escape, re.split(r"[\s_.]+", column))
+    return r"(?<!\w)" + r"[\s_.]+".join(words) + r"(?!\w)"
 
 
 def _rewritten(table: Table, column: int, changes: Mapping[str, str]) -> Table:

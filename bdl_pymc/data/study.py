@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from bdl_pymc.data.dates import ORDERS
 from bdl_pymc.data.table import EVERY_COLUMN, Table, codes_by_column
-from bdl_pymc.errors import BDLError, suggest, whole_number
+from bdl_pymc.errors import BDLError, listing, suggest, whole_number
 from bdl_pymc.validation import as_tuple, checked_price
 
 COLUMN_SETTINGS = ("id_column", "count_column", "weight_column", "cluster_column", "strata_column")
@@ -29,6 +30,9 @@ class Study:
     probability_column: Mapping[str, str] = field(default_factory=dict)
     per_cluster: tuple[str, ...] = ()  # variables with one value for a whole cluster, bought once
     left_out: tuple[str, ...] = ()  # columns that are ignored without a warning
+    keep: tuple[str, ...] = ()  # columns that are covariates, whatever else they look like
+    recut: tuple[str, ...] = ()  # numbers whose cut points each fit chooses from the results
+    dates: Mapping[str, str] = field(default_factory=dict)  # by column, the order of their parts
     encoding: str | None = None
     sheet: str | None = None
     new_cases: bool | int = True
@@ -149,6 +153,14 @@ def _texts_by_column(what: str, value: Any) -> dict[str, str]:
     return {name: _text(what, own) for name, own in _by_column(what, value).items()}
 
 
+def _date_orders(what: str, value: Any) -> dict[str, str]:
+    orders = _texts_by_column(what, value)
+    for name, order in orders.items():
+        if order not in ORDERS:
+            raise BDLError(f"{what} is one of {listing(ORDERS)}, but for {name} is {order!r:.60}.")
+    return orders
+
+
 def _new_cases(what: str, value: Any) -> bool | int:
     return value if isinstance(value, bool) else whole_number(f"{what}, unless a switch,", value, 0)
 
@@ -171,6 +183,9 @@ _CHECKS: dict[str, Any] = {
     "probability_column": _texts_by_column,
     "per_cluster": _texts,
     "left_out": _texts,
+    "keep": _texts,
+    "recut": _texts,
+    "dates": _date_orders,
     "encoding": _text,
     "sheet": _text,
     "new_cases": _new_cases,

@@ -35,8 +35,8 @@ _SIGNED = (*PLAIN_OPPOSITES, *_INITIALS, _NORMALITY, *_HEALTH)
 POSITIVE = frozenset(pair.yes for pair in _SIGNED)
 NEGATIVE = frozenset(pair.no for pair in _SIGNED)
 
-# These can only be what a test found. "Absent" may also say that no sample was taken.
-FINDINGS = frozenset(word for pair in (*_TEST_RESULTS, _NORMALITY) for word in pair)
+# These can only be what a test found. "Absent" and "-" may also say that no sample was taken.
+FINDINGS = frozenset({"positive", "negative", "pos", "neg", *_NORMALITY})
 IN_BETWEEN = frozenset(
     {"equivocal", "borderline", "indeterminate", "inconclusive", "maybe", "sometimes"}
 )

@@ -6,13 +6,15 @@ import zlib
 import numpy as np
 import pandas as pd
 import pytest
-from bdl_pymc.study.budgets.rates import net_from_rates
 
 import bdl_pymc as bdl
 from bdl_pymc.data.covariates import as_numbers, covariate
+from bdl_pymc.data.dates import days, possible_orders
+from bdl_pymc.data.features import Encoding, choose_encoding
 from bdl_pymc.data.labels import evident_positive, find_state
 from bdl_pymc.data.parsing import ParsedColumn
 from bdl_pymc.data.row_order import cell_keys
+from bdl_pymc.two_phase.rates import net_from_rates
 
 
 def test_a_column_is_parsed_under_one_decimal_mark():
@@ -52,3 +54,65 @@ def test_rates_and_positive_states_share_the_words_for_yes_and_no():
     assert net.states == {"virus": ("not detected", "detected"), "sex": ("not F", "F")}
     assert evident_positive(net.states["virus"]) == 1
     assert evident_positive(["pass", "fail"]) is None
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%y", "%m/%d/%y %H:%M"),
+        *("%d-%b-%Y", "%d%b%Y", "%B %d, %Y", "%d %B %Y", "%Y-%m-%dT%H:%M:%SZ"),
+    ],
+)
+def test_dates_in_the_usual_spellings_are_days(form):
+    times = pd.date_range("2020-12-20 09:30", periods=40, freq="5D")
+    expected = (times - pd.Timestamp("1970-01-01")).days.tolist()
+    np.testing.assert_array_equal(
+        covariate(pd.Series([*times.strftime(form), "lost"])), [*expected, np.nan]
+    )
+
+
+def test_the_order_of_a_date_is_never_guessed():
+    assert possible_orders(["01/02/2021", "03/04/2021"]) == ["dmy", "mdy"]
+    assert possible_orders(["13/02/2021", "02/13/2021"]) == ["dmy", "mdy"]
+    assert possible_orders(["21-03-14", "21-04-15"]) == ["dmy", "ymd"]
+    assert np.isnan(days(["01/02/2021", "May", "3rd", "1.2"])).all()
+
+
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        "{} mg/L".format,
+        "{}kg/m2".format,
+        "{} days".format,
+        "${:,}".format,
+        "{:,}".format,
+        "{:,.1f} ml".format,
+        lambda amount: f"{amount:_}".replace("_", " "),
+        lambda amount: f"{amount:_},0".replace("_", "."),
+    ],
+)
+def test_one_unit_and_thousands_separators_leave_numbers(spelled):
+    amounts = list(range(850, 4000, 101))
+    frame = pd.DataFrame({"x": [*map(spelled, amounts), None]})
+    assert covariate(frame["x"])[:-1].tolist() == amounts
+    assert bdl.read_cases(frame, bdl.net_for("mean(x)", frame))["x"].dropna().tolist() == amounts
+
+
+def test_mixed_units_and_a_few_doses_are_no_numbers():
+    mixed = [f"{amount} {'kg' if amount % 2 else 'lb'}" for amount in range(50, 90)]
+    for texts in (mixed, ["5 mg", "10 mg", "20 mg"]):
+        assert isinstance(covariate(pd.Series(texts)), pd.Categorical)
+    lone = ParsedColumn(pd.Series([*map(str, range(50, 90)), "60 kg"]))
+    assert not lone.is_number[lone.codes[-1]]
+
+
+def test_numbers_under_a_groups_heading_have_levels_and_a_curve():
+    column = pd.Series(
+        covariate(pd.Series(np.arange(300) % 30, name="risk_code")), name="risk_code"
+    )
+    encoding = choose_encoding(column)
+    features = encoding.of(column)
+    assert np.corrcoef(features[:, 30], np.arange(300) % 30)[0, 1] > 0.95
+    np.testing.assert_array_equal(
+        Encoding.from_plain(encoding.to_plain(), column).of(column), features
+    )

@@ -29,6 +29,8 @@ def find_header(rows: Rows, wanted: Collection[str]) -> tuple[int, int]:
         tied = [position for position, count in enumerate(matches) if count == best]
         # A title can be the name of a variable.
         return next((at for at in tied if filled(rows[at]) > 1), tied[0]), best
+    if remarks := _remarks(rows):
+        return remarks, 0
     sizes = [filled(row) for row in rows]
     widest = max(sizes, default=0)
     for position, (row, size) in enumerate(zip(rows, sizes, strict=True)):
@@ -38,6 +40,14 @@ def find_header(rows: Rows, wanted: Collection[str]) -> tuple[int, int]:
         if size == widest or after_row_names or (2 * size > widest and not set_apart):
             return position, 0
     return 0, 0
+
+
+def _remarks(rows: Rows) -> int:
+    """Count the first lines that begin with #. Only one such line may itself be the header."""
+    count = next((at for at, row in enumerate(rows) if not row or not row[0].startswith("#")), 0)
+    # Below a header, the cases may be numbered #1, #2 and so on.
+    are_remarks = count > 1 and not rows[1][0].lstrip("#").isdecimal()
+    return count if are_remarks and filled(rows[count]) == max(map(filled, rows)) else 0
 
 
 def column_names(header: Sequence[str], width: int) -> list[str]:

@@ -1,24 +1,36 @@
 """What each column of a raw table holds, and whether a study can use it."""
 
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.data.cases import COUNT_NAMES
+from bdl_pymc.data.cases import COUNT_NAMES, covariate_at
 from bdl_pymc.data.cells import Doubt, doubts_about_words
-from bdl_pymc.data.covariates import covariate
+from bdl_pymc.data.covariates import are_too_many, is_factor, names_a_group
 from bdl_pymc.data.labels import folded, is_missing, label
 from bdl_pymc.data.parsing import ParsedColumn
 from bdl_pymc.data.settling import doubts_about_codes, value_counts
+from bdl_pymc.data.study import Study
 from bdl_pymc.data.table import Table
 
 _MOST_NUMBERS = 6  # a column with more different numbers is taken as a measurement
 _FEW_CASES = 20  # with fewer, values that never repeat may well be measurements or states
 _MOSTLY = 0.8  # the share of numbers at which the other values are slips, not states
-_MOST_LEVELS, _CASES_A_LEVEL = 1_000, 2.5  # of a factor; with more or fewer, it is free text
 _MOST_COMPARED = 100  # more words than this are no states
+
+
+class Unusable(StrEnum):
+    """Why a column cannot serve as it is."""
+
+    EMPTY = "empty"
+    CONSTANT = "the same in every case"
+    ID = "looks like an id"
+    TAKEN_AS_ID = "taken for the case ids"
+    FREE_TEXT = "free text, or too many levels"
+    SHARES_HEADING = "several columns have this heading"
 
 
 class ColumnProfile(NamedTuple):
@@ -32,11 +44,14 @@ class ColumnProfile(NamedTuple):
     seen: int  # cells that are not empty
     ranges: list[str]  # the values such as <0.5
     words: list[str]  # and those that are neither
+    is_dates: bool
+    barred: Unusable | None = None  # by something other than its cells
 
     @classmethod
-    def of(cls, name: str, table: Table, position: int) -> "ColumnProfile":
+    def of(cls, name: str, table: Table, position: int, study: Study) -> "ColumnProfile":
         cells = table.column(position)
-        parsed = ParsedColumn(cells)
+        parsed = ParsedColumn(cells, study.dates.get(name))
+        as_covariate = pd.Series(covariate_at(table, position, name, study), name=name)
         is_empty = np.array([is_missing(value) for value in parsed.values])
         is_present = (parsed.counts > 0) & ~is_empty
         is_word = ~parsed.is_number & ~parsed.is_range
@@ -44,12 +59,13 @@ class ColumnProfile(NamedTuple):
         return cls(
             name=name,
             cells=cells,
-            as_covariate=pd.Series(covariate(cells, table.declares_levels(position)), name=name),
+            as_covariate=as_covariate,
             values=texts[is_present].tolist(),
             amounts=sorted(parsed.amounts[is_present & parsed.is_number].tolist()),
             seen=int(parsed.counts[is_present].sum()),
             ranges=texts[is_present & parsed.is_range].tolist(),
             words=sorted(set(texts[is_present & is_word])),
+            is_dates=bool(np.isfinite(parsed.days).sum() > is_present.sum() / 2),
         )
 
     @property
@@ -80,20 +96,24 @@ class ColumnProfile(NamedTuple):
         is_full = len(self.amounts) == len(self.values) and self.seen == len(self.cells)
         return folded(self.name) in COUNT_NAMES and are_counts and is_full
 
-    def why_unusable(self) -> str | None:
+    def why_unusable(self) -> Unusable | None:
+        if self.barred:
+            return self.barred
         if len(self.values) < 2 and self.seen in (0, len(self.cells)):
-            return "the same in every case" if self.values else "empty"
-        if self.may_hold_counts:
-            return "looks like a count of cases"
+            return Unusable.CONSTANT if self.values else Unusable.EMPTY
         if self.numbers_the_rows:
-            return "looks like an id"
-        levels = getattr(self.as_covariate.dtype, "categories", ())
-        most_levels = min(_MOST_LEVELS, max(self.seen / _CASES_A_LEVEL, _FEW_CASES / 2))
-        if len(levels) <= most_levels:
+            return Unusable.ID
+        if is_factor(self.as_covariate):
+            count = len(self.as_covariate.cat.categories)
+        elif names_a_group(self.name):
+            count = len(self.values)
+        else:
             return None
-        if len(levels) == len(self.cells):
-            return "looks like an id"
-        return "free text, or too many levels"
+        if not are_too_many(count, self.seen):
+            return None
+        if count == len(self.cells):
+            return Unusable.ID
+        return Unusable.FREE_TEXT if is_factor(self.as_covariate) else None
 
     def doubts(
         self, named: Sequence[str], behind: Mapping[str, str], is_number: bool

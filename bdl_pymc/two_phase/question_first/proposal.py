@@ -7,7 +7,6 @@ since any column may have decided who was tested.
 
 import math
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,11 +19,11 @@ from bdl_pymc.data.cells import opposite, says_no_value, state_meant
 from bdl_pymc.data.formats.sources import TableSource
 from bdl_pymc.data.id_column import names_a_case
 from bdl_pymc.data.labels import column_key, find_state, label, natural_order
-from bdl_pymc.data.measurements import amounts_in, normal_cuts
-from bdl_pymc.data.scales import Numbers, Ordered
+from bdl_pymc.data.measurements import amounts_in
+from bdl_pymc.data.scales import Ordered
 from bdl_pymc.data.settling import doubts_about_codes, refuse_doubts, settled, value_counts
 from bdl_pymc.data.study import Study
-from bdl_pymc.data.table import SURVEY_WEIGHTS, may_name_weights
+from bdl_pymc.data.table import may_name_weights
 from bdl_pymc.errors import BDLError, listing, suggest, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.tables.pooled import Pooled
@@ -34,16 +33,22 @@ from bdl_pymc.questions.applicability import does_not_apply
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.grammar import Call, estimands_in, parse
 from bdl_pymc.questions.outline import outline
-from bdl_pymc.two_phase.question_first.columns import ColumnProfile, describe_left_out
-from bdl_pymc.two_phase.question_first.leaks import leak_in
+from bdl_pymc.two_phase.question_first import cuts
+from bdl_pymc.two_phase.question_first.columns import ColumnProfile, Unusable, describe_left_out
+from bdl_pymc.two_phase.question_first.date_columns import date_orders, duration_stop
+from bdl_pymc.two_phase.question_first.design_columns import design_stop
+from bdl_pymc.two_phase.question_first.predictors import Predictors, choose_predictors
+from bdl_pymc.two_phase.question_first.stops import Stop, ask
+from bdl_pymc.two_phase.question_first.unmeasured import (
+    is_asked_as_number,
+    says_number,
+    states_asked,
+)
 from bdl_pymc.validation import as_tuple
 
-_BINS, _FEW_BINS = 12, 6  # for the net's guesses at a number; fewer where there are several
-_CASES_A_BIN = 8
 _MOST_JOINT_STATES = 200  # of a question's variables; past that, its small gaps stay in covariates
 # A regression holds its whole table for each case, so among many variables not all can be parents.
 _MOST_ENTRIES = 64
-_FEW_SUBJECTS = 10
 _CHANCE = 1e-3
 _ON_REQUEST = "on request"
 
@@ -54,6 +59,7 @@ class Proposal:
     reasons: dict[str, list[str]]  # by variable
     left_out: dict[str, str]  # by column, why
     notes: list[str]  # on how the table was read
+    cautions: list[str]  # on the columns that predict only some of the variables
 
 
 def net_for(
@@ -64,13 +70,14 @@ def net_for(
     costs: Mapping[str, float] | None = None,
     *,
     leave_out: Sequence[str] = (),
+    keep: Sequence[str] = (),
     **study: Any,
 ) -> BeliefNet:
     """Build a net for a question, from every column of a table.
 
     The columns that have a price, or that are asked about and have gaps, become its variables. The
-    rest are their covariates, but for ids, free text, and whatever was written after a costly test.
-    Its answers are corrected for each case's chance of being tested.
+    rest are their covariates, but for ids and free text. A column that predicts who was tested is
+    used, or else this stops and asks. The net's answers are corrected for who was tested.
 
     Parameters
     ----------
@@ -81,15 +88,19 @@ def net_for(
     adjust
         The common causes for which do() must adjust.
     states
-        States, `Ordered` or `Bins` for any column, which then is a variable too.
+        States, `Ordered` or `Bins` for any column, which then is a variable too. "number" says
+        that a column with few results or none is a number.
     costs
         The price of one cell, by column. The default for a variable is 1.
     leave_out
         Columns that must not be used.
+    keep
+        Columns that are to be used as covariates, whatever else they look like.
     **study
         Other settings for the net to carry, such as `id_column`, and `missing`, `spellings` and
         `literal` as in `read_cases`. `applies` gives the condition under which a column applies,
-        as {"cigarettes": "smoker=yes"}.
+        as {"cigarettes": "smoker=yes"}. `dates` gives the order of day, month and year where a
+        column does not show it, as {"seen": "dmy"}.
 
     Returns
     -------
@@ -104,8 +115,10 @@ def net_for(
     >>> net.variables, sorted(net.covariates)
     (('central',), ['age', 'local', 'relapse', 'stage'])
     """
-    settings = Study.of(study | {"question": question})
+    settings = Study.of(study | {"question": question, "keep": keep})
     proposal = propose(cases, settings, adjust, states, costs, leave_out)
+    for note in proposal.cautions:
+        warn(note)
     unasked = {name: why for name, why in proposal.left_out.items() if why != _ON_REQUEST}
     for sentence in describe_left_out(unasked):
         warn(sentence)
@@ -125,31 +138,39 @@ def propose(
     for what, given in (("states", states), ("costs", costs)):
         if not isinstance(given, Mapping | None):
             raise BDLError(f"`{what}` must map columns to their {what}, but is {given!r:.80}.")
+    study = study.but(left_out=[*study.left_out, *_names(leave_out, "`leave_out`")])
     columns = _Columns(
         source, study, _names(adjust, "`adjust`"), dict(states or {}), dict(costs or {})
     )
-    left_out = columns.unusable(_names(leave_out, "`leave_out`") + study.left_out)
     columns.ask_about_the_cells()
-    columns.ask_about_the_design(left_out)
     roles = columns.variables()
-    covariates = columns.covariates(roles, left_out)
+    per_cluster = columns.study.per_cluster or list(filter(columns.is_per_cluster, roles))
+    predictors = columns.predictors(list(roles), per_cluster)
+    ask([*columns.stops_by_heading(), *predictors.stops])
+    covariates = predictors.by_variable
+    left_out = {name: why for name, why in predictors.left_out.items() if name != columns.ids}
+    left_out |= dict.fromkeys(study.left_out, _ON_REQUEST)
     found = columns.states(list(roles))
     # A priced number that every case has stays a number, and a new case pays for it on enrolment.
     fees = [columns.costs.get(name, 0) for name in set().union(*covariates.values())]
     priors = {
-        name: Regression(predictors) if predictors and len(found[name]) > 1 else Pooled()
-        for name, predictors in covariates.items()
+        name: Regression(names) if names and len(found[name]) > 1 else Pooled()
+        for name, names in covariates.items()
     }
+    recut = columns.with_few_results(found)
+    sizes = {name: len(states) for name, states in found.items()}
+    sizes |= dict.fromkeys(recut, columns.most_bins(list(found)))
     net = BeliefNet(
         found,
-        _parents(found, columns.asked),
+        _parents(sizes, columns.asked),
         priors,
         {name: columns.costs.get(name, DEFAULT_COST) for name in roles},
         study=columns.study.but(
             left_out=list(left_out),
             adjust=columns.adjust,
             corrected=True,
-            per_cluster=columns.study.per_cluster or list(filter(columns.is_per_cluster, roles)),
+            per_cluster=per_cluster,
+            recut=recut,
             enrolment_cost=study.enrolment_cost + sum(filter(math.isfinite, fees)),
         ),
     )
@@ -159,23 +180,23 @@ def propose(
     all_queries(net.for_cases(cases.covariates), study.question)
     columns.warn_of_doubts(net)
     reasons = {name: [role, columns.reason(name, found[name])] for name, role in roles.items()}
-    return Proposal(net, reasons, left_out, columns.table.notes)
+    return Proposal(net, reasons, left_out, columns.table.notes, predictors.notes)
 
 
 def _names(given: Any, what: str) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else as_tuple(given, what)
 
 
-def _parents(states: Mapping[str, Sequence[str]], asked: set[str]) -> dict[str, list[str]]:
+def _parents(sizes: Mapping[str, int], asked: set[str]) -> dict[str, list[str]]:
     """Give each variable as many earlier ones as fit for parents, the question's first."""
-    names, parents = list(states), {}
+    names, parents = list(sizes), {}
     for place, name in enumerate(names):
         chosen: list[str] = []
-        entries = len(states[name])
+        entries = sizes[name]
         for other in sorted(names[:place], key=lambda other: other not in asked):
-            if not chosen or entries * len(states[other]) <= _MOST_ENTRIES:
+            if not chosen or entries * sizes[other] <= _MOST_ENTRIES:
                 chosen.append(other)
-                entries *= len(states[other])
+                entries *= sizes[other]
         parents[name] = sorted(chosen, key=names.index)
     return parents
 
@@ -192,12 +213,18 @@ class _Columns:
         costs: dict[str, float],
     ) -> None:
         self.adjust, self.given = adjust, given
+        self._numbers = {name for name, states in given.items() if says_number(states)}
+        has_named_ids = study.id_column is not None
         # The question cannot be parsed before the headings are known, but its words will do.
         texts = [*study.question, *study.applies.values()]
-        not_ids = [*adjust, *given, *costs, *re.findall(r"\w+", " ".join(texts))]
+        words = [*re.findall(r"\w+", " ".join(texts)), *adjust, *given, *costs]
+        not_ids = {column_key(label(word)): label(word) for word in words}.values()
         table, study, headings = open_cases(
             source, study, not_ids=not_ids, skips_repeated=True, missing=study.missing
         )
+        # The clusters may predict too, and so may the ids if the user says so.
+        also = [study.cluster_column, study.id_column if study.id_column in study.keep else None]
+        headings += [label(table.names[at]) for at in table.find(filter(None, also)).values()]
         names = list(dict.fromkeys([*headings, *given, *table.repeated]))
         self.outlines = [outline(text, names) for text in study.question]
         self._uses = [outline(text, names) for text in texts]
@@ -210,8 +237,8 @@ class _Columns:
         prices = checked_costs(dict.fromkeys(names, DEFAULT_COST), costs)
         self.costs = {name: prices[name] for name in costs}
         self._check_adjusters(names)
-        table.find([*self.wanted])  # a heading that is repeated cannot be used
-        for name in [*study.applies, *study.literal.keys() - {"*"}]:
+        table.find([*self.wanted, *study.keep])  # a heading that is repeated cannot be used
+        for name in [*study.applies, *study.keep, *study.dates, *study.literal.keys() - {"*"}]:
             if name not in names:
                 raise BDLError(f"There is no column {name!r}. {suggest(name, names)}")
 
@@ -220,10 +247,27 @@ class _Columns:
             literal={name: list(filter(says_no_value, self._named(name))) for name in self.asked}
         )
         for_sale = {name for name, price in self.costs.items() if math.isfinite(price)}
-        self._in_use = [n for n in headings if n in self.asked | for_sale and n not in given]
+        declared = given.keys() - self._numbers
+        self._in_use = [n for n in headings if n in self.asked | for_sale and n not in declared]
         self.table = settled(table, self._in_use, self.study)
-        positions = self.table.find(headings)
-        self.all = {name: ColumnProfile.of(name, self.table, positions[name]) for name in headings}
+        self._check_left_out(headings)
+        positions = self.table.find(name for name in headings if name not in study.left_out)
+        self.study = self.study.but(dates=date_orders(self.table, positions, self.study))
+        self.all = {
+            name: ColumnProfile.of(name, self.table, positions[name], self.study)
+            for name in headings
+            if name in positions
+        }
+        self.cluster = self._heading_of(study.cluster_column)
+        self.ids = self._heading_of(study.id_column)
+        self._are_ids_guessed = (
+            bool(self.ids) and not has_named_ids and not names_a_case(self.ids or "")
+        )
+
+    def _heading_of(self, name: str | None) -> str | None:
+        """Give the table's own spelling of a column that a setting names."""
+        found = self.table.find([name]) if name else {}
+        return label(self.table.names[found[name]]) if name in found else None
 
     def _named(self, name: str) -> list[str]:
         return [state for use in self._uses for state in use.states.get(name, [])]
@@ -283,54 +327,45 @@ class _Columns:
     def wanted(self) -> set[str]:
         return {*self.asked, *self.adjust, *self.given, *self.costs}
 
-    def unusable(self, leave_out: tuple[str, ...]) -> dict[str, str]:
-        """Return the columns that are left out on sight, each with the reason."""
-        for name in leave_out:
+    def _check_left_out(self, headings: list[str]) -> None:
+        for name in self.study.left_out:
             if name not in self.table.names:
                 raise BDLError(
-                    f"There is no column {name!r} to leave out. {suggest(name, self.all)}"
+                    f"There is no column {name!r} to leave out. {suggest(name, headings)}"
                 )
-            if name in self.wanted:
+            if name in self.wanted or name in self.study.keep:
                 raise BDLError(
                     f"{name} cannot be left out, since the question or an option names it."
                 )
-        reasons = {
-            name: column.why_unusable()
-            for name, column in self.all.items()
-            if name not in self.wanted
-        }
-        reasons |= dict.fromkeys(sorted(self.table.repeated), "several columns have this heading")
-        unusable = {name: why for name, why in reasons.items() if why}
-        return unusable | dict.fromkeys(leave_out, _ON_REQUEST)
 
-    def ask_about_the_design(self, left_out: dict[str, str]) -> None:
-        """To pass over survey weights, or repeated subjects, would give a wrong answer."""
+    def stops_by_heading(self) -> list[Stop]:
+        """Ask about weights and clusters that were not named, and dates that stand for a time."""
+        ids = self.table.column(self.table.require(self.ids, "for the ids")) if self.ids else None
+        durations = {name for question in self.outlines for name in question.durations}
+        found = []
         for name, column in self.all.items():
-            if name in self.wanted or left_out.get(name) == _ON_REQUEST:
+            if name in self.study.keep:
                 continue
-            is_repeated = _FEW_SUBJECTS <= len(column.values) < column.seen
-            if not self.study.weight_column and SURVEY_WEIGHTS.fullmatch(column_key(name)):
-                doubt, flag = "seems to hold survey weights", "weight"
-            elif not self.study.cluster_column and is_repeated and self._names_subjects(column):
-                doubt = "seems to name subjects or items that have several rows each"
-                flag = "cluster"
+            if name in durations and column.is_dates:
+                found.append(duration_stop(name))
+            elif name not in self.wanted and (stop := design_stop(column, self.study, ids)):
+                found.append(stop)
+        return found
+
+    def predictors(self, variables: list[str], per_cluster: Sequence[str]) -> Predictors:
+        """Choose each variable's covariates, among the columns that are not left out."""
+        columns = list(self.all.values())
+        for position, name in enumerate(self.table.names):
+            if name in self.table.repeated and name not in self.study.left_out:
+                barred = Unusable.SHARES_HEADING
+            elif label(name) == self.ids and self._are_ids_guessed:
+                barred = Unusable.TAKEN_AS_ID
             else:
                 continue
-            raise BDLError(
-                f"The column {name!r} {doubt}. If so, name it as the {flag} column "
-                f"({flag}_column={name!r}, --{flag}-column {shlex.quote(name)}). If not, "
-                f"leave it out (leave_out=[{name!r}], --leave-out {shlex.quote(name)})."
-            )
-
-    def _names_subjects(self, column: ColumnProfile) -> bool:
-        """Tell a column of subjects from one that names each row's match, in a matched cohort."""
-        if not names_a_case(column.name) or not self.study.id_column:
-            return names_a_case(column.name)
-        ids = self.table.column(self.table.require(self.study.id_column, "for the ids")).map(label)
-        is_named = ids.isin(column.values).to_numpy()
-        cells = column.cells[is_named].map(label).to_numpy(str)
-        names_itself = ids[is_named].to_numpy(str) == cells
-        return bool(names_itself.sum() < max(_FEW_SUBJECTS, len(names_itself) / 2))
+            column = ColumnProfile.of(label(name), self.table, position, self.study)
+            columns.append(column._replace(barred=barred))
+        named = {*self.wanted, *self.study.keep}
+        return choose_predictors(columns, variables, named, self.cluster, per_cluster)
 
     def is_per_cluster(self, name: str) -> bool:
         """Say whether a variable plainly belongs to the cluster, as a genotype to its subject."""
@@ -389,36 +424,29 @@ class _Columns:
         if name not in self.all:
             return 2
         if self.all[name].is_measurement:
-            return _FEW_BINS
-        return len(self.all[name].values)
+            return cuts.FEW_BINS
+        return max(len(self.all[name].values), 1)
 
-    def covariates(self, roles: dict[str, str], left_out: dict[str, str]) -> dict[str, list[str]]:
-        """Choose each variable's covariates. Columns that give a result away join `left_out`."""
-        cells = {
-            name: column.as_covariate for name, column in self.all.items() if name not in left_out
-        }
-        names = [name for name in cells if name not in roles]
-        reasons, chosen = {}, {}
-        for variable in reversed(roles):  # what comes with one result is unknown before it too
-            for name in names:
-                if variable not in cells or name in self.wanted:
-                    continue
-                if leak := leak_in(cells[name], cells[variable]):
-                    reasons[name] = leak.reason
-                    if not leak.only_with_result:
-                        left_out[name] = leak.reason
-            names = [name for name in names if name not in reasons]
-            chosen[variable] = names
-        used = {name for predictors in chosen.values() for name in predictors}
-        left_out |= {name: why for name, why in reasons.items() if name not in used}
-        return {
-            variable: [name for name in chosen[variable] if name not in left_out]
-            for variable in roles
-        }
+    def most_bins(self, variables: list[str]) -> int:
+        numbers = [name for name in variables if self._stays_a_number(name)]
+        return cuts.bins_for(len(numbers))
+
+    def _stays_a_number(self, name: str) -> bool:
+        if name in self.given:
+            return name in self._numbers
+        return self._is_number(name)
+
+    def with_few_results(self, states: Mapping[str, Any]) -> list[str]:
+        """List the numbers that have too few results yet to fill all their bins."""
+        enough = cuts.CASES_A_BIN * self.most_bins(list(states))
+        return [
+            name
+            for name in states
+            if self._stays_a_number(name) and (name not in self.all or self.all[name].seen < enough)
+        ]
 
     def states(self, names: list[str]) -> dict[str, Any]:
-        numbers = sum(name in self.all and self.all[name].is_measurement for name in names)
-        bins = _BINS if numbers == 1 else _FEW_BINS
+        bins = self.most_bins(names)
         found = {name: self._declared(name, bins) for name in names}
         declared = {name: states for name, states in found.items() if states is not None}
         ids, counts = self.study.id_column, self.study.count_column
@@ -432,24 +460,31 @@ class _Columns:
 
     def _declared(self, name: str, bins: int) -> Any:
         """Give a variable's states, or None if they are simply its column's values."""
+        if self._stays_a_number(name):
+            amounts = np.empty(0)
+            if name in self.all:
+                amounts = amounts_in(self.table, name, self.table.require(name, "for its numbers"))
+            return cuts.cut(amounts, bins, self._thresholds(name))
         if name in self.given:
             return self.given[name]
-        column, cuts = self.all[name], self._thresholds(name)
-        if not self._is_number(name):  # a rare state may not have been seen yet
-            states = list(column.values)
-            for state in self._named(name):
-                if state_meant(state, states) is None:
-                    states.append(state)
-            return sorted(states) if len(column.values) < 2 <= len(states) else None
-        amounts = amounts_in(self.table, name, self.table.require(name, "for its numbers"))
-        amounts = amounts[~np.isnan(amounts)]
-        bins = int(np.clip(len(amounts) // _CASES_A_BIN, 2, bins))
-        if len(amounts):
-            cuts = sorted({*cuts, *normal_cuts(amounts, bins)})
-        return Numbers(cuts or amounts[:1].tolist())
+        column = self.all[name]
+        if not column.values:
+            is_declared = self.table.declares_levels(self.table.require(name, "for its states"))
+            if is_declared and len(column.as_covariate.cat.categories) > 1:
+                return None
+            return states_asked(name, self._uses)
+        states = list(column.values)
+        for state in self._named(name):  # a rare state may not have been seen yet
+            if state_meant(state, states) is None:
+                states.append(state)
+        return sorted(states) if len(column.values) < 2 <= len(states) else None
 
     def _is_number(self, name: str) -> bool:
         column = self.all[name]
+        if name in self._numbers:
+            return True
+        if not column.values:
+            return is_asked_as_number(name, self._uses)
         if self._named(name):
             return False
         # A small pilot may have shown only a few of a measurement's values.
@@ -462,25 +497,29 @@ class _Columns:
         return name in self.all and bool(self.all[name].ranges) and self._is_number(name)
 
     def _thresholds(self, name: str) -> list[float]:
-        return sorted({cut.number for use in self._uses for cut in use.thresholds.get(name, [])})
+        return cuts.thresholds(name, self._uses)
 
     def reason(self, name: str, states: Any) -> str:
+        if self._stays_a_number(name):
+            return "It stays a number. These cut points serve only the guesses at its empty cells."
         if name in self.given:
             return "Its states were given."
-        if isinstance(states, Numbers):
-            return "It stays a number. These cut points serve only the guesses at its empty cells."
+        if not self.all[name].values:
+            return "It has no result yet. Add any state that is lacking here."
         if isinstance(states, Ordered):
             return "Its states are its column's values. Delete `ordered` if they have no order."
         return "Its states are its column's values."
 
     def warn_of_doubts(self, net: BeliefNet) -> None:
         for name, column in self.all.items():
-            if name not in self.wanted and not net.study.count_column and column.may_hold_counts:
+            if name in self.wanted or name in self.study.keep:
+                continue
+            if not net.study.count_column and column.may_hold_counts:
                 warn(
                     f"Each row is read as one case. If {name!r} says how many cases a row stands "
                     "for, give it as the count column (count_column=, --count-column)."
                 )
-            if name not in self.wanted and not net.study.weight_column and may_name_weights(name):
+            if not net.study.weight_column and may_name_weights(name):
                 warn(
                     f"Every case counts equally. If {name!r} holds survey weights, give it as the "
                     "weight column (weight_column=, --weight-column)."

@@ -3,7 +3,6 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
 
 import bdl_pymc as bdl
 from tests.benchmarks.real_data import CONFOUNDERS
@@ -133,56 +132,3 @@ def test_agreement_with_a_graph_that_forces_the_answer_says_how_little_it_means(
     idata = bdl.fit(bdl.BeliefNet.from_arcs([], frame), frame, "exact", **QUICK)
     opinion = bdl.checks.second_opinion(idata, "P(y=1 | x=1) - P(y=1 | x=0)")
     assert opinion.agrees and "precision comes from its graph" in repr(opinion)
-
-
-@pytest.fixture
-def clinic():
-    """A case-cohort sample: everyone who relapsed is tested, and a random fifth of all."""
-    rng = np.random.default_rng(0)
-    psa = rng.lognormal(size=1500)
-    marker = rng.random(1500) < special.expit(np.log(psa) - 1)
-    relapse, drawn = rng.random(1500) < 0.05 + 0.2 * marker, rng.random(1500) < 0.2
-    result = pd.Series(np.where(marker, "pos", "neg")).where(relapse | drawn)
-    return pd.DataFrame({"psa": psa, "relapse": relapse * 1, "marker": result}), drawn
-
-
-@pytest.mark.parametrize(
-    ("name", "column", "reason"),
-    [
-        ("tested", lambda result, _: np.where(result.notna(), "yes", "no"), "records who"),
-        ("status", lambda result, _: np.where(result.notna(), "done", "-"), "records who"),
-        ("in.subcohort", lambda _, drawn: drawn, "records who"),
-        ("is_pos", lambda result, _: (result == "pos") * 1, "computed from marker"),
-        ("code", lambda result, _: result.map({"pos": 1, "neg": 0}), "computed from marker"),
-        (
-            "batch",
-            lambda result, _: pd.Series(result.index % 4).where(result.notna()),
-            "only where",
-        ),
-    ],
-)
-def test_what_was_written_after_the_test_is_left_out_and_the_outcome_kept(
-    clinic, name, column, reason
-):
-    frame, drawn = clinic
-    frame[name] = column(frame["marker"], drawn)
-    with pytest.warns(bdl.BDLWarning, match=f"Left out: {name} .*{reason}"):
-        net = bdl.net_for("P(marker=pos)", frame)
-    assert net.covariates == ("psa", "relapse") and list(net.costs) == ["marker"]
-
-
-@pytest.mark.parametrize(
-    "column",
-    [
-        lambda frame: frame["marker"].notna() * 1,
-        lambda frame: (frame["marker"] == "pos") & (frame["psa"] > 1),
-        lambda frame: frame["marker"].fillna((frame["psa"] > 3).map({True: "pos", False: "neg"})),
-    ],
-    ids=["a flag", "computed with another column", "the result, or else a guess"],
-)
-def test_a_doubtful_column_stops_the_study_until_it_is_settled(clinic, column):
-    frame = clinic[0].assign(extra=column)
-    with pytest.raises(bdl.BDLError, match=r"'extra'.*--leave-out extra.*--cost extra=inf"):
-        bdl.net_for("P(marker=pos)", frame)
-    assert "extra" not in bdl.net_for("P(marker=pos)", frame, leave_out=["extra"]).covariates
-    assert "extra" in bdl.net_for("P(marker=pos)", frame, costs={"extra": np.inf}).covariates

@@ -1,0 +1,93 @@
+"""Whether a column tells who was tested, beyond what the columns in use tell.
+
+The column parts the cases into groups: by level, or for a number by rank. With r = 1 for a tested
+case and e = r less its propensity, the statistic is the sum of squares of e between groups. It is
+compared with its spread over shuffles of e, so it holds for groups of any size.
+
+Shapes: N cases.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.data.covariates import is_factor, levels_of, positions_in
+from bdl_pymc.data.features import Features
+from bdl_pymc.two_phase.propensities import fitted_propensities
+
+_LEVEL = 1e-3  # of each test: about so often, a column that tells nothing stops a study
+_RANK_GROUPS = (2, 5, 20)  # coarse groups see a trend best, and fine ones a threshold
+_PROPENSITY_BANDS = 10
+_SHUFFLES = 200
+
+
+class Selection:
+    """Who was tested for one variable, and the columns that are in use to predict that."""
+
+    def __init__(self, is_tested: np.ndarray, in_use: Mapping[str, pd.Series]) -> None:
+        self.is_tested, self._in_use = is_tested, in_use
+
+    def is_told_by(self, column: pd.Series) -> bool:
+        """Say whether a column, as `covariate` reads it, adds to what is known of the choice."""
+        groupings = _groupings(column)
+        # The first test is cheap, and clears most columns without a model.
+        deviations = self.is_tested - self.is_tested.mean()
+        if not any(_differs(groups, deviations) for groups in groupings):
+            return False
+        return any(_differs(groups, self._residuals) for groups in groupings)
+
+    @cached_property
+    def _residuals(self) -> np.ndarray:
+        known = pd.DataFrame(dict(self._in_use), pd.RangeIndex(len(self.is_tested)))
+        propensities = fitted_propensities(Features(known).of(known), self.is_tested)
+        residuals = pd.Series(self.is_tested - propensities)
+        if known.empty:
+            return residuals.to_numpy()
+        # Shrinkage leaves some of the known columns' effect behind, which this takes out.
+        bands = pd.cut(propensities, _PROPENSITY_BANDS, labels=False)
+        return (residuals - residuals.groupby(bands).transform("mean")).to_numpy()
+
+    def took_whole(self, clusters: np.ndarray) -> bool:
+        """Say whether each of these clusters (N,) was tested in all of its rows, or in none."""
+        tests = np.bincount(clusters, self.is_tested)
+        return bool(((tests == 0) | (tests == np.bincount(clusters))).all())
+
+    def passed_over(self, clusters: np.ndarray) -> bool:
+        """Say whether most of the untested are so, beyond chance, with all of their cluster."""
+        sizes, tests = np.bincount(clusters), np.bincount(clusters, self.is_tested)
+        by_chance = sizes @ (1 - self.is_tested.mean()) ** sizes
+        beyond_chance = sizes[tests == 0].sum() - by_chance
+        return bool(beyond_chance > ((~self.is_tested).sum() - by_chance) / 2)
+
+
+def _groupings(column: pd.Series) -> list[np.ndarray]:
+    """Give each case's group (N,) in one or more ways. The gaps are a group."""
+    positions = positions_in(levels_of(column), column) + 1
+    if is_factor(column):
+        # Values that occur once are pooled, since to have any remark at all may tell.
+        is_lone = np.bincount(positions)[positions] == 1
+        return [np.where(is_lone, positions.max() + 1, positions)]
+    ranks = column.rank(pct=True).fillna(0).to_numpy()
+    by_rank = [np.ceil(ranks * count).astype(int) for count in _RANK_GROUPS]
+    return [*by_rank, positions]
+
+
+def _differs(groups: np.ndarray, residuals: np.ndarray) -> bool:
+    """Test whether residuals (N,) differ among groups, by a gamma fitted to the shuffles."""
+    from scipy.stats import gamma
+
+    sizes = np.maximum(np.bincount(groups), 1)
+
+    def statistic(values: np.ndarray) -> float:
+        return float((np.bincount(groups, values) ** 2 / sizes).sum())
+
+    rng = np.random.default_rng(0)
+    shuffled = np.array([statistic(rng.permutation(residuals)) for _ in range(_SHUFFLES)])
+    observed, mean, variance = statistic(residuals), shuffled.mean(), shuffled.var()
+    if observed <= shuffled.max() or np.isclose(observed, mean):
+        return False
+    if np.isclose(variance, 0):
+        return True
+    return bool(gamma.sf(observed, mean**2 / variance, scale=variance / mean) < _LEVEL)
