@@ -21,6 +21,7 @@ from bdl_pymc.data.labels import (
     column_key,
     distinct,
     folded,
+    is_missing,
     label,
     matching_states,
     states_from_column,
@@ -144,7 +145,8 @@ class Reading:
     def frame(self, net: Net, *, numbered: bool = False) -> pd.DataFrame:
         """Return the cases as categorical columns.
 
-        If `numbered`, two more pass on their numbering.
+        If `numbered`, two more pass on their numbering. They do so too for a file with no ids
+        whose covariates are respelled, since a worklist could not then be checked by the frame.
         """
         frame = net.decode(self.cases.codes, self._index())
         if self.cases.covariates is not None:
@@ -169,6 +171,7 @@ class Reading:
             frame[OWN_DESIGN_COLUMN] = as_column(self.cases.rounds)
         if self.table.source:
             frame.attrs[TABLE_FILE] = str(Path(self.table.source).absolute())
+        numbered = numbered or (self._has_no_ids() and self._respells_covariates())
         if numbered and (numbering := self.numbering(net)) is not None:
             frame[OWN_ROW_COLUMN], frame[OWN_ORDER_COLUMN] = numbering
         return frame
@@ -187,6 +190,17 @@ class Reading:
         else:
             return None
         return Numbering(row_numbers(table, cases), order)
+
+    def _respells_covariates(self) -> bool:
+        """Say whether a file's column of numbers holds dates, units or any other text."""
+        if not self.table.source or self.cases.covariates is None:
+            return False
+        numeric = self.cases.covariates.select_dtypes("number")
+        return any(
+            measurement(value) is None and not is_missing(value)
+            for position in self.table.find(numeric).values()
+            for value in distinct(self.table.column(position))[1]
+        )
 
     def _has_no_ids(self) -> bool:
         """A frame's index holds ids if it is text or has a name, but for our own range."""

@@ -18,7 +18,7 @@ from bdl_pymc.data.parsing import ParsedColumn
 FEW_LEVELS = 10
 _MOST_LEVELS, _CASES_A_LEVEL = 1_000, 2.5  # of a factor; with more or fewer, it is like free text
 # What is no number by its digits alone: a unit, or a date that does not start with its year.
-_MAY_BE_A_NAME = re.compile(r".*[^\W\d_].*|\d\d?[-/.]\d\d?[-/.]\d+.*")
+_MAY_BE_A_NAME = re.compile(r"(?!\d{4}-\d\d-).*[^\W\d_].*|\d\d?[-/.]\d\d?[-/.]\d+.*")
 _NAMES_A_GROUP = re.compile(
     r"(.*[\s_.])?(id|code|site|clinic|cent(re|er)|district|region|hospital|school|ward|stratum|zip)",
     re.IGNORECASE,

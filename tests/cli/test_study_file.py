@@ -27,7 +27,7 @@ def whole(tmp_path, monkeypatch):
             "person": [f"p{i}" for i in range(size)],
             "assay": assay,
             "death": (rng.random(size) < np.where(assay >= 5, 0.5, 0.2)).astype(int),
-            "note\n[x]": [f"call back {i // 2}" for i in range(size)],
+            "note\n[x]": [f"call back {i // 2}" for i in rng.permutation(size)],
         }
     )
     Path("data").mkdir()

@@ -21,6 +21,7 @@ _LEVEL = 1e-3  # of each test: about so often, a column that tells nothing stops
 _RANK_GROUPS = (2, 5, 20)  # coarse groups see a trend best, and fine ones a threshold
 _PROPENSITY_BANDS = 10
 _SHUFFLES = 200
+_MOST = 2 / 3  # small clusters that are merely tested less often can account for half
 
 
 class Selection:
@@ -59,7 +60,7 @@ class Selection:
         sizes, tests = np.bincount(clusters), np.bincount(clusters, self.is_tested)
         by_chance = sizes @ (1 - self.is_tested.mean()) ** sizes
         beyond_chance = sizes[tests == 0].sum() - by_chance
-        return bool(beyond_chance > ((~self.is_tested).sum() - by_chance) / 2)
+        return bool(beyond_chance > _MOST * ((~self.is_tested).sum() - by_chance))
 
 
 def _groupings(column: pd.Series) -> list[np.ndarray]:

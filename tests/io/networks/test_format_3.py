@@ -72,7 +72,7 @@ def test_only_older_formats_imply_a_flat_prior(saved):
 
 def test_the_writer_states_even_a_flat_prior(tmp_path):
     bdl.write_network(NET.replace(prior=1), tmp_path / "net.toml")
-    assert (tmp_path / "net.toml").read_text().startswith("format = 3\n\n[prior]\ncount = 1\n")
+    assert (tmp_path / "net.toml").read_text().startswith("format = 4\n\n[prior]\ncount = 1\n")
 
 
 class OnColumns(Dirichlet):

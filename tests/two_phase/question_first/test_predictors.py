@@ -237,3 +237,29 @@ def test_a_date_is_no_duration(score):
     frame = pd.DataFrame({"last": dated("%Y-%m-%d")(score), "died": score % 2, "x": score % 3})
     with pytest.raises(bdl.BDLError, match=r"(?s)needs a duration.*--keep last"):
         bdl.net_for("cox(last, died=1 ~ x)[x]", frame)
+
+
+def test_a_file_with_dates_and_no_ids_takes_its_results(score, tmp_path):
+    frame, _ = study(score > 560)
+    cases, worklist = tmp_path / "cases.csv", tmp_path / "work.csv"
+    frame.assign(seen=dated("%m/%d/%Y")(score)).to_csv(cases, index=False)
+    net = bdl.net_for(QUESTION, cases, new_cases=False)
+    idata = bdl.fit(net, bdl.read_cases(cases, net), **QUICK)
+    bdl.write_worklist(bdl.plan_probes(idata, 10, progressbar=False), worklist)
+    bdl.record(cases, pd.read_csv(worklist).assign(result="pos"), cases, net=net)
+    assert pd.read_csv(cases)["marker"].count() == frame["marker"].count() + 10
+
+
+def test_a_files_order_of_labels_gives_the_reference(score, tmp_path):
+    smoking = pd.Categorical.from_codes(score % 3, ["never", "former", "current"])
+    pd.DataFrame({"smoking": smoking, "sbp": score}).to_stata(tmp_path / "t.dta", write_index=False)
+    net = bdl.net_for("linear(sbp ~ smoking)", tmp_path / "t.dta")
+    found = bdl.read_cases(tmp_path / "t.dta", net)["smoking"]
+    assert found.cat.categories.tolist() == ["never", "former", "current"]
+
+
+@pytest.mark.filterwarnings("ignore:.*Skipped the title")
+def test_lines_of_remarks_above_the_header_are_skipped(tmp_path):
+    rows = ["#Age\tMarker", "#NUMBER\tSTRING", "age\tmarker", *["50\tpos", "60\tneg"] * 5]
+    (tmp_path / "cases.tsv").write_text("\n".join(rows))
+    assert bdl.net_for(QUESTION, tmp_path / "cases.tsv").covariates == ("age",)
