@@ -8,13 +8,14 @@ since any column may have decided who was tested.
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bdl_pymc.constants import MANY_GAPS
-from bdl_pymc.data.cases import encode_table, open_cases, states_from_table
+from bdl_pymc.data.cases import encode_table, open_cases, states_from_table, with_id_column
 from bdl_pymc.data.cells import opposite, says_no_value, state_meant
 from bdl_pymc.data.formats.sources import TableSource
 from bdl_pymc.data.id_column import names_a_case
@@ -23,7 +24,7 @@ from bdl_pymc.data.measurements import amounts_in
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.data.settling import doubts_about_codes, refuse_doubts, settled, value_counts
 from bdl_pymc.data.study import Study
-from bdl_pymc.data.table import may_name_weights
+from bdl_pymc.data.table import Table, may_name_weights
 from bdl_pymc.errors import BDLError, listing, suggest, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.tables.pooled import Pooled
@@ -187,6 +188,17 @@ def _names(given: Any, what: str) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else as_tuple(given, what)
 
 
+def _with_left_out_ids(study: Study, table: Table) -> Study:
+    """A plain id that is left out of the predictors still names the cases, unless it cannot."""
+    plain_ids = list(filter(names_a_case, study.left_out))
+    if study.id_column or not plain_ids:
+        return study
+    others = [name for name in table.names if name not in (*plain_ids, *table.repeated)]
+    with suppress(BDLError):
+        return with_id_column(study.but(left_out=[]), table, others).but(left_out=study.left_out)
+    return study
+
+
 def _parents(sizes: Mapping[str, int], asked: set[str]) -> dict[str, list[str]]:
     """Give each variable as many earlier ones as fit for parents, the question's first."""
     names, parents = list(sizes), {}
@@ -222,6 +234,7 @@ class _Columns:
         table, study, headings = open_cases(
             source, study, not_ids=not_ids, skips_repeated=True, missing=study.missing
         )
+        study = _with_left_out_ids(study, table)
         # The clusters may predict too, and so may the ids if the user says so.
         also = [study.cluster_column, study.id_column if study.id_column in study.keep else None]
         headings += [label(table.names[at]) for at in table.find(filter(None, also)).values()]
@@ -260,9 +273,7 @@ class _Columns:
         }
         self.cluster = self._heading_of(study.cluster_column)
         self.ids = self._heading_of(study.id_column)
-        self._are_ids_guessed = (
-            bool(self.ids) and not has_named_ids and not names_a_case(self.ids or "")
-        )
+        self._are_ids_guessed = not has_named_ids and not names_a_case(self.ids or "")
 
     def _heading_of(self, name: str | None) -> str | None:
         """Give the table's own spelling of a column that a setting names."""

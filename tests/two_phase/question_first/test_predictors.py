@@ -263,3 +263,10 @@ def test_lines_of_remarks_above_the_header_are_skipped(tmp_path):
     rows = ["#Age\tMarker", "#NUMBER\tSTRING", "age\tmarker", *["50\tpos", "60\tneg"] * 5]
     (tmp_path / "cases.tsv").write_text("\n".join(rows))
     assert bdl.net_for(QUESTION, tmp_path / "cases.tsv").covariates == ("age",)
+
+
+def test_an_id_that_is_left_out_still_names_the_cases_if_it_can(score):
+    frame = study(score > 560)[0].assign(MRN=np.arange(SIZE) * 7)
+    assert bdl.net_for(QUESTION, frame, leave_out=["MRN"]).study.id_column == "MRN"
+    frame.loc[3, "MRN"] = 0
+    assert bdl.net_for(QUESTION, frame, leave_out=["MRN"]).study.id_column is None
