@@ -19,8 +19,10 @@ from bdl_pymc.data.design_files import unrecorded
 from bdl_pymc.data.formats.sources import TableSource, read_table
 from bdl_pymc.data.id_column import find_id_column
 from bdl_pymc.data.labels import (
+    column_key,
     distinct,
     folded,
+    is_missing,
     label,
     matching_states,
     states_from_column,
@@ -144,7 +146,8 @@ class Reading:
     def frame(self, net: Net, *, numbered: bool = False) -> pd.DataFrame:
         """Return the cases as categorical columns.
 
-        If `numbered`, two more pass on their numbering.
+        If `numbered`, two more pass on their numbering. They do so too for a file with no ids
+        whose covariates are respelled, since a worklist could not then be checked by the frame.
         """
         frame = net.decode(self.cases.codes, self._index())
         if self.cases.covariates is not None:
@@ -169,6 +172,7 @@ class Reading:
             frame[OWN_DESIGN_COLUMN] = as_column(self.cases.rounds)
         if self.table.source:
             frame.attrs[TABLE_FILE] = str(Path(self.table.source).absolute())
+        numbered = numbered or (self._has_no_ids() and self._respells_covariates())
         if numbered and (numbering := self.numbering(net)) is not None:
             frame[OWN_ROW_COLUMN], frame[OWN_ORDER_COLUMN] = numbering
         return frame
@@ -187,6 +191,17 @@ class Reading:
         else:
             return None
         return Numbering(row_numbers(table, cases), order)
+
+    def _respells_covariates(self) -> bool:
+        """Say whether a file's column of numbers holds dates, units or any other text."""
+        if not self.table.source or self.cases.covariates is None:
+            return False
+        numeric = self.cases.covariates.select_dtypes("number")
+        return any(
+            measurement(value) is None and not is_missing(value)
+            for position in self.table.find(numeric).values()
+            for value in distinct(self.table.column(position))[1]
+        )
 
     def _has_no_ids(self) -> bool:
         """A frame's index holds ids if it is text or has a name, but for our own range."""
@@ -350,7 +365,9 @@ def open_cases(
         )
         variables = [name for name in variables if not (skips_repeated and name in table.repeated)]
     codes = MissingCodes(table, study.missing)
-    table = codes.emptied(variables, note_unused=given.get("missing") is not None)
+    # Every case has a cluster, so there a code such as 99 is only a name.
+    coded = [name for name in variables if name != study.cluster_column]
+    table = codes.emptied(coded, note_unused=given.get("missing") is not None)
     return Opened(respelled(table, study), study, list(variables))
 
 
@@ -361,7 +378,7 @@ def with_id_column(study: Study, table: Table, variables: Sequence[str]) -> Stud
     if study.id_column or has_own_index:
         return study
     others = headings(variables, study.count_column or table.count_column, study.weight_column)
-    others += headings(study.left_out, study.cluster_column, study.strata_column)
+    others += headings([*study.left_out, *study.keep], study.cluster_column, study.strata_column)
     others += study.probability_column.values()
     return study.but(id_column=find_id_column(table, set(others) - table.repeated))
 
@@ -370,7 +387,7 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
     cases = roster(table, study.id_column, study.count_column, len(net.variables))
     table = with_named_states(table, net.states)
     columns = table.find(net.variables)
-    if not columns and table.frame.shape != (0, 0):
+    if not columns and not table.find(net.covariates) and table.frame.shape != (0, 0):
         raise table.error(
             f"No column is a variable of the net. The columns are {listing(map(repr, table.names))}"
             f", and the variables are {listing(map(repr, net.variables))}."
@@ -399,7 +416,7 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
         cases.expand(codes),
         cases.ids,
         weights=weights,
-        covariates=_covariates(net.covariates, plain, cases),
+        covariates=_covariates(net.covariates, plain, study, cases),
         pending=cases.expand(pending) if pending.any() else None,
         rounds=tuple(each.of_rows(rows) for each in rounds),
         **_numbers(net, table, study, cases),
@@ -504,16 +521,34 @@ def _shared_within_clusters(net: Net, table: Table, cases: Cases) -> Cases:
     return replace(cases, codes=codes, numbers=numbers, limits=limits)
 
 
-def _covariates(names: Sequence[str], table: Table, cases: Roster) -> pd.DataFrame | None:
+def _covariates(
+    names: Sequence[str], table: Table, study: Study, cases: Roster
+) -> pd.DataFrame | None:
     if not names or not table.names:
         return None
     rows = cases.expand(np.arange(len(table.frame)))
     positions = {name: table.require(name, "to serve as a covariate") for name in names}
-    columns = {
-        name: covariate(table.column(at), table.declares_levels(at))[rows]
-        for name, at in positions.items()
-    }
+    columns = {name: covariate_at(table, at, name, study)[rows] for name, at in positions.items()}
     return pd.DataFrame(columns, cases.ids)
+
+
+def covariate_at(
+    table: Table, position: int, name: str, study: Study
+) -> np.ndarray | pd.Categorical:
+    """Read one column as a covariate, with what the study says of it."""
+    groups = headings([], study.cluster_column, study.strata_column)
+    cells = table.column(position)
+    if table.declares_levels(position) and (declared := table.states.get(table.names[position])):
+        # The file's order of the labels says which is the reference.
+        found = cells.cat.categories.tolist()
+        ordered = dict.fromkeys([*(state for state in declared if state in found), *found])
+        cells = cells.cat.reorder_categories(list(ordered))
+    return covariate(
+        cells,
+        table.declares_levels(position),
+        is_group=column_key(name) in map(column_key, groups),
+        date_order=study.dates.get(name),
+    )
 
 
 def with_named_states(table: Table, states: Mapping[str, Sequence[str]]) -> Table:
@@ -560,7 +595,8 @@ def encode_column(
         unmatched = unmatched[~parsed.is_number[unmatched]]
     for code in unmatched:  # in order of appearance, so the first fault is the one named
         value = parsed.values[code]
-        position = state_of_cell(value, states, parsed.decimal_commas)
+        spelled = parsed.bare[code] if isinstance(states, Bins) else value
+        position = state_of_cell(spelled, states, parsed.decimal_commas)
         if position is None and label(value) in labels:  # a number that the file has a label for
             position = state_of_cell(labels[label(value)], states)
         if position is not None:
@@ -598,7 +634,7 @@ def _unmatched(
             if weight_at is None and may_name_weights(name):
                 doubt += f" If {name!r} holds survey weights, name it as the weight column."
         doubts.append(doubt)
-    if absent and columns:
+    if absent and table.names:
         doubts.append(f"No column for {listing(map(repr, absent), 20)}: missing in every case.")
     return doubts
 

@@ -49,7 +49,7 @@ class FirstRound(TwoPhase):
         stand_ins = stand_ins_for(posterior.net, unmeasured, questions)
         estimator = NoEffect(posterior, unmeasured, stand_ins)
         problem = replace(problem, explore=max(problem.explore, FIRST_ROUND_AT_RANDOM))
-        super().__init__(answers, estimator, problem, watched)  # type: ignore[arg-type]
+        super().__init__(answers, estimator, problem, watched)
         self.unmeasured = unmeasured
 
     @cached_property

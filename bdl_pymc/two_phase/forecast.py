@@ -18,9 +18,8 @@ from bdl_pymc.data.design import Round, Status
 from bdl_pymc.questions.estimator import Answering
 from bdl_pymc.questions.question import Question, causal_caveats
 from bdl_pymc.two_phase.aims import Aims
-from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.two_phase.allocation import Allocation, Allocator
-from bdl_pymc.two_phase.estimator import Imputation
+from bdl_pymc.two_phase.estimator import CaseEstimator
 from bdl_pymc.two_phase.protocols import two_phase_protocol
 
 _POINTS = 33  # at which a plan's forecast is worked out
@@ -41,7 +40,7 @@ class TwoPhase(Forecast):
     def __init__(
         self,
         answers: Answering,
-        estimator: AIPW | Imputation,
+        estimator: CaseEstimator,
         problem: Problem,
         watched: Sequence[Question] | None = None,
     ) -> None:
