@@ -333,9 +333,10 @@ def _case(
         raise BDLError(f"`given` must be {{variable: state}}, not {given!r:.80}.")
     case = np.full(len(net.variables), MISSING, dtype=np.int16)
     cells = {} if given is None else dict(given)
-    covariates = {
-        name: covariate(pd.Series([cells.pop(name, None)], name=name)) for name in net.covariates
-    }
+    covariates = {}
+    for name in net.covariates:
+        cell = pd.Series([cells.pop(name, None)], name=name)
+        covariates[name] = covariate(cell, date_order=net.study.dates.get(name))
     for variable, value in cells.items():
         position = net.index(variable)
         state = state_of_cell(value, net.states[variable])

@@ -14,7 +14,8 @@ import xarray as xr
 
 from bdl_pymc.data import stored_cases
 from bdl_pymc.data.cases import Cases
-from bdl_pymc.data.covariates import levels_of, positions_in
+from bdl_pymc.data.covariates import is_factor, levels_of, positions_in
+from bdl_pymc.data.features import choose_encoding
 from bdl_pymc.data.labels import number
 from bdl_pymc.data.scales import Numbers
 from bdl_pymc.data.table import warn_of_ignored_weights
@@ -305,8 +306,7 @@ def migrated(idata: xr.DataTree) -> xr.DataTree:
         return idata
     _rename_unsafe_tables(idata, net)
     cases = _stored_cases(idata, net)
-    # Before format 4 no encoding was stored, and it was chosen again on every reading.
-    net = net.for_cases(cases.covariates)
+    net = net.for_cases(cases.covariates, _encodings_before_format_4(net, cases))
     for name in ("posterior", "prior", "warmup_posterior", "log_prior"):
         if name in idata.children and net.hyperparameter_count:
             group = with_standardised_names(idata[name].to_dataset(), net)
@@ -316,6 +316,18 @@ def migrated(idata: xr.DataTree) -> xr.DataTree:
     attributes = {**idata["study"].attrs, **_format_attributes(net)}
     idata["study"] = stored_cases.to_dataset(cases, net.variables).assign_attrs(attributes)
     return idata
+
+
+def _encodings_before_format_4(net: BeliefNet, cases: Cases) -> dict[str, Any]:
+    """None was stored, so they are chosen again. The order of a factor's levels played no part."""
+    if cases.covariates is None:
+        return {}
+    encodings = {}
+    for name in net.covariates:
+        column = cases.covariates[name]
+        unordered = column.cat.as_unordered() if is_factor(column) else column
+        encodings[name] = choose_encoding(unordered).to_plain()
+    return encodings
 
 
 def _is_outdated(idata: xr.DataTree) -> bool:

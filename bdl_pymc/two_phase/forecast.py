@@ -18,8 +18,9 @@ from bdl_pymc.data.design import Round, Status
 from bdl_pymc.questions.estimator import Answering
 from bdl_pymc.questions.question import Question, causal_caveats
 from bdl_pymc.two_phase.aims import Aims
+from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.two_phase.allocation import Allocation, Allocator
-from bdl_pymc.two_phase.estimator import CaseEstimator
+from bdl_pymc.two_phase.estimator import CaseEstimator, Imputation
 from bdl_pymc.two_phase.protocols import two_phase_protocol
 
 _POINTS = 33  # at which a plan's forecast is worked out
@@ -136,6 +137,7 @@ class TwoPhase(Forecast):
         return Curve(values, values * self.aims.relative_errors)
 
     def protocol(self, budget: float, cap: float, max_gap: float | None) -> Protocol:
+        assert isinstance(self.estimator, AIPW | Imputation)  # a first round refuses instead
         return two_phase_protocol(self.estimator, self.aims, budget, cap, max_gap)
 
     def workload(self, budget: float, rng: np.random.Generator) -> Workload:

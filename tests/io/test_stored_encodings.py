@@ -99,3 +99,11 @@ def test_an_old_regression_gains_the_log_odds_ratios_of_its_predictions():
     assert ratios["site=west vs north on log odds of ill=yes vs no"] == pytest.approx(expected)
     with_prior = bdl.checks.add_log_prior(xr.load_datatree(path, engine="h5netcdf"))
     assert set(with_prior["log_prior"].data_vars) < set(with_prior["posterior"].data_vars)
+
+
+def test_an_old_ordered_factor_under_a_group_heading_gains_no_curve():
+    idata = bdl.read_trace(FORMATS / "trace-3-ordered.nc")
+    sites = np.random.default_rng(0).integers(1, 13, 120)[:3]
+    risks = bdl.predict(idata, pd.DataFrame({"site": sites}), "Y").query("state == 'yes'")
+    as_released = [0.627822, 0.300121, 0.449469]
+    assert risks["probability"].tolist() == pytest.approx(as_released, abs=1e-6)
