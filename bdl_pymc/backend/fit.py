@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from bdl_pymc.data.cases import Cases
+from bdl_pymc.data.design import refuse_without_the_undrawn
 from bdl_pymc.data.table import TABLE_FILE
 from bdl_pymc.errors import BDLError, TooLargeError, suggest, whole_number
 from bdl_pymc.estimation.answers import store_answers
@@ -145,6 +146,8 @@ def fit(
     design: dict[str, Any] = {"cluster_column": cluster_column, "strata_column": strata_column}
     design["probability_column"] = probability_column
     encoded = checked_cases(net, cases, weight_column, uses_weights=True, **design)
+    if encoded.weights is None:  # weights may stand for the cases that are not there
+        refuse_without_the_undrawn(encoded.rounds)
     net, encoded = recut(net, encoded)
     idata = to_trace(sample_by(method, net, encoded, run))
     idata["study"].attrs["software"] = software()

@@ -165,6 +165,11 @@ def _gaps_and_design(estimator: CaseEstimator, questions: Sequence[Question]) ->
         which = "The propensities"
         if any(each.variable in names for each in posterior.cases.rounds):
             yield "The recorded inclusion probabilities were combined over the rounds."
+            if len(names) > 1:
+                yield (
+                    "Where a case's earlier variable was drawn with or after a later one, the "
+                    "later one's propensity was fitted, with its recorded probability as a feature."
+                )
             which = "Any other propensities, and any for nonresponse,"
         yield (
             f"{which} came from a cross-fitted stack of ridge regressions and a pruned tree [Van "

@@ -405,7 +405,8 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
         if weight_at in (*columns.values(), cases.id_column, cases.count_column):
             message = "This holds a variable, ids or counts, so it cannot also hold the weights."
             raise table.error(message, column=weight_at)
-        _refuse_phase_two_weights(table, weight_at, has_result, cases)
+        if weight_at not in table.find(study.keep).values():
+            _refuse_phase_two_weights(table, weight_at, has_result, cases)
         weights = cases.expand(read_weights(table, weight_at))
     plain = settled(table, [name for name in net.covariates if is_asked(study, name)], study)
     doubts = [*plain.notes, *_unmatched(net, study, table, columns, cases, weight_at)]
@@ -437,11 +438,12 @@ def _refuse_phase_two_weights(
     for variable, is_tested in has_result.items():
         if are_phase_two_weights(weights, cases.expand(is_tested)):
             fault = (
-                f"These weights make the cases that have {variable} stand for the whole table, so "
-                "they are no survey weights: the other cases are in the table already. Put one "
-                f"over each weight in a column p, and give that as "
+                f"These weights follow the probability of having {variable}, so they are no survey "
+                "weights: the untested cases are in the table already. Put each case's probability "
+                "of being tested in a column p, and give that instead, as "
                 f"probability_column={{{variable!r}: 'p'}} (--probability-column {variable}=p). "
-                "If they are a survey's after all, multiply them by 10, which changes no answer."
+                "If they are a survey's after all, also name their column in the study's `keep` "
+                "(--keep)."
             )
             raise table.error(fault, column=position)
 

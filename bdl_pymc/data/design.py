@@ -23,6 +23,7 @@ import numpy as np
 from bdl_pymc.data.labels import label
 from bdl_pymc.data.parsing import ParsedColumn
 from bdl_pymc.data.table import OWN_DESIGN_COLUMN, Table
+from bdl_pymc.errors import BDLError
 
 GIVEN = "given"  # the tag of round 0
 _ENTRY = re.compile(r"(\d{1,6})/(\w+) (\S+) ([\d.e+-]+) (open|drawn|had|unavailable)")
@@ -102,7 +103,9 @@ def read_design(
     table: Table, probability_columns: dict[str, str], has_result: dict[str, np.ndarray]
 ) -> list[Round]:
     """The rounds of the variables in `has_result`, with any that a user's own columns give."""
-    rounds = [each for each in read_rounds(table) if each.variable in has_result]
+    recorded = read_rounds(table)
+    _refuse_renamed(table, recorded, has_result)
+    rounds = [each for each in recorded if each.variable in has_result]
     for variable, heading in probability_columns.items():
         if variable not in has_result:
             raise table.error(
@@ -120,11 +123,48 @@ def read_design(
     return rounds
 
 
+def _refuse_renamed(
+    table: Table, rounds: Sequence[Round], has_result: dict[str, np.ndarray]
+) -> None:
+    """Stop if a variable with no record has its results where a vanished one was drawn."""
+    on_record = {each.variable for each in rounds}
+    for each in rounds:
+        was_drawn, was_open = each.status == Status.DRAWN, each.status == Status.OPEN
+        if each.variable in has_result or not was_drawn.any() or not was_open.any():
+            continue
+        for name in sorted(has_result.keys() - on_record):
+            if has_result[name][was_drawn].mean() - has_result[name][was_open].mean() > 0.5:
+                raise table.error(
+                    f"{name} has its results in the cases that a plan drew for {each.variable}, "
+                    f"which is no variable here. If it was renamed, or measured on that sample, "
+                    f"replace {quote(each.variable, safe='')!r} by {quote(name, safe='')!r} in the "
+                    f"column {OWN_DESIGN_COLUMN}. Or delete that column, and the probabilities "
+                    "will be fitted."
+                )
+
+
+def refuse_without_the_undrawn(rounds: Sequence[Round]) -> None:
+    """Stop if far more of the cases were drawn than their probabilities allow."""
+    for each in rounds:
+        probabilities = each.inclusion[np.isin(each.status, [Status.OPEN, Status.DRAWN])]
+        drawn, expected = np.count_nonzero(each.status == Status.DRAWN), probabilities.sum()
+        error = np.sqrt(probabilities @ (1 - probabilities))
+        if drawn > 1.1 * expected + 4.5 * error + 1:
+            raise BDLError(
+                f"Round {each.number} drew {each.variable} in {drawn:,} of these cases, where its "
+                f"probabilities lead us to expect {expected:,.0f}. So untested cases have been "
+                "deleted, and the rest are no fair sample. Put them back. To fit these cases as "
+                f"they are, delete the column {OWN_DESIGN_COLUMN}."
+            )
+
+
 def _given_round(table: Table, variable: str, heading: str, needs_one: np.ndarray) -> Round:
     position = table.require(heading, f"for the probability of having {variable}")
     column = ParsedColumn(table.column(position))
     probabilities = column.amounts[column.codes]
     is_given = column.is_number[column.codes]
+    if not probabilities[is_given & ~needs_one].any() and (probabilities[needs_one] < 1).any():
+        is_given = is_given & needs_one  # a zero for all the untested says only "not chosen"
     is_blank = np.array([not text for text in column.texts])[column.codes]
     is_wrong = is_given & ~((probabilities >= 0) & (probabilities <= 1))
     is_wrong |= needs_one & ~(is_given & (probabilities > 0))
@@ -141,19 +181,32 @@ def _given_round(table: Table, variable: str, heading: str, needs_one: np.ndarra
 
 
 def are_phase_two_weights(weights: np.ndarray, has_result: np.ndarray) -> bool:
-    """Whether some weights (N,), which may be NaN, make the tested cases stand for the table.
+    """Whether some weights (N,), which may be NaN, are those of the choice of whom to test.
 
-    Survey weights might add up so by luck, but they would not also tell the tested from the rest.
+    Survey weights may well differ between the tested and the rest. But they would not make up for
+    that difference, and nor would they add up as inclusion probabilities, or one over those, do.
     """
     tested, others = weights[has_result], weights[~has_result]
-    if min(len(tested), len(others)) < 2 or not (tested >= 1).all():
+    if min(len(tested), len(others)) < 2 or not (tested > 0).all():
         return False
-    if abs(tested.sum() - len(weights)) > 4 * np.sqrt(tested @ (tested - 1)) + 1:
-        return False
+    stand_for_all = bool((tested >= 1).all()) and _adds_up(tested, len(weights), tested - 1)
     if np.isnan(others).all():
-        return True
+        return stand_for_all
     if not (others > 0).all():  # a weight of zero for the untested is plain weighting, and right
         return False
-    logarithms = np.log(weights)
-    error = logarithms.std() * np.sqrt(1 / len(tested) + 1 / len(others))
-    return bool(abs(np.log(tested).mean() - np.log(others).mean()) > 4 * error + 1e-9)
+
+    logarithms = np.log(weights) - np.log(weights).mean()
+    imbalance = logarithms[has_result].mean()
+    error = logarithms.std() * np.sqrt(1 / len(tested) - 1 / len(weights))
+    if abs(imbalance) <= 4 * error + 1e-9:
+        return False
+    are_probabilities = bool((weights <= 1).all()) and _adds_up(weights, len(tested), 1 - weights)
+    # Rescaled, or with some results lacking, such weights still restore the balance.
+    imbalance_left = np.average(logarithms[has_result], weights=tested)
+    error_left = np.linalg.norm(tested * (logarithms[has_result] - imbalance_left)) / tested.sum()
+    restore_balance = abs(imbalance_left) < min(abs(imbalance) / 4 + 2 * error_left, abs(imbalance))
+    return stand_for_all or are_probabilities or bool(restore_balance)
+
+
+def _adds_up(values: np.ndarray, total: int, relative_variances: np.ndarray) -> bool:
+    return bool(abs(values.sum() - total) <= 4 * np.sqrt(values @ relative_variances) + 1)

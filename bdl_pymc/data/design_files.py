@@ -117,6 +117,7 @@ def unrecorded(
                     doubts.append(
                         f"The table has results of {variable} from the round in {path.name}, but "
                         "not the probabilities with which they were drawn, so those will be "
-                        "fitted. Record that list again to restore them."
+                        f"fitted. To restore them, record that list again, with {planned.tag} on "
+                        "each line in a column bdl_round."
                     )
     return doubts

@@ -81,7 +81,8 @@ class AIPW(CaseEstimator):
             is_candidate = (weighting.inverse_propensities > 0) & cohort.may_apply[variable]
             # With fewer results, as for a hidden variable, the outcome model is all there is.
             if cohort.is_seen[variable][is_candidate].sum() >= FOLDS:
-                history = History(cohort.rounds(variable), cohort.is_seen[variable], is_candidate)
+                rounds = cohort.rounds_after(variable, weighting.variables)
+                history = History(rounds, cohort.is_seen[variable], is_candidate)
                 key = (variable,), weighting.variables
                 if key not in self.propensities:
                     self.propensities[key] = self._propensities(variable, history, weighting)
@@ -92,20 +93,32 @@ class AIPW(CaseEstimator):
     def _propensities(self, variable: str, history: History, earlier: Weighting) -> np.ndarray:
         """(N,), for the cases that have the earlier phases."""
         cohort = self.cohort
+        if history.has_result[history.among].all():
+            return np.ones(cohort.size)
         known = cohort.known_before(variable, earlier.variables)
         features, scores = Features(known).of(known), self._scores(variable)
-        earlier_rounds = [each for name in earlier.variables for each in cohort.planned_in(name)]
+        was_planned = any(map(cohort.planned_in, earlier.variables))
         # A plan may have chosen the earlier cells by this one's result, which weighting undoes.
-        weights = earlier.inverse_propensities if earlier_rounds else None
+        weights = earlier.inverse_propensities if was_planned else None
 
-        def fit(event: np.ndarray, among: np.ndarray) -> np.ndarray:
+        def fit(event: np.ndarray, among: np.ndarray, scores: np.ndarray = scores) -> np.ndarray:
             clusters = cohort.cases.clusters
             return fitted_propensities(features, event, clusters, scores, among, weights)
 
-        # Cells that were drawn together have no recorded probability given each other.
-        if max(earlier_rounds, default=0) >= min(cohort.planned_in(variable), default=np.inf):
-            return fit(history.has_result, history.among)
-        return np.maximum(history.inclusion(fit), _SMALLEST)
+        # The record holds a cell's probability given what its case had by then. Where an earlier
+        # variable was drawn with it or after it, the probability given that must be fitted.
+        is_entangled = np.zeros(cohort.size, dtype=bool)
+        if rounds := cohort.planned_in(variable):
+            for name in earlier.variables:
+                is_entangled |= history.among & cohort.was_drawn(name, since=min(rounds))
+        if not is_entangled.any():
+            return np.maximum(history.inclusion(fit), _SMALLEST)
+        planned = np.log(np.maximum(history.planned_inclusion, _SMALLEST))
+        propensities = fit(history.has_result, is_entangled, np.column_stack([planned, scores]))
+        if (on_record := history.among & ~is_entangled).any():
+            recorded = History(history.rounds, history.has_result, on_record).inclusion(fit)
+            propensities = np.where(is_entangled, propensities, recorded)
+        return np.maximum(propensities, _SMALLEST)
 
     def _scores(self, variable: str) -> np.ndarray:
         """(N, a few). Clinics test where a finding is likely, and plans where it matters."""

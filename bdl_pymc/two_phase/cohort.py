@@ -7,7 +7,7 @@ Shapes: N cases, V variables, C joint states of some variables, and T of the S d
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -78,6 +78,18 @@ class Cohort:
 
     def rounds(self, variable: str) -> list[Round]:
         return [each for each in self.cases.rounds if each.variable == variable]
+
+    def rounds_after(self, variable: str, earlier: Sequence[str]) -> list[Round]:
+        """Its rounds, for the cases that have some earlier variables.
+
+        If the user gave one of those the same probabilities, there was one sample for both.
+        """
+        counted = [each for name in earlier for each in self.rounds(name) if each.number == 0]
+        return [
+            each
+            for each in self.rounds(variable)
+            if each.number or not any(np.array_equal(each.inclusion, x.inclusion) for x in counted)
+        ]
 
     def planned_in(self, variable: str) -> list[int]:
         """The numbers of the planned rounds that drew a variable."""

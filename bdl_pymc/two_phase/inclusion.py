@@ -30,7 +30,7 @@ class History:
     """How one variable came to be seen, among the cases that could have had it."""
 
     def __init__(self, rounds: Sequence[Round], has_result: np.ndarray, among: np.ndarray) -> None:
-        self.has_result, self.among = has_result & among, among
+        self.rounds, self.has_result, self.among = rounds, has_result & among, among
         self.given = next((each for each in rounds if each.number == 0), None)
         self.plans = [each for each in rounds if each.number > 0]
         self.was_drawn = np.zeros(len(among), dtype=bool)
@@ -48,12 +48,16 @@ class History:
         is_partly_given = self.given is not None and (self.given.status == Status.ABSENT).any()
         return not is_partly_given and len(np.unique(self.intake[self.among])) == 1
 
+    @property
+    def planned_inclusion(self) -> np.ndarray:
+        """The probability (N,) that some plan draws the cell."""
+        return 1 - np.prod([1 - plan.inclusion for plan in self.plans], axis=0)
+
     def inclusion(self, fit: Fit) -> np.ndarray:
         missed = 1 - self._unplanned(fit)
         for place, plan in enumerate(self.plans):
-            missed *= 1 - plan.inclusion * self._availability(plan, fit) * self._response(
-                place, fit
-            )
+            drawn = plan.inclusion * self._availability(plan, fit)
+            missed *= 1 - drawn * self._response(place, fit)
         return self._pooled_over_intakes(1 - missed, fit)
 
     def _unplanned(self, fit: Fit) -> np.ndarray:
@@ -108,12 +112,21 @@ class History:
         return fit(plan.status != Status.UNAVAILABLE, was_empty) if was_empty.any() else 1.0
 
     def _response(self, place: int, fit: Fit) -> np.ndarray | float:
-        """A cell that a later plan drew again counts for that one."""
-        was_drawn = self.among & (self.plans[place].status == Status.DRAWN)
-        is_answered = self.has_result.copy()
+        """The probability (N,) that a drawn cell gets its result from this plan's list.
+
+        A list may still be out when the next is drawn. A cell that is drawn again is censored
+        there, since its result could have come from either.
+        """
+        is_waiting = self.among & (self.plans[place].status == Status.DRAWN)
+        unanswered = np.ones(len(self.among))
         for later in self.plans[place + 1 :]:
-            is_answered &= later.status != Status.DRAWN
-        return fit(is_answered, was_drawn) if was_drawn.any() else 0.0
+            is_answered = self.has_result & (later.status == Status.HAD)
+            if is_waiting.any():
+                unanswered *= 1 - fit(is_answered, is_waiting)
+            is_waiting &= ~is_answered & (later.status != Status.DRAWN)
+        if is_waiting.any():
+            unanswered *= 1 - fit(self.has_result, is_waiting)
+        return 1 - unanswered
 
     def _pooled_over_intakes(self, inclusion: np.ndarray, fit: Fit) -> np.ndarray:
         """With e an intake's share of like cases and p its fitted rate, pi sum(e p) / p.

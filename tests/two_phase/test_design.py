@@ -137,7 +137,7 @@ def test_a_lost_design_is_said_and_can_be_restored(net, pilot, plan, whole, tmp_
     with pytest.raises(bdl.BDLError, match="damaged"):
         bdl.record(cases, work, cases, net=net)
     shutil.copy(design, tmp_path)
-    with pytest.warns(bdl.BDLWarning, match="Record that list again"):
+    with pytest.warns(bdl.BDLWarning, match="record that list again"):
         bdl.read_cases(cases, net)
     assert "bdl_design" in bdl.record(cases, work, cases, net=net)
     with warnings.catch_warnings(action="error", category=bdl.BDLWarning):
@@ -216,6 +216,70 @@ def test_phase_two_weights_are_not_taken_for_a_surveys(by_hand, of_untested):
     table, net = by_hand[["pcr"]].assign(w=weights), bdl.BeliefNet({"pcr": [0, 1]})
     with pytest.raises(bdl.BDLError, match="probability_column"):
         bdl.read_cases(table, net, weight_column="w")
+
+
+@pytest.mark.parametrize("kind", ["rescaled", "nonresponse", "probabilities"])
+def test_nor_are_other_forms_of_them(by_hand, kind):
+    weights = {"rescaled": 0.2 / by_hand["p"], "probabilities": by_hand["p"]}
+    table = by_hand[["pcr"]].assign(w=weights.get(kind, 1 / by_hand["p"]))
+    if kind == "nonresponse":
+        table.loc[::3, "pcr"] = np.nan
+    with pytest.raises(bdl.BDLError, match="probability_column"):
+        bdl.net_for("P(pcr=1)", table, weight_column="w")
+    net = bdl.net_for("P(pcr=1)", table, weight_column="w", keep=["w"])
+    cases = bdl.read_cases(table, net)
+    assert "bdl_weight" in cases and net.covariates == ("w",)
+    if kind == "rescaled":
+        # As a survey's, they give the weighted share: 0.2 * 3 / (0.2 * 3 + 0.8 * 9.125).
+        assert_near(bdl.fit(net, cases, **FIT), "P(pcr=1)", 0.0759)
+
+
+@pytest.mark.parametrize("of_untested", [None, 0])
+def test_two_assays_may_share_one_sample(by_hand, of_untested):
+    table = by_hand[["pcr", "p"]].assign(other=1 - by_hand["pcr"])
+    table.loc[::50, "other"] = np.nan
+    if of_untested is not None:
+        table["p"] = table["p"].where(table["pcr"].notna(), of_untested)
+    columns = {"pcr": "p", "other": "p"}
+    net = bdl.net_for("P(other=0)", table, costs={"pcr": 1, "other": 1}, probability_column=columns)
+    assert_near(bdl.fit(net, table, **FIT), "P(pcr=1, other=0)", 0.2)
+
+
+def test_two_lists_that_were_out_together_combine_as_independent_draws():
+    rng, size = np.random.default_rng(0), 2000
+    is_drawn = rng.random((2, size)) < 0.7
+    rounds = [
+        Round(number, "", "x", np.full(size, 0.7), np.where(drawn, Status.DRAWN, Status.OPEN))
+        for number, drawn in enumerate(is_drawn, 1)
+    ]
+    history = History(rounds, is_drawn.any(axis=0), np.ones(size, bool))
+    inclusion = history.inclusion(lambda event, among: np.full(size, event[among].mean()))
+    assert inclusion == pytest.approx(1 - 0.3**2)
+
+
+def test_the_record_still_serves_when_a_second_variable_is_bought(pilot, whole):
+    rng = np.random.default_rng(2)
+    whole = whole.assign(w=rng.integers(2, size=len(whole)))
+    pilot = pilot.assign(w=whole["w"].astype("Int64").where(rng.random(len(whole)) < 0.9))
+    net = bdl.net_for("P(x=1 | w=1)", pilot, costs={"x": 1, "w": 0.1}, new_cases=False)
+    question = "linear(out ~ x*z + w)[x:z]"
+    plan = bdl.plan_probes(bdl.fit(net, pilot, **FIT), 450, target=question)
+    assert set(plan["variable"]) == {"x", "w"}
+    results = [whole.at[case, name] for case, name in plan[["case", "variable"]].to_numpy()]
+    assert_near(bdl.fit(net, bdl.record(pilot, plan.assign(result=results)), **FIT), question, 1)
+
+
+def test_a_record_that_no_longer_fits_its_table_is_refused(net, pilot, plan, whole):
+    table = bdl.record(pilot, plan.assign(result=whole["x"][plan["case"]].to_numpy()))
+    with pytest.raises(bdl.BDLError, match="untested cases have been deleted"):
+        bdl.fit(net, table.dropna(subset="x"), **FIT)
+    assert_near(bdl.fit(net, table[table["z"] > 0], **FIT), "P(x=1)", 0.3)
+    renamed = table.rename(columns={"x": "marker"})
+    with pytest.raises(bdl.BDLError, match="replace 'x' by 'marker'"):
+        bdl.net_for("P(marker=1)", renamed)
+    renamed["bdl_design"] = renamed["bdl_design"].str.replace("x", "marker")
+    idata = bdl.fit(bdl.net_for("P(marker=1)", renamed), renamed, **FIT)
+    assert_near(idata, INTERACTION.replace("x", "marker"), 1)
 
 
 def test_survey_weights_that_happen_to_add_up_are_let_through():

@@ -344,8 +344,8 @@ def _planned_rounds(table: Table, worklist: Table) -> list[PlannedRound]:
             warn(
                 f"The probabilities with which this round was drawn are lost, since there is no "
                 f"{design_files.file_name(tag)} beside the table or the worklist. They will be "
-                "fitted from the table, which is less safe. If you find that file, put it beside "
-                "the table and record this list again."
+                "fitted from the table, which can bias any question but the one that the study "
+                "names. If you find that file, put it beside the table and record this list again."
             )
     return found
 

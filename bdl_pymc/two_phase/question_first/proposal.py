@@ -235,8 +235,9 @@ class _Columns:
             source, study, not_ids=not_ids, skips_repeated=True, missing=study.missing
         )
         study = _with_left_out_ids(study, table)
-        # The clusters may predict too, and so may the ids if the user says so.
-        also = [study.cluster_column, study.id_column if study.id_column in study.keep else None]
+        # The clusters may predict too, and so may the ids and the weights if the user says so.
+        kept = [name for name in (study.id_column, study.weight_column) if name in study.keep]
+        also = [study.cluster_column, *kept]
         headings += [label(table.names[at]) for at in table.find(filter(None, also)).values()]
         names = list(dict.fromkeys([*headings, *given, *table.repeated]))
         self.outlines = [outline(text, names) for text in study.question]
