@@ -31,6 +31,7 @@ class Unusable(StrEnum):
     TAKEN_AS_ID = "taken for the case ids"
     FREE_TEXT = "free text, or too many levels"
     SHARES_HEADING = "several columns have this heading"
+    NO_HEADING = "it has no heading"
 
 
 class ColumnProfile(NamedTuple):

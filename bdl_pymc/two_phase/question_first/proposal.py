@@ -24,7 +24,7 @@ from bdl_pymc.data.measurements import amounts_in
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.data.settling import doubts_about_codes, refuse_doubts, settled, value_counts
 from bdl_pymc.data.study import Study
-from bdl_pymc.data.table import Table, may_name_weights
+from bdl_pymc.data.table import OWN_ID_COLUMN, Table, may_name_weights
 from bdl_pymc.errors import BDLError, listing, suggest, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.tables.pooled import Pooled
@@ -60,7 +60,7 @@ class Proposal:
     reasons: dict[str, list[str]]  # by variable
     left_out: dict[str, str]  # by column, why
     notes: list[str]  # on how the table was read
-    cautions: list[str]  # on the columns that predict only some of the variables
+    cautions: list[str]  # on the columns that are only partly used
 
 
 def net_for(
@@ -149,7 +149,8 @@ def propose(
     predictors = columns.predictors(list(roles), per_cluster)
     ask([*columns.stops_by_heading(), *predictors.stops])
     covariates = predictors.by_variable
-    left_out = {name: why for name, why in predictors.left_out.items() if name != columns.ids}
+    never_read = {columns.ids, *columns.table.unnamed}
+    left_out = {name: why for name, why in predictors.left_out.items() if name not in never_read}
     left_out |= dict.fromkeys(study.left_out, _ON_REQUEST)
     found = columns.states(list(roles))
     # A priced number that every case has stays a number, and a new case pays for it on enrolment.
@@ -273,7 +274,7 @@ class _Columns:
         }
         self.cluster = self._heading_of(study.cluster_column)
         self.ids = self._heading_of(study.id_column)
-        self._are_ids_guessed = not has_named_ids and not names_a_case(self.ids or "")
+        self._are_ids_guessed = not has_named_ids and self.ids != OWN_ID_COLUMN
 
     def _heading_of(self, name: str | None) -> str | None:
         """Give the table's own spelling of a column that a setting names."""
@@ -367,16 +368,27 @@ class _Columns:
         """Choose each variable's covariates, among the columns that are not left out."""
         columns = list(self.all.values())
         for position, name in enumerate(self.table.names):
-            if name in self.table.repeated and name not in self.study.left_out:
+            if name in self.study.left_out:
+                continue
+            if name in self.table.repeated:
                 barred = Unusable.SHARES_HEADING
             elif label(name) == self.ids and self._are_ids_guessed:
                 barred = Unusable.TAKEN_AS_ID
+            elif name in self.table.unnamed and name not in (*self.all, *self._with_roles()):
+                barred = Unusable.NO_HEADING
             else:
                 continue
             column = ColumnProfile.of(label(name), self.table, position, self.study)
             columns.append(column._replace(barred=barred))
-        named = {*self.wanted, *self.study.keep}
-        return choose_predictors(columns, variables, named, self.cluster, per_cluster)
+        return choose_predictors(
+            columns, variables, self.wanted, self.study.keep, self.cluster, per_cluster
+        )
+
+    def _with_roles(self) -> list[str | None]:
+        """List the columns that hold the ids, the counts, the weights or the probabilities."""
+        study = self.study
+        names = [study.id_column, study.count_column, study.weight_column]
+        return [self._heading_of(name) for name in (*names, *study.probability_column.values())]
 
     def is_per_cluster(self, name: str) -> bool:
         """Say whether a variable plainly belongs to the cluster, as a genotype to its subject."""

@@ -18,6 +18,9 @@ from bdl_pymc.data.features import Features
 from bdl_pymc.two_phase.propensities import fitted_propensities
 
 _LEVEL = 1e-3  # of each test: about so often, a column that tells nothing stops a study
+# The raw text is grouped in many ways for every column, so there a sign must be far clearer.
+_CLEAR_LEVEL = 1e-6
+_CLEAR_SHARE = 0.01  # of the variance of r, beyond what groups explain by chance
 _RANK_GROUPS = (2, 5, 20)  # coarse groups see a trend best, and fine ones a threshold
 _PROPENSITY_BANDS = 10
 _SHUFFLES = 200
@@ -38,6 +41,30 @@ class Selection:
         if not any(_differs(groups, deviations) for groups in groupings):
             return False
         return any(_differs(groups, self._residuals) for groups in groupings)
+
+    def without(self, name: str) -> "Selection":
+        """Give the same choice, with one column no longer in use."""
+        if name not in self._in_use:
+            return self
+        others = {other: column for other, column in self._in_use.items() if other != name}
+        return Selection(self.is_tested, others)
+
+    def clear_contrast(
+        self, groups: np.ndarray, known: np.ndarray, rows: np.ndarray
+    ) -> tuple[int, int] | None:
+        """Give the most and the least tested of some groups, if they clearly differ.
+
+        They must differ within the `known` groups. Both have an entry for each of the `rows`.
+        """
+        least = _CLEAR_SHARE * len(rows) * self.is_tested[rows].var()
+        # Again the first test needs no model.
+        if not _clearly_differs(groups, _centred(self.is_tested[rows], known), least):
+            return None
+        residuals = _centred(self._residuals[rows], known)
+        if not _clearly_differs(groups, residuals, least):
+            return None
+        scores = np.bincount(groups, residuals) / np.sqrt(np.maximum(np.bincount(groups), 1))
+        return int(scores.argmax()), int(scores.argmin())
 
     @cached_property
     def _residuals(self) -> np.ndarray:
@@ -68,14 +95,36 @@ def _groupings(column: pd.Series) -> list[np.ndarray]:
     positions = positions_in(levels_of(column), column) + 1
     if is_factor(column):
         # Values that occur once are pooled, since to have any remark at all may tell.
-        is_lone = np.bincount(positions)[positions] == 1
-        return [np.where(is_lone, positions.max() + 1, positions)]
-    ranks = column.rank(pct=True).fillna(0).to_numpy()
-    by_rank = [np.ceil(ranks * count).astype(int) for count in _RANK_GROUPS]
-    return [*by_rank, positions]
+        return [pooled(positions, 2)]
+    return [*(by_rank(column, count) for count in _RANK_GROUPS), positions]
 
 
-def _differs(groups: np.ndarray, residuals: np.ndarray) -> bool:
+def pooled(groups: np.ndarray, fewest: int) -> np.ndarray:
+    """Make one group of all those (N,) that have under the `fewest` cases."""
+    is_rare = np.bincount(groups)[groups] < fewest
+    return np.where(is_rare, groups.max() + 1, groups)
+
+
+def by_rank(numbers: pd.Series, count: int) -> np.ndarray:
+    """Part numbers into so many groups (N,) of about equal size. The gaps are one more."""
+    ranks = numbers.rank(pct=True).fillna(0).to_numpy()
+    return np.ceil(ranks * count).astype(int)
+
+
+def _centred(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    means = np.bincount(groups, values) / np.maximum(np.bincount(groups), 1)
+    return values - means[groups]
+
+
+def _clearly_differs(groups: np.ndarray, residuals: np.ndarray, least: float) -> bool:
+    """Test too that the sum of squares between groups exceeds its share by at `least` so much."""
+    sizes = np.bincount(groups)
+    between = (np.bincount(groups, residuals) ** 2 / np.maximum(sizes, 1)).sum()
+    by_chance = (np.count_nonzero(sizes) - 1) * residuals.var()
+    return bool(between - by_chance > least) and _differs(groups, residuals, _CLEAR_LEVEL)
+
+
+def _differs(groups: np.ndarray, residuals: np.ndarray, level: float = _LEVEL) -> bool:
     """Test whether residuals (N,) differ among groups, by a gamma fitted to the shuffles."""
     from scipy.stats import gamma
 
@@ -91,4 +140,4 @@ def _differs(groups: np.ndarray, residuals: np.ndarray) -> bool:
         return False
     if np.isclose(variance, 0):
         return True
-    return bool(gamma.sf(observed, mean**2 / variance, scale=variance / mean) < _LEVEL)
+    return bool(gamma.sf(observed, mean**2 / variance, scale=variance / mean) < level)
