@@ -88,6 +88,13 @@ class ColumnProfile(NamedTuple):
         return is_unique and is_whole and self.amounts[-1] - self.amounts[0] < 2 * len(self.cells)
 
     @property
+    def follows_the_rows(self) -> bool:
+        """Whether it is one prefix, or none, before a whole number that rises from row to row."""
+        parts = self.cells.astype(str).str.extract(r"^(\D*)(\d+)$")
+        numbers = parts[1].astype(float)
+        return parts[0].nunique() == 1 and numbers.is_unique and numbers.is_monotonic_increasing
+
+    @property
     def gaps(self) -> float:
         return 1 - self.seen / max(len(self.cells), 1)
 

@@ -379,7 +379,11 @@ class _Columns:
             else:
                 continue
             column = ColumnProfile.of(label(name), self.table, position, self.study)
-            columns.append(column._replace(barred=barred))
+            # Labels that only count the rows say no more than a table without them would, and a
+            # pilot is often the first rows. Numbers under some other heading may be a rank.
+            is_label = name in self.table.unnamed or names_a_case(name) or bool(column.words)
+            if barred is Unusable.SHARES_HEADING or not (is_label and column.follows_the_rows):
+                columns.append(column._replace(barred=barred))
         return choose_predictors(
             columns, variables, self.wanted, self.study.keep, self.cluster, per_cluster
         )

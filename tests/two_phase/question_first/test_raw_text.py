@@ -105,3 +105,9 @@ def test_a_number_of_clusters_that_were_tested_whole_stops_nothing():
     frame = pd.DataFrame({"place": place, "beds": CODES[place]})
     frame["marker"] = either("pos", "neg").where(place % 4 == 0)
     assert bdl.net_for(QUESTION, frame, cluster_column="place").covariates == ("beds",)
+
+
+@pytest.mark.parametrize(("heading", "ids"), [("id", range(SIZE)), ("person", "p" + ROWS)])
+def test_a_pilot_of_the_first_rows_stops_nothing(heading, ids):
+    frame = pd.DataFrame({heading: ids, "age": NOISE, "marker": either("pos", "neg").head(200)})
+    assert bdl.net_for(QUESTION, frame).study.id_column == heading
