@@ -329,7 +329,7 @@ def _curve_through_levels(
 def _choose_levels(levels: pd.Index, counts: np.ndarray, curve: np.ndarray) -> LevelFeatures:
     seen = np.flatnonzero(counts)
     shown = seen if len(seen) > 2 else seen[1:]
-    if len(seen) > _MOST_LEVELS:
+    if len(seen) > _MOST_LEVELS and counts.max() > 1:
         commonest = np.argsort(-counts, kind="stable")[:_COMMONEST]
         shown = np.sort(commonest[counts[commonest] > 1])
     # So scaled, any two levels differ as much as a number's -1 and +1 do.

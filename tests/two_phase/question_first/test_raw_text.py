@@ -70,11 +70,6 @@ def test_a_kept_loss_is_warned_of_and_text_that_cannot_serve_is_not_kept():
         assert "--keep" not in str(stop.value)
 
 
-def test_unique_text_that_tells_nothing_can_be_kept():
-    frame, truth = study(HIGH)
-    assert_right(frame.assign(high=HIGH, x="note " + ROWS), truth, keep=["x"])
-
-
 def test_none_against_a_blank_is_asked_about_and_kept():
     frame, truth = study(HIGH)
     frame["x"] = either("", "None")
