@@ -31,6 +31,7 @@ class Unusable(StrEnum):
     TAKEN_AS_ID = "taken for the case ids"
     FREE_TEXT = "free text, or too many levels"
     SHARES_HEADING = "several columns have this heading"
+    NO_HEADING = "it has no heading"
 
 
 class ColumnProfile(NamedTuple):
@@ -85,6 +86,13 @@ class ColumnProfile(NamedTuple):
         is_unique = len(self.amounts) == len(self.cells) >= _FEW_CASES
         is_whole = all(amount % 1 == 0 for amount in self.amounts)
         return is_unique and is_whole and self.amounts[-1] - self.amounts[0] < 2 * len(self.cells)
+
+    @property
+    def follows_the_rows(self) -> bool:
+        """Whether it is one prefix, or none, before a whole number that rises from row to row."""
+        parts = self.cells.astype(str).str.extract(r"^(\D*)(\d+)$")
+        numbers = parts[1].astype(float)
+        return parts[0].nunique() == 1 and numbers.is_unique and numbers.is_monotonic_increasing
 
     @property
     def gaps(self) -> float:
