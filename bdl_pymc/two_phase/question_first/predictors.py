@@ -208,9 +208,11 @@ def _clusters_predict(clusters: ColumnProfile, selection: Selection | None) -> b
 def _cluster_stop(clusters: ColumnProfile, selection: Selection, variable: str) -> Stop | None:
     if selection.passed_over(_numbered(clusters)):
         doubt = f"names the clusters, and in many of them nobody was tested for {variable}"
-    elif clusters.why_unusable():
+    elif not _are_large(clusters):
         doubt = (
-            f"names the clusters, which are very small, and predicts who was tested for {variable}"
+            f"names the clusters, and predicts who was tested for {variable}, but they are so "
+            "small that they can correct only a part of that. It is best to add a column that "
+            "says why some clusters were tested more"
         )
     else:
         return None

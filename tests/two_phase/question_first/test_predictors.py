@@ -270,3 +270,19 @@ def test_an_id_that_is_left_out_still_names_the_cases_if_it_can(score):
     assert bdl.net_for(QUESTION, frame, leave_out=["MRN"]).study.id_column == "MRN"
     frame.loc[3, "MRN"] = 0
     assert bdl.net_for(QUESTION, frame, leave_out=["MRN"]).study.id_column is None
+
+
+def test_small_clusters_that_predict_are_asked_about_until_a_column_explains_them():
+    rng, size = np.random.default_rng(0), 3000
+    household = rng.integers(600, size=size)
+    is_exposed = (rng.random(600) < 0.3)[household]
+    ill = rng.random(size) < np.where(is_exposed, 0.5, 0.05)
+    is_tested = rng.random(size) < np.where(is_exposed, 0.7, 0.08)
+    table = pd.DataFrame({"g": household, "pcr": np.where(is_tested, ill, np.nan)})
+    with pytest.raises(bdl.BDLError, match="correct only a part"):
+        bdl.net_for("P(pcr=1)", table, cluster_column="g")
+    table["exposed"] = is_exposed
+    net = bdl.net_for("P(pcr=1)", table, cluster_column="g")
+    idata = bdl.fit(net, table, chains=2, random_seed=1, progressbar=False)
+    found = bdl.query_summary(idata, "P(pcr=1)").iloc[0]
+    assert abs(found["mean"] - ill.mean()) < 4 * found["sd"]
