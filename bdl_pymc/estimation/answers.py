@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bdl_pymc.constants import FOLDS
 from bdl_pymc.errors import BDLError, listing, warn
 from bdl_pymc.estimation import stored
 from bdl_pymc.estimation.choice import estimator_for
@@ -45,24 +46,24 @@ class Answers:
             posterior = replace(posterior, variables=posterior.variables.drop_vars(name))
         return cls(posterior, stored.read(idata, posterior))
 
-    def unmeasured(self, questions: Sequence[Question]) -> list[str]:
-        """The variables that need results before these questions can be answered.
+    def unmeasured(self, questions: Sequence[Question], fewest: int = FOLDS) -> list[str]:
+        """The variables that need results before anything is forecast for these questions.
 
         The tables never wait for any, since their answer is honestly that of their prior.
         """
         net, cases = self.posterior.net, self.posterior.cases
         of_cases = [each for each in questions if estimator_for(net, cases, each) is not PlugIn]
-        return unmeasured_behind(self.posterior, of_cases)
+        return unmeasured_behind(self.posterior, of_cases, fewest)
 
     def answerable(self, questions: Sequence[Question]) -> list[Question]:
-        return [question for question in questions if not self.unmeasured([question])]
+        return [question for question in questions if not self.unmeasured([question], fewest=1)]
 
     def why_unanswered(self, questions: Sequence[Question]) -> str | None:
         """What to say in place of the answers that await their first results, if any do."""
-        waiting = [question for question in questions if self.unmeasured([question])]
+        waiting = [question for question in questions if self.unmeasured([question], fewest=1)]
         if not waiting:
             return None
-        so_far = results_in_words(self.posterior, self.unmeasured(waiting))
+        so_far = results_in_words(self.posterior, self.unmeasured(waiting, fewest=1))
         return f"{so_far} So there is no answer to {listing(waiting, 1)}. {WHAT_TO_DO}"
 
     def estimator(self, question: Question) -> Estimator:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bdl_pymc.constants import FOLDS
+from bdl_pymc.data.scales import Numbers
 from bdl_pymc.errors import listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.trace import Posterior
@@ -22,15 +23,19 @@ WHAT_TO_DO = (
 )
 
 
-def unmeasured_behind(posterior: Posterior, questions: Sequence[Question]) -> list[str]:
-    """The variables that some questions read, and of which next to nothing is known.
+def unmeasured_behind(
+    posterior: Posterior, questions: Sequence[Question], fewest: int = FOLDS
+) -> list[str]:
+    """The variables that some questions read, and that have under the `fewest` results.
 
     One that is known through its descendants, a stated prior or a user's model is not among them.
     """
     net, size = posterior.net, len(posterior.cases.ids)
     if not size or posterior.evidence:
         return []
-    is_measured = _results(posterior) >= min(FOLDS, size)
+    # A number's bins cannot be given values from a handful of results.
+    needed = [FOLDS if isinstance(states, Numbers) else fewest for states in net.states.values()]
+    is_measured = _results(posterior) >= np.minimum(needed, size)
     is_known = with_ancestors(net.layout, is_measured)
     unknown = [name for name, known in zip(net.variables, is_known, strict=True) if not known]
     if not unknown:
@@ -46,7 +51,7 @@ def results_in_words(posterior: Posterior, variables: Sequence[str]) -> str:
     if not any(counts.values()):
         return f"Nothing is measured yet: no case has {listing(variables)}."
     so_far = listing(f"{name} in {count}" for name, count in counts.items())
-    return f"Too little is measured yet: {so_far} of the cases, where an answer needs {FOLDS}."
+    return f"Too little is measured yet: {so_far} of the cases, where {FOLDS} are needed."
 
 
 def _has_stated_prior(net: BeliefNet, variable: str) -> bool:

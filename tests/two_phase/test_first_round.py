@@ -1,6 +1,8 @@
 """A study that starts with nothing measured: no answer, no width, and a first round that aims."""
 
 import json
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -123,7 +125,7 @@ def test_a_few_results_change_nothing_but_who_is_open(table):
     before, after = (allocator_of(fitted(COX, NUMBER, each)) for each in (table, pilot))
     assert after.rows.tolist() == list(range(4, SIZE))
     assert np.corrcoef(before.deviations[4:], after.deviations)[0, 1] > 0.9999
-    with pytest.raises(bdl.BDLError, match=f"x in 4 of the cases, where an answer needs {FOLDS}"):
+    with pytest.raises(bdl.BDLError, match=f"x in 4 of the cases, where {FOLDS} are needed"):
         bdl.query(fitted(COX, NUMBER, pilot), COX)
 
 
@@ -210,3 +212,10 @@ def test_the_commands_start_from_an_empty_column(table, tmp_path, monkeypatch, c
         assert "should narrow" not in output
         assert " nan" not in output
     assert json.loads(run("next", "study.nc", "--budget", "9", "--json"))["predicted_kl"] is None
+
+
+def test_a_stored_study_with_two_results_keeps_its_answer():
+    idata = bdl.read_trace(Path(__file__).parents[1] / "formats" / "trace-2-study.nc")
+    with warnings.catch_warnings(action="ignore", category=bdl.BDLWarning):
+        found = bdl.query_summary(idata, "P(ill=yes | age >= 50)").iloc[0]
+    assert found["mean"] == pytest.approx(0.720105, abs=1e-5)
