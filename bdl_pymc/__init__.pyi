@@ -18,6 +18,7 @@ from .data.worklists.worklist import record as record
 from .data.worklists.worklist import write_worklist as write_worklist
 from .errors import BDLError as BDLError
 from .errors import BDLWarning as BDLWarning
+from .estimation.imputation import impute as impute
 from .estimation.queries import accuracy as accuracy
 from .estimation.queries import query as query
 from .estimation.queries import query_summary as query_summary
@@ -26,7 +27,6 @@ from .io.networks.formats import read_network as read_network
 from .io.networks.formats import write_network as write_network
 from .io.traces import read_trace as read_trace
 from .io.traces import write_trace as write_trace
-from .model_based.imputation import impute as impute
 from .model_based.imputation import missing_cells as missing_cells
 from .model_based.prediction import predict as predict
 from .model_based.prediction import rank_findings as rank_findings

@@ -43,7 +43,7 @@ seeing no event is no certainty."""
 
 RECALIBRATION_PRIOR = 10.0
 """The imagined cases for which the net is right, in the regression of its errors on the propensity.
-They keep a small pilot from bending the outcome model."""
+They keep a small pilot from bending the outcome model, or from tilting the raked weights far."""
 
 CONFOUNDER_SD = {"intercept": 5.0, "main effect": 2.5, "curve": 0.5, "interaction": 0.1}
 """Prior standard deviations in the outcome regression behind do(), in log odds or in those of the
@@ -60,9 +60,32 @@ held within this factor of the outcome model's own, since beyond that it is nois
 FEWEST_EVENTS = 5
 """With fewer events, or fewer than it has coefficients, a regression is refused."""
 
-MANY_GAPS = 0.05
-"""An asked column with this share of gaps is modelled, and the answer says what it assumes of
-them."""
+LEAST_QUANTILE_COVER = 0.95
+"""A quantile's interval lies among the values that were seen. It is refused unless the most extreme
+of them lies beyond the quantile with this probability, which takes 5 cases for a median, and 29 for
+the 90% point."""
+
+CLEAR_DIFFERENCE = 3.3
+"""AIPW and plain weighting disagree if they differ by this many standard errors of their
+difference, which luck does once in a thousand, and also by one standard error of AIPW's own."""
+
+MUCH_WIDER = 1.5
+"""AIPW is seldom any wider than plain weighting. At this factor its outcome model is adding noise,
+and the weighted answer is given instead. With under `SMALL_PILOT` cases it takes twice that."""
+
+# Gaps in covariates
+
+IMPUTATIONS = (10, 50)
+"""The fewest and the most imputed tables. Between them there is one for each percent of the cases
+that have a gap, which keeps their Monte Carlo error near a tenth of a standard error."""
+
+IMPUTATION_SD = 2.5
+"""The widest prior standard deviation of a standardised coefficient in an imputation model. The
+question's own columns always have it, since shrinkage there would bias the answer."""
+
+DONORS = 10
+"""A number's gap takes its residual from one of so many nearest cases. Fewer would use the same
+cases too often, and more would blur a residual's shape."""
 
 # Plans
 

@@ -27,6 +27,10 @@ class TooLargeError(BDLError):
     """Input past a stated limit, refused before the memory or time is spent."""
 
 
+class NoSupportError(BDLError):
+    """A question that is sound, but on which the cases at hand have nothing to say."""
+
+
 class BDLWarning(UserWarning):
     """Issued with a result that needs a second look.
 

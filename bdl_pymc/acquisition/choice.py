@@ -11,6 +11,7 @@ from bdl_pymc.model_based.bayes_linear.forecast import BayesLinear
 from bdl_pymc.model_based.fisher.forecast import Fisher
 from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.questions.question import Question, estimands_of
+from bdl_pymc.questions.support import support
 from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.two_phase.first_round import FirstRound
 from bdl_pymc.two_phase.forecast import TwoPhase
@@ -23,11 +24,11 @@ def forecast_for(
     posterior, loss = answers.posterior, problem.loss
 
     def from_cases(questions: Sequence[Question]) -> list[Question]:
-        return [each for each in questions if not isinstance(answers.estimator(each), PlugIn)]
+        return [each for each in questions if not isinstance(answers.usual_estimator(each), PlugIn)]
 
-    unmeasured = answers.unmeasured([*loss.queries, *(watched or ())])
-    if unmeasured and loss.is_of_tables:
-        return FirstRound(answers, unmeasured, problem, watched)
+    lack = answers.lack([*loss.queries, *(watched or ())])
+    if lack and loss.is_of_tables:
+        return FirstRound(answers, lack, problem, watched)
 
     if posterior.evidence or not loss.is_of_tables:
         if from_cases([*loss.queries, *(watched or ())]):
@@ -38,7 +39,7 @@ def forecast_for(
             )
         return BayesLinear(answers, problem, watched)
 
-    by_question = [answers.estimator(question) for question in loss.queries]
+    by_question = [answers.usual_estimator(question) for question in loss.queries]
     estimator = next(
         (each for each in by_question if isinstance(each, AIPW)), answers.case_estimator
     )
@@ -49,9 +50,9 @@ def forecast_for(
     if not from_cases(loss.queries) or problem.hidden.any():
         return Fisher(answers, problem, watched)
     # And while no case can be in an asked group, only they can say where to look for one.
-    supports = [estimator.support(each) for each in estimands_of(loss.queries)]
+    supports = [support(posterior, each) for each in estimands_of(loss.queries)]
     is_of_tables = all(question.is_function_of_tables for question in loss.queries)
-    if is_of_tables and not all(support.possible for support in supports):
+    if is_of_tables and not all(found.possible for found in supports):
         return Fisher(answers.instance(PlugIn), problem, watched)
     return TwoPhase(answers, estimator, problem, watched)
 

@@ -10,7 +10,6 @@ from bdl_pymc.buying.losses.targets import ExpectedKL, Target, loss_of, measured
 from bdl_pymc.data.table import warn_of_ignored_weights
 from bdl_pymc.errors import warn
 from bdl_pymc.estimation.answers import Answers, warn_of
-from bdl_pymc.two_phase.unmeasured import results_in_words
 
 
 def expected_kl(idata: xr.DataTree, *, target: Target = None) -> ExpectedKL:
@@ -51,8 +50,8 @@ def expected_kl(idata: xr.DataTree, *, target: Target = None) -> ExpectedKL:
     # Only questions use the weights.
     if posterior.cases.weights is not None and len(loss.queries) < len(loss.names):
         warn_of_ignored_weights()
-    if unmeasured := answers.unmeasured(loss.queries):
-        warn(f"{results_in_words(posterior, unmeasured)} So the loss is unknown.")
+    if lack := answers.lack(loss.queries):
+        warn(f"{lack.reason} So the loss is unknown.")
         unknown = pd.Series(math.nan, pd.Index(loss.names, name="variable"))
         return ExpectedKL(math.nan, math.nan, unknown, unknown, loss.kind)
     warn_of(answers.doubts_about_aims(loss.queries))

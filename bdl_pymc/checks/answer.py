@@ -10,7 +10,6 @@ import pandas as pd
 from bdl_pymc.checks.findings import Finding, findings
 from bdl_pymc.checks.gaps import bounds_on, has_bounds
 from bdl_pymc.checks.opinion import compared, unseen_behind
-from bdl_pymc.constants import MANY_GAPS
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.model_based.plug_in import PlugIn
@@ -19,9 +18,11 @@ from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.confounders import columns_behind, confounders
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Question, estimands_of
+from bdl_pymc.questions.support import support
 from bdl_pymc.two_phase.aipw import AIPW
 
 _FEW_CASES = 10  # behind a probability, with fewer, the prior and the graph do most of the work
+_MANY_GAPS = 0.05  # the share of a column from which its gaps are mentioned
 _MOST_BOUNDS = 3  # questions whose bounds are spelled out
 
 
@@ -70,7 +71,7 @@ def _few_cases(answers: Answers, questions: Sequence[Question]) -> Iterator[str]
         is_seen = [(posterior.positions(name) >= 0).any() for name in estimand.columns]
         if len(posterior.cases.ids) and not all(is_seen):
             continue  # a hidden variable is judged by whether the data identify it
-        if answers.estimator(estimand).support(estimand).direct < _FEW_CASES:
+        if support(posterior, estimand).direct < _FEW_CASES:
             thin.append(estimand)
     if thin:
         yield (
@@ -80,7 +81,7 @@ def _few_cases(answers: Answers, questions: Sequence[Question]) -> Iterator[str]
 
 
 def _disagreement(answers: Answers, questions: Sequence[Question]) -> Iterator[str]:
-    trusting = [each for each in questions if not isinstance(answers.estimator(each), AIPW)]
+    trusting = [each for each in questions if not isinstance(answers.usual_estimator(each), AIPW)]
     if not trusting or unseen_behind(answers.posterior, trusting):
         return
     try:
@@ -111,7 +112,7 @@ def _gaps(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
         name: np.sum(posterior.positions(name) < 0) / size
         for name in columns_behind(net, questions)
     }
-    shares = {name: share for name, share in shares.items() if share >= MANY_GAPS}
+    shares = {name: share for name, share in shares.items() if share >= _MANY_GAPS}
     gappy = [f"{share:.0%} of {name}" for name, share in shares.items() if share < 1]
     if gappy:
         yield (

@@ -1,7 +1,8 @@
 """Answers as a reader wants them: in plain words, and beside the figures that put them in context.
 
-Those are the answer from the tested cases alone and, for an effect, the crude figure and both
-absolute risks. The coefficients of one regression make one finding, with ratios for their logs.
+Those are the counts behind it, the answers from the tested cases with weights and without, and for
+an effect the crude figure and both absolute risks. The coefficients of one regression make one
+finding. A coefficient that is the logarithm of a ratio is shown as that ratio.
 """
 
 import math
@@ -15,18 +16,21 @@ import pandas as pd
 
 from bdl_pymc.buying.groups import SMALLEST_GROUP
 from bdl_pymc.checks.opinion import unseen_behind
-from bdl_pymc.errors import BDLError
+from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.posterior.summary import tails
 from bdl_pymc.questions.arithmetic import Chain, Exp, Log, Odds, Sum, no_effect
 from bdl_pymc.questions.estimator import Estimator
-from bdl_pymc.questions.question import Estimand, Question
+from bdl_pymc.questions.means import Quantile
+from bdl_pymc.questions.question import Estimand, Question, estimands_of
 from bdl_pymc.questions.regressions import INTERCEPT, Coefficient
+from bdl_pymc.questions.support import reference_of, support
 from bdl_pymc.questions.terms import Term
 from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.two_phase.what_if import CompleteCases
 
-_MOST_FORECASTS = 3
+_MOST_FORECASTS, _MOST_COUNTED = 3, 4
+_LARGEST_LOGARITHM = 100
 
 
 class Interval(NamedTuple):
@@ -35,13 +39,16 @@ class Interval(NamedTuple):
     upper: float
 
     @classmethod
-    def of(cls, draws: np.ndarray, is_ratio: bool, ci_prob: float = 0.95) -> "Interval":
-        middle = np.median(draws) if is_ratio else draws.mean()
-        return cls(float(middle), *np.quantile(draws, tails(ci_prob)).tolist())
+    def of(cls, draws: np.ndarray, by_median: bool, ci_prob: float = 0.95) -> "Interval":
+        """The median serves too if a long tail or a tie puts the mean outside the interval."""
+        lower, upper = np.quantile(draws, tails(ci_prob)).tolist()
+        has_mean = not by_median and lower <= draws.mean() <= upper
+        return cls(float(draws.mean() if has_mean else np.median(draws)), lower, upper)
 
     def texts(self) -> list[str]:
         """Format the three numbers. Two digits of the interval's reach say all that is known."""
-        spread = min((self.upper - self.lower) / 2, self.middle - self.lower)
+        reach = (self.upper - self.lower) / 2
+        spread = min(reach, self.middle - self.lower) or reach or abs(self.middle) / 100
         magnitude = math.floor(math.log10(spread)) if spread > 0 else 0
         places = int(np.clip(1 - magnitude, 0, 10))
         return [f"{value:z,.{places}f}" for value in self]
@@ -53,7 +60,9 @@ class Interval(NamedTuple):
 class Line(NamedTuple):
     label: str
     answer: Interval
+    weighted: Interval | None = None  # the tested cases, over their propensities
     tested_alone: Interval | None = None
+    support: str = ""  # the counts behind it
 
 
 class Finding(NamedTuple):
@@ -65,6 +74,20 @@ class Finding(NamedTuple):
     measure: str | None = None  # what a regression's lines are, such as "odds ratio"
     crude: Interval | None = None  # an effect with nothing adjusted for
     sides: Sequence[Line] = ()  # what a difference or a ratio compares
+    notes: Sequence[str] = ()  # such as the reference levels
+
+    @property
+    def footnotes(self) -> list[str]:
+        """The `notes`, and what each line rests on."""
+        by_support: dict[str, list[str]] = {}
+        for line in self.lines:
+            if line.support:
+                by_support.setdefault(line.support, []).append(line.label)
+        sentences = list(self.notes)
+        for counts, labels in by_support.items():
+            subject = "it" if len(by_support) == 1 else listing(labels)
+            sentences.append(f"Behind {subject} are {counts}.")
+        return sentences
 
     @property
     def sentence(self) -> str:
@@ -103,37 +126,98 @@ def regressions_among(questions: Sequence[Question]) -> list[list[Coefficient]]:
 
 
 def _single(answers: Answers, question: Question) -> Finding:
-    def interval(draws: np.ndarray | None) -> Interval | None:
-        return None if draws is None else Interval.of(draws, question.is_ratio)
-
-    estimator, words, level = answers.estimator(question), in_words(question), no_effect(question)
-    (alone,) = _of_tested_alone(answers, [question])
-    line = Line(words, Interval.of(answers.draws(question), question.is_ratio), interval(alone))
+    shown = question
+    if isinstance(question, Coefficient) and question.is_log_ratio and question.term != INTERCEPT:
+        shown = Exp(question)
+    estimator, words, level = answers.estimator(question), in_words(shown), no_effect(shown)
+    (line,) = _lines(answers, [question], [words], as_ratios=shown is not question)
     sides = []
     if level is not None and len(question.estimands) > 1:
         for side in question.estimands:
-            found = Interval.of(estimator.draws(side), side.is_ratio)
+            found = Interval.of(estimator.draws(side), _by_median(side))
             sides.append(Line(_capitalised(in_words(side)), found))
-    crude = interval(_crude(estimator, question))
+    draws = _crude(estimator, question)
+    crude = None if draws is None else Interval.of(draws, _by_median(question))
+    notes = _references(answers, [question])
+    if shown is not question:
+        notes.append(f"Its logarithm is {Interval.of(answers.draws(question), False)}.")
     return Finding(
-        _capitalised(words), str(question), [line], question.is_ratio, level, None, crude, sides
+        _capitalised(words), str(question), [line], shown.is_ratio, level, None, crude, sides, notes
     )
 
 
 def regression(answers: Answers, terms: list[Coefficient], ci_prob: float = 0.95) -> Finding:
     """The intercept is no ratio or difference, so it has no line."""
     first, shown = terms[0], [term for term in terms if term.term != INTERCEPT]
+    is_ratio, measure = first.is_log_ratio, first.ratio_name or "coefficient"
+    lines = _lines(answers, shown, [term.term for term in shown], is_ratio, ci_prob)
+    words, notes = _capitalised(regression_in_words(first)), _references(answers, shown)
+    return Finding(words, first.model, lines, is_ratio, int(is_ratio), measure, notes=notes)
 
-    def interval(draws: np.ndarray) -> Interval:
-        values = np.exp(draws) if first.is_log_ratio else draws
-        return Interval.of(values, first.is_log_ratio, ci_prob)
 
-    lines = [
-        Line(term.term, interval(answers.draws(term)), None if alone is None else interval(alone))
-        for term, alone in zip(shown, _of_tested_alone(answers, shown), strict=True)
-    ]
-    words, measure = _capitalised(regression_in_words(first)), first.ratio_name or "coefficient"
-    return Finding(words, first.model, lines, first.is_log_ratio, int(first.is_log_ratio), measure)
+def _lines(
+    answers: Answers,
+    questions: Sequence[Question],
+    labels: list[str],
+    as_ratios: bool,
+    ci_prob: float = 0.95,
+) -> list[Line]:
+    """The questions must all be about the same columns."""
+
+    def interval(question: Question, draws: np.ndarray) -> Interval:
+        values = np.exp(draws.clip(max=_LARGEST_LOGARITHM)) if as_ratios else draws
+        return Interval.of(values, as_ratios or _by_median(question), ci_prob)
+
+    lines, alone = [], _tested_alone(answers, questions)
+    for question, label in zip(questions, labels, strict=True):
+        others: list[np.ndarray | None] = [None, None]
+        if alone and isinstance(answers.usual_estimator(question), AIPW):
+            others[0] = answers.routes.second(question)
+        if alone:
+            with suppress(BDLError):  # such as a term that those cases alone cannot fit
+                others[1] = alone.draws(question)
+        weighted, unweighted = (None if d is None else interval(question, d) for d in others)
+        answer = interval(question, answers.draws(question))
+        lines.append(Line(label, answer, weighted, unweighted, support_in_words(answers, question)))
+    return lines
+
+
+def _by_median(question: Question) -> bool:
+    """A ratio's mean follows its tail, and a quantile's may be no value that can occur."""
+    return question.is_ratio or isinstance(question, Quantile)
+
+
+def _references(answers: Answers, questions: Sequence[Question]) -> list[str]:
+    coefficients = [each for each in estimands_of(questions) if isinstance(each, Coefficient)]
+    levels = dict.fromkeys(str(term) for each in coefficients for term in reference_of(each))
+    return [f"The reference is {listing(levels, 20)}."] if levels else []
+
+
+def support_in_words(answers: Answers, question: Question) -> str:
+    """The counts behind a question's first few estimands. None under ten is given exactly."""
+    if not len(answers.posterior.cases.ids):
+        return ""
+    parts = []
+    for estimand in question.estimands[:_MOST_COUNTED]:
+        found = support(answers.posterior, estimand)
+        words = f"{_count(found.direct)} cases"
+        if found.direct < found.possible:
+            words = f"{_count(found.direct)} complete cases"
+        if conditions := estimand.subgroup + estimand.interventions:
+            words += f" where {_all(conditions)}"
+        if found.clusters is not None:
+            words += f" in {found.clusters:,} clusters"
+        counts = [
+            f"{_count(count, found.direct)} with {what}" for what, count in found.counts.items()
+        ]
+        parts.append(f"{words} ({', '.join(counts)})" if counts else words)
+    return "; ".join(dict.fromkeys(parts))
+
+
+def _count(count: int, among: float = math.inf) -> str:
+    if 0 < count < SMALLEST_GROUP:
+        return "fewer than ten"
+    return "all but a few" if 0 < among - count < SMALLEST_GROUP else f"{count:,}"
 
 
 def regression_in_words(coefficient: Coefficient) -> str:
@@ -144,18 +228,15 @@ def regression_in_words(coefficient: Coefficient) -> str:
     return f"the {name} regression of {outcome} on {terms}{coefficient.conditions_in_words()}"
 
 
-def _of_tested_alone(answers: Answers, questions: Sequence[Question]) -> list[np.ndarray | None]:
-    """Answer from the tested cases alone, or give None if all were tested, or too few.
-
-    The questions must all be about the same columns.
-    """
+def _tested_alone(answers: Answers, questions: Sequence[Question]) -> CompleteCases | None:
+    """The estimator for the tested cases alone; None if all were tested, or too few."""
     if not unseen_behind(answers.posterior, questions):
-        with suppress(BDLError):  # such as a regression that those cases alone cannot fit
+        with suppress(BDLError):  # as where the question reads too many variables with gaps
             weighted = answers.instance(AIPW)
-            tested = [each.tested.any(axis=1) for each in weighted.completions(questions)]
+            tested = [each.is_tested for each in weighted.completions(questions)]
             if not np.all(tested) and np.sum(tested, axis=1).min() >= SMALLEST_GROUP:
-                return list(map(CompleteCases(weighted).draws, questions))
-    return [None] * len(questions)
+                return CompleteCases(weighted)
+    return None
 
 
 def _crude(estimator: Estimator, question: Question) -> np.ndarray | None:

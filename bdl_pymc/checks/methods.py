@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from bdl_pymc.buying.groups import SMALLEST_GROUP
 from bdl_pymc.checks.findings import in_words, regression_in_words, regressions_among
 from bdl_pymc.checks.rounds import rounds_in_words
@@ -11,14 +13,15 @@ from bdl_pymc.data.scales import Ordered
 from bdl_pymc.errors import listing
 from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.posterior.trace import Posterior, software
-from bdl_pymc.questions.confounders import confounders
-from bdl_pymc.questions.question import Question, estimands_of
+from bdl_pymc.propagation.layout import with_ancestors
+from bdl_pymc.questions.applicability import fails_to_apply
+from bdl_pymc.questions.confounders import columns_behind
+from bdl_pymc.questions.question import Question
 from bdl_pymc.questions.regressions import Coefficient
-from bdl_pymc.two_phase.estimator import CaseEstimator
 
 _MOST_NAMES = 30
 _SAMPLERS = {
-    "gibbs": "by Gibbs sampling with data augmentation [Tanner and Wong 1987]",
+    "gibbs": "by Gibbs sampling",
     "exact": "exactly, from its mixture of Dirichlet distributions",
     "nuts": "by the No-U-Turn sampler, with the empty cells summed out",
     "pymc": "by PyMC's standard step methods",
@@ -36,6 +39,16 @@ _REFERENCES = {
     "Van der Laan, Polley and Hubbard 2007": "Super learner. Statistical Applications in Genetics "
     "and Molecular Biology 6.",
     "Hernan and Robins 2020": "Causal Inference: What If.",
+    "Rao and Wu 1988": "Resampling inference with complex survey data. JASA 83.",
+    "Breslow and others 2009": "Improved Horvitz-Thompson estimation of model parameters from "
+    "two-phase stratified samples. Statistics in Biosciences 1.",
+    "Van Buuren and Groothuis-Oudshoorn 2011": "mice: multivariate imputation by chained equations "
+    "in R. Journal of Statistical Software 45.",
+    "Lubin and others 2004": "Epidemiologic evaluation of measurement data in the presence of "
+    "detection limits. Environmental Health Perspectives 112.",
+    "Woodruff 1952": "Confidence intervals for medians and other position measures. JASA 47.",
+    "Bell and McCaffrey 2002": "Bias reduction in standard errors for linear regression with "
+    "multi-stage samples. Survey Methodology 28.",
 }
 _CITATION = re.compile(rf"\[({'|'.join(_REFERENCES)})\]")
 
@@ -59,7 +72,6 @@ def methods(
 
 def _data(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
     net, size = posterior.net, len(posterior.cases.ids)
-    seen = (posterior.cases.codes >= 0).sum(axis=0)
     tables = regressions_among(questions)
     aims = [
         in_words(question)
@@ -72,21 +84,24 @@ def _data(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
         if isinstance(estimand, Coefficient) and not any(estimand in terms for terms in tables):
             yield f"The term {estimand.term} is from {regression_in_words(estimand)}."
 
-    def how_many(count: int) -> str:
-        if 0 < count < SMALLEST_GROUP:
-            return "fewer than ten"
-        return "all but a few" if size - count < SMALLEST_GROUP else f"{count:,}"
-
-    gappy = [
-        f"{name} for {how_many(measured)}"
-        for name, measured in zip(net.variables, seen, strict=True)
-        if measured < size
-    ]
+    gappy = []
+    for name in dict.fromkeys([*net.variables, *columns_behind(net, questions)]):
+        applies = ~fails_to_apply(net, posterior.cases, name)
+        measured, among = (applies & (posterior.positions(name) >= 0)).sum(), applies.sum()
+        if measured < among:
+            whom = "them" if applies.all() else "those to which it applies"
+            gappy.append(f"{name} for {_how_many(measured, among)} of {whom}")
     if gappy:
         yield (
-            f"We had {listing(gappy, _MOST_NAMES)} of them. We assumed that values were missing at "
+            f"We had {listing(gappy, _MOST_NAMES)}. We assumed that values were missing at "
             "random, so that being measured depended only on the data observed."
         )
+
+
+def _how_many(count: int, among: int) -> str:
+    if 0 < count < SMALLEST_GROUP:
+        return "fewer than ten"
+    return "all but a few" if among - count < SMALLEST_GROUP else f"{count:,}"
 
 
 def _model(posterior: Posterior) -> Iterator[str]:
@@ -102,7 +117,7 @@ def _model(posterior: Posterior) -> Iterator[str]:
             f"{listing(predictors, _MOST_NAMES) or 'a constant'}."
         )
         if net.is_number(name):
-            yield f"That model used {len(states)} bins, but measured values were used as they were."
+            yield f"That model used {len(states)} bins, but the estimates used the numbers."
     if net.covariates:
         yield (
             "The covariates' coefficients had Student t priors with learned scales. Any numeric "
@@ -120,88 +135,33 @@ def _model(posterior: Posterior) -> Iterator[str]:
 
 
 def _estimation(answers: Answers, questions: Sequence[Question]) -> Iterator[str]:
+    """Each estimator says what it did. Where they differ, their questions are named."""
     by_estimator = answers.by_estimator(questions)
     for estimator, asked in by_estimator.items():
-        subject = f"Estimates of {listing(asked, 4)}" if len(by_estimator) > 1 else "Estimates"
-        if isinstance(estimator, CaseEstimator):
-            yield f"{subject} were computed over the cases, by the Bayesian bootstrap [Rubin 1981]."
-            yield from _gaps_and_design(estimator, asked)
-            means = "an outcome regression"
-        else:
-            yield (
-                f"{subject} were computed from the network's tables in each draw (a plug-in "
-                "estimator), and assume its graph."
-            )
-            means = "the network"
-        effects = [estimand for estimand in estimands_of(asked) if estimand.interventions]
-        adjustments = (tuple(confounders(answers.posterior.net, effect)) for effect in effects)
-        for names in dict.fromkeys(adjustments):
-            if names:
-                yield (
-                    f"The effect was standardised over {listing(names, _MOST_NAMES)} by {means} "
-                    "[Hernan and Robins 2020], which assumes that no other common cause exists."
-                )
-            else:
-                yield "The effect was not adjusted, as if the exposure had been randomised."
-
-
-def _gaps_and_design(estimator: CaseEstimator, questions: Sequence[Question]) -> Iterator[str]:
-    posterior = estimator.posterior
-    weighted: list[str] = []
-    imputed: list[str] = []
-    incomplete: list[str] = []
-    for completion in estimator.completions(questions):
-        scope, in_weights = completion.scope, completion.weighting.variables
-        weighted += in_weights
-        imputed += [name for name in scope.variables if name not in in_weights]
-        incomplete += scope.incomplete
-    if names := dict.fromkeys(weighted):
-        yield (
-            "We used augmented inverse probability weighting (AIPW) for each case's propensity to "
-            f"have {listing(names)} measured [Robins, Rotnitzky and Zhao 1994], draw by draw [Yiu, "
-            "Fong, Holmes and Rousseau 2023], so that the estimates are consistent if either the "
-            "outcome model or the propensities are right."
-        )
-        which = "The propensities"
-        if any(each.variable in names for each in posterior.cases.rounds):
-            yield "The recorded inclusion probabilities were combined over the rounds."
-            if len(names) > 1:
-                yield (
-                    "Where a case's earlier variable was drawn with or after a later one, the "
-                    "later one's propensity was fitted, with its recorded probability as a feature."
-                )
-            which = "Any other propensities, and any for nonresponse,"
-        yield (
-            f"{which} came from a cross-fitted stack of ridge regressions and a pruned tree [Van "
-            "der Laan, Polley and Hubbard 2007]."
-        )
-        if len(names) > 1:
-            yield f"The variables were taken to have been measured in the order {listing(names)}."
-    if names := dict.fromkeys(imputed):
-        yield f"Missing values of {listing(names)} were drawn from the model, which was trusted."
-    if names := dict.fromkeys(incomplete):
-        yield (
-            f"Cases that lacked {listing(names)} were left out, and the others were weighted by "
-            "the inverse of their fitted propensity to be complete."
-        )
-    if posterior.cases.weights is not None:
-        yield "Cases were weighted by their survey weights."
-    design = {"clusters": posterior.cases.clusters, "strata": posterior.cases.strata}
-    parts = [f"{codes.max() + 1:,} {name}" for name, codes in design.items() if codes is not None]
-    if parts:
-        yield f"The bootstrap followed the survey's {' and '.join(parts)}."
+        if len(by_estimator) > 1:
+            yield f"The following holds for {listing(asked, 4)}."
+        yield from dict.fromkeys(estimator.methods(asked))
 
 
 def _computation(posterior: Posterior, run: Mapping[Any, Any]) -> Iterator[str]:
     chains, draws, _ = posterior.theta.shape
     seed = f", with the random seed {run['random_seed']}" if "random_seed" in run else ""
+    sampler = _SAMPLERS[posterior.method]
+    if posterior.method == "gibbs" and _draws_cells(posterior):
+        sampler += " with data augmentation [Tanner and Wong 1987]"
     yield (
-        f"We drew from the posterior {_SAMPLERS[posterior.method]}, and kept {draws:,} draws from "
-        f"each of {chains} chains{seed}. We report posterior means, or medians for ratios, with "
-        "95% equal-tailed credible intervals."
+        f"We drew from the model's posterior {sampler}, and kept {draws:,} draws from "
+        f"each of {chains} chains{seed}. We report posterior means, or medians for ratios and "
+        "quantiles, with 95% equal-tailed credible intervals."
     )
     used = run.get("software", software())
     if used == software():
         yield f"The estimates were computed with {used}."
     else:
         yield f"The draws were made with {used}, and the estimates with {software()}."
+
+
+def _draws_cells(posterior: Posterior) -> bool:
+    """The sampler draws an empty cell only if its case shows some descendant of it."""
+    layout, patterns = posterior.net.layout, np.unique(posterior.cases.codes >= 0, axis=0)
+    return any((with_ancestors(layout, is_seen) & ~is_seen).any() for is_seen in patterns)

@@ -6,7 +6,7 @@ import numpy as np
 
 from bdl_pymc.buying.groups import SMALLEST_GROUP
 from bdl_pymc.data.cases import Cases
-from bdl_pymc.data.design import Round, Status
+from bdl_pymc.data.design import Round, Status, drawn_in
 
 
 def rounds_in_words(cases: Cases, variables: Sequence[str]) -> list[str]:
@@ -16,8 +16,7 @@ def rounds_in_words(cases: Cases, variables: Sequence[str]) -> list[str]:
         rounds, has_result = [each for each in cases.rounds if each.variable == name], column >= 0
         if not rounds:
             continue
-        was_drawn = np.any([each.status == Status.DRAWN for each in rounds], axis=0)
-        others = has_result & ~was_drawn
+        others = has_result & ~drawn_in(rounds, len(column))
         if others.any() and rounds[0].number == 0:
             span = _span(rounds[0].inclusion[others])
             sentences.append(

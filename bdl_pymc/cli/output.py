@@ -85,18 +85,23 @@ def print_finding(found: Finding, ci_prob: float = 0.95) -> None:
                 str(line.answer) for line in found.lines
             ],
         }
+        if any(line.weighted for line in found.lines):
+            columns["tested, weighted"] = [str(line.weighted or "") for line in found.lines]
         if any(line.tested_alone for line in found.lines):
             columns["tested cases alone"] = [str(line.tested_alone or "") for line in found.lines]
         print_table(pd.DataFrame(columns), index=False)
-        return
-    context = {side.label: side.answer for side in found.sides}
-    others = {
-        "Crude, with no adjustment": found.crude,
-        "The tested cases alone": found.lines[0].tested_alone,
-    }
-    for label, interval in (context | others).items():
-        if interval:
-            show(f"  {label}: {interval}")
+    else:
+        context = {side.label: side.answer for side in found.sides}
+        others = {
+            "Crude, with no adjustment": found.crude,
+            "The tested cases, weighted": found.lines[0].weighted,
+            "The tested cases alone": found.lines[0].tested_alone,
+        }
+        for label, interval in (context | others).items():
+            if interval:
+                show(f"  {label}: {interval}")
+    for sentence in found.footnotes:
+        show(f"  {sentence}")
 
 
 def print_json(result: Any) -> None:

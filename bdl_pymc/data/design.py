@@ -60,6 +60,14 @@ class Round(NamedTuple):
         return f"{self.number}/{self.tag} {variable} {self.inclusion[row]:.6g} {status}"
 
 
+def drawn_in(rounds: Iterable[Round], size: int) -> np.ndarray:
+    """Mark the cases (N,) that any of some rounds drew."""
+    was_drawn = np.zeros(size, dtype=bool)
+    for each in rounds:
+        was_drawn |= each.status == Status.DRAWN
+    return was_drawn
+
+
 def joined(entries: Iterable[str]) -> str:
     return "; ".join(filter(None, entries))
 

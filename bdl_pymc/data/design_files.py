@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.data.design import Round, Status
+from bdl_pymc.data.design import Round, Status, drawn_in
 from bdl_pymc.errors import BDLError
 from bdl_pymc.files import write_bytes
 
@@ -110,8 +110,8 @@ def unrecorded(
         with suppress(BDLError, OSError):  # it may be another table's, or another user's
             planned = PlannedRound.parse(path.read_text("ascii", "replace"), path)
             for variable in has_result.keys() & {each.variable for each in planned.samples}:
-                was_drawn = np.any([each.status == Status.DRAWN for each in held], axis=0)
-                is_unexplained = has_result[variable] & ~was_drawn
+                rounds = [each for each in held if each.variable == variable]
+                is_unexplained = has_result[variable] & ~drawn_in(rounds, len(ids))
                 drawn = planned.drawn(variable)
                 if (names.isin(drawn) & is_unexplained).sum() > len(drawn) / 2:
                     doubts.append(

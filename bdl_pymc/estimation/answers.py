@@ -8,14 +8,14 @@ Shapes: S draws and Q questions.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.constants import FOLDS
-from bdl_pymc.errors import BDLError, listing, warn
+from bdl_pymc.errors import BDLError, NoSupportError, listing, warn
 from bdl_pymc.estimation import stored
 from bdl_pymc.estimation.choice import estimator_for
 from bdl_pymc.estimation.stored import Reported, Stored
@@ -27,7 +27,10 @@ from bdl_pymc.questions.estimator import Caveats, Estimator
 from bdl_pymc.questions.question import Question, causal_caveats
 from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.two_phase.estimator import Imputation
-from bdl_pymc.two_phase.unmeasured import WHAT_TO_DO, results_in_words, unmeasured_behind
+from bdl_pymc.two_phase.second_route import Routes
+from bdl_pymc.two_phase.unmeasured import WHAT_TO_DO, Lack, unmeasured_behind
+
+_MOST_REASONS = 3
 
 
 class Answers:
@@ -35,6 +38,8 @@ class Answers:
         self.posterior = posterior
         self._reported, self._caveats, self.propensities = known or Stored({}, {}, {})
         self._estimators: dict[type, Any] = {}
+        self._lacks: dict[Question, Lack | None] = {}
+        self._in_force: dict[Question, Estimator] = {}
 
     @classmethod
     def of(cls, idata: xr.DataTree) -> Self:
@@ -46,31 +51,65 @@ class Answers:
             posterior = replace(posterior, variables=posterior.variables.drop_vars(name))
         return cls(posterior, stored.read(idata, posterior))
 
-    def unmeasured(self, questions: Sequence[Question], fewest: int = FOLDS) -> list[str]:
-        """The variables that need results before anything is forecast for these questions.
+    def lack(self, questions: Sequence[Question]) -> Lack | None:
+        """What keeps any of some questions from having a forecast, and perhaps an answer."""
+        lacks = list(filter(None, map(self._lack, questions)))
+        if not lacks:
+            return None
+        variables = dict.fromkeys(name for lack in lacks for name in lack.variables)
+        reasons = list(dict.fromkeys(lack.reason for lack in lacks))
+        return Lack(list(variables), " ".join(reasons[:_MOST_REASONS]))
 
-        The tables never wait for any, since their answer is honestly that of their prior.
-        """
-        net, cases = self.posterior.net, self.posterior.cases
-        of_cases = [each for each in questions if estimator_for(net, cases, each) is not PlugIn]
-        return unmeasured_behind(self.posterior, of_cases, fewest)
+    def _lack(self, question: Question) -> Lack | None:
+        """The tables never lack anything, since their answer is honestly that of their prior."""
+        if question not in self._lacks:
+            estimator, found = self.usual_estimator(question), None
+            if not isinstance(estimator, PlugIn):
+                found = unmeasured_behind(self.posterior, [question])
+            is_answered = question.formula() in self._reported
+            if isinstance(estimator, AIPW) and not found and not is_answered:
+                found = self.routes.lack(question)
+            self._lacks[question] = found
+        return self._lacks[question]
 
     def answerable(self, questions: Sequence[Question]) -> list[Question]:
-        return [question for question in questions if not self.unmeasured([question], fewest=1)]
+        return [each for each in questions if not (lack := self._lack(each)) or lack.has_answer]
 
     def why_unanswered(self, questions: Sequence[Question]) -> str | None:
-        """What to say in place of the answers that await their first results, if any do."""
-        waiting = [question for question in questions if self.unmeasured([question], fewest=1)]
-        if not waiting:
+        """What to say in place of the answers that the cases cannot give yet, if there are any."""
+        answerable = self.answerable(questions)
+        waiting = [question for question in questions if question not in answerable]
+        if (lack := self.lack(waiting)) is None:
             return None
-        so_far = results_in_words(self.posterior, self.unmeasured(waiting, fewest=1))
-        return f"{so_far} So there is no answer to {listing(waiting, 1)}. {WHAT_TO_DO}"
+        sentences = [lack.reason]
+        if not all(str(question) in lack.reason for question in waiting):
+            sentences.append(f"So there is no answer to {listing(waiting, 1)}.")
+        if lack.variables:
+            sentences.append(WHAT_TO_DO)
+        return " ".join(sentences)
+
+    def usual_estimator(self, question: Question) -> Estimator:
+        """The one that the study calls for, and that a plan serves."""
+        return self.instance(estimator_for(self.posterior.net, self.posterior.cases, question))
 
     def estimator(self, question: Question) -> Estimator:
-        """A question that awaits its first results has none, and is refused."""
-        if reason := self.why_unanswered([question]):
-            raise BDLError(reason)
-        return self.instance(estimator_for(self.posterior.net, self.posterior.cases, question))
+        """The one that gives the answer. A question that the cases cannot answer is refused."""
+        if question not in self._in_force:
+            if reason := self.why_unanswered([question]):
+                raise NoSupportError(reason)
+            estimator = self.usual_estimator(question)
+            if self._lack(question):  # so few results cannot be weighted
+                estimator = self.instance(Imputation)
+            elif isinstance(estimator, AIPW) and question.formula() in self._reported:
+                estimator = self.routes.named(self._reported[question.formula()].estimator)
+            elif isinstance(estimator, AIPW):
+                estimator = self.routes.safer(question)
+            self._in_force[question] = estimator
+        return self._in_force[question]
+
+    @cached_property
+    def routes(self) -> Routes:
+        return Routes(self.instance(AIPW))
 
     @property
     def case_estimator(self) -> AIPW | Imputation:
@@ -97,7 +136,8 @@ class Answers:
             estimator = self.estimator(question)
             draws = estimator.draws(question)
             mixing = worst_mixing(self.by_chain(estimator.sampled_quantities(question)))
-            found = Reported(str(question), estimator.name, draws, *mixing)
+            errors = [_imputation_error(draws, count) for count in estimator.imputations(question)]
+            found = Reported(str(question), estimator.name, draws, *mixing, max(errors, default=0))
             self._reported[question.formula()] = found
         return self._reported[question.formula()]
 
@@ -108,6 +148,10 @@ class Answers:
         table = describe(self.by_chain(draws), list(map(str, questions)), ci_prob)
         table["r_hat"] = np.fmax(table["r_hat"], [answer.r_hat for answer in answers])
         table["ess_bulk"] = np.fmin(table["ess_bulk"], [answer.ess_bulk for answer in answers])
+        table["mcse_mean"] = np.fmax(table["mcse_mean"], [answer.mcse for answer in answers])
+        # With ties or a long tail, the mean of the draws may be a value that hardly any comes near.
+        is_outside = ~table["mean"].between(table["lower"], table["upper"])
+        table["mean"] = table["mean"].mask(is_outside, table["median"])
         table["estimator"] = [answer.estimator for answer in answers]
         return table
 
@@ -144,6 +188,12 @@ class Answers:
     def by_chain(self, draws: np.ndarray) -> np.ndarray:
         """From (S, ...) to (chain, draw, ...)."""
         return draws.reshape(*self.posterior.theta.shape[:2], *draws.shape[1:])
+
+
+def _imputation_error(draws: np.ndarray, tables: int) -> float:
+    """The MCSE from having only so many imputed tables, which the draws (S,) take in turn."""
+    means = [draws[turn::tables].mean() for turn in range(tables)]
+    return float(np.std(means, ddof=1) / np.sqrt(tables)) if tables > 1 else 0.0
 
 
 def warn_of(doubts: Iterable[str]) -> None:

@@ -31,6 +31,7 @@ class Reported(NamedTuple):
     # The worst among the sampled quantities behind it; NaN if its draws are such a quantity.
     r_hat: float
     ess_bulk: float
+    mcse: float = 0.0  # from the number of imputed tables, which the draws' order does not show
 
 
 class Stored(NamedTuple):

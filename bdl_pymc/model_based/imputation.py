@@ -1,12 +1,11 @@
 """What each empty cell may hold, and tables in which they are filled."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.errors import whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_tables import CaseTables, evidence_at, in_batches
 from bdl_pymc.posterior.jackknife import Blocks
@@ -14,7 +13,6 @@ from bdl_pymc.posterior.trace import Posterior, from_trace
 from bdl_pymc.propagation import inference
 from bdl_pymc.propagation.program import compile_cases, ranges, wanting
 from bdl_pymc.questions.applicability import does_not_apply
-from bdl_pymc.validation import generator
 
 
 def missing_cells(idata: xr.DataTree) -> pd.DataFrame:
@@ -78,48 +76,21 @@ def _missing_cells(
     )
 
 
-def impute(idata: xr.DataTree, tables: int = 5, random_seed: Any = None) -> list[pd.DataFrame]:
-    """Fill in the empty cells several times over, for multiple imputation.
-
-    Parameters
-    ----------
-    idata
-        A trace from `fit`, `attach` or `read_trace`.
-    tables
-        The number of completed tables to make.
-    random_seed
-        A number or a NumPy generator, which makes the result repeatable.
-
-    Returns
-    -------
-    list of pandas.DataFrame
-        Copies of the cases, each filled in under its own posterior draw.
-
-    Examples
-    --------
-    >>> import pandas as pd
-    >>> import bdl_pymc as bdl
-    >>> net = bdl.BeliefNet({"A": ["no", "yes"]}, prior={"A": [300, 100]})
-    >>> idata = bdl.fit(net, pd.DataFrame({"A": ["no", None]}), "exact", random_seed=1)
-    >>> [int(table["A"].count()) for table in bdl.impute(idata, tables=3)]
-    [2, 2, 2]
-    """
-    posterior, rng = from_trace(idata), generator(random_seed)
+def completed_by_net(
+    posterior: Posterior, draws: np.ndarray, rng: np.random.Generator
+) -> Iterator[pd.DataFrame]:
+    """The variables' cells, with every gap drawn from the tables of each of some draws."""
     net, cases = posterior.net, posterior.cases
-    case_tables = CaseTables(net, wanting(cases.codes), cases.covariates, posterior.evidence)
-    program, completed = compile_cases(case_tables.layout, case_tables.codes, cases.ids), []
-    stays_empty = does_not_apply(net, cases) & (cases.codes < 0)
-    for draw in posterior.spaced(whole_number("tables", tables, 1)):
-        evidence = evidence_at(posterior.evidence, [draw])
-        theta = case_tables.tables(posterior.parameters[[draw]], evidence)
-        codes = inference.impute(program, case_tables.codes, theta[0], rng)
+    tables = CaseTables(net, wanting(cases.codes), cases.covariates, posterior.evidence)
+    program = compile_cases(tables.layout, tables.codes, cases.ids)
+    for draw in draws:
+        theta = tables.tables(posterior.parameters[[draw]], evidence_at(posterior.evidence, [draw]))
+        codes = inference.impute(program, tables.codes, theta[0], rng)
         frame = posterior.frame(codes)
         if cases.numbers is not None:
             for name in cases.numbers:
                 frame[name] = _with_donors(posterior, name, codes[:, net.index(name)], rng)
-        frame = frame.mask(stays_empty)
-        completed.append(frame if cases.covariates is None else frame.join(cases.covariates))
-    return completed
+        yield frame
 
 
 def _with_donors(

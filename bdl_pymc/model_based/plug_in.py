@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from bdl_pymc.model_based.forced import forced_doubts
+from bdl_pymc.questions.confounders import adjustment_in_words
 from bdl_pymc.questions.estimator import Estimator
-from bdl_pymc.questions.question import Estimand, Question
+from bdl_pymc.questions.question import Estimand, Question, estimands_of
 
 
 class PlugIn(Estimator):
@@ -23,3 +24,12 @@ class PlugIn(Estimator):
 
     def doubts_about_aims(self, questions: Sequence[Question]) -> list[str]:
         return super().doubts_about_aims(questions) + forced_doubts(self.posterior.net, questions)
+
+    def methods(self, questions: Sequence[Question]) -> list[str]:
+        sentences = [
+            "Each estimate was computed from the network's tables in each draw (a plug-in "
+            "estimator), and assumes its graph."
+        ]
+        for estimand in estimands_of(questions):
+            sentences += adjustment_in_words(self.posterior.net, estimand, "the network")
+        return sentences

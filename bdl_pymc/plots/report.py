@@ -19,8 +19,10 @@ from bdl_pymc.acquisition.shopping import (
     promises,
     shopping_list,
 )
+from bdl_pymc.buying.groups import SMALLEST_GROUP
 from bdl_pymc.buying.losses.targets import loss_of, measured
 from bdl_pymc.buying.problem import Problem, forecast_caveats
+from bdl_pymc.checks.agreement import agreements
 from bdl_pymc.checks.answer import answer
 from bdl_pymc.checks.cohort import cohort_table, propensity_bands, who_was_tested
 from bdl_pymc.checks.findings import Finding, forecast_in_words
@@ -40,6 +42,7 @@ from bdl_pymc.files import (
     unless_sealed,
     write_bytes,
 )
+from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.plots.page import Mark, bars, folded, forest, image, page, table, text
 from bdl_pymc.plots.study import draw_cpts, draw_missing, draw_net, draw_shares, plot_gains
 from bdl_pymc.posterior.labelling import warn_about_labelling
@@ -47,14 +50,16 @@ from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
 from bdl_pymc.posterior.summary import convergence_problem, describe
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.progress import PATIENCE, progress
+from bdl_pymc.questions.confounders import columns_behind
 from bdl_pymc.questions.question import Question
+from bdl_pymc.questions.support import smallest_group
 from bdl_pymc.validation import checked_price
 
 REPORT = "report"  # its kind, for the seal
 DEFAULT_CELLS = 100
 _MOST_ENTRIES = 200  # diagnostics take some milliseconds for each
 _MOST_CHECKED_CASES = 5_000  # in the check of pairs, which simulates each of them 600 times
-_ALONE = "The tested cases alone"
+_WEIGHTED, _ALONE = "The tested cases, weighted", "The tested cases alone"
 
 
 def write_report(
@@ -119,7 +124,9 @@ def _page(
     posterior = answers.posterior
     with gathered_warnings() as doubts:
         problem = Problem.of(posterior.net, posterior.cases, **buying)
-        questions = answers.answerable(problem.loss.queries)
+        answerable = answers.answerable(problem.loss.queries)
+        withheld = [] if show_cases else _of_few_cases(answers, answerable)
+        questions = [question for question in answerable if question not in withheld]
         warn_about_labelling(posterior)
         warn_about_prior_shift(posterior)
         found = answer(answers, questions) if questions else None
@@ -128,7 +135,7 @@ def _page(
     if posterior.method == "prior_imputation":
         doubts.append("This method is a baseline, and does not target the posterior. Use gibbs.")
     with gathered_warnings() as notes:
-        purchases = list(_buying(answers, problem, budget, random_seed, show_cases))
+        purchases = list(_buying(answers, problem, questions, budget, random_seed, show_cases))
     purchases += [text(note, "warning") for note in notes if note not in doubts]
     with gathered_warnings() as misfits:
         pairs = list(_pairs(posterior))
@@ -140,9 +147,15 @@ def _page(
     unanswered = []
     if reason := answers.why_unanswered(problem.loss.queries):
         unanswered.append(text(reason, "answer"))
-    if found is None and unanswered:  # the tables hold only their prior, so none is shown
+    if withheld:
+        reason = (
+            f"The answer to {listing(withheld, 5)} is not shown, since it would describe fewer "
+            "than ten cases. `bdl query` gives it, and so does a report with `show_cases`."
+        )
+        unanswered.append(text(reason, "answer"))
+    if found is None and unanswered:  # the tables rest on as little, so none is shown
         warned = [text(doubt, "warning") for doubt in doubts]
-        title = f"A study of {len(posterior.cases.ids):,} cases, before its first results"
+        title = f"A study of {len(posterior.cases.ids):,} cases, with no answer to show yet"
         return page(title, [*unanswered, *warned, *purchases])
     if found is None:
         net = _net(answers, with_loss=True)
@@ -167,11 +180,25 @@ def _page(
     return page(listing(titles, 1), body)
 
 
+def _of_few_cases(answers: Answers, questions: Sequence[Question]) -> list[Question]:
+    """Those whose answer is made of the values of a few cases, and would give them away."""
+    of_cases = [each for each in questions if not isinstance(answers.estimator(each), PlugIn)]
+    return [
+        question
+        for question in of_cases
+        if any(
+            0 < smallest_group(answers.posterior, e) < SMALLEST_GROUP for e in question.estimands
+        )
+    ]
+
+
 def _finding(found: Finding) -> Iterator[str]:
     yield text(found.sentence, "answer")
     marks = []
     for line in found.lines:
         marks.append(Mark(line.label if found.measure else "The answer", line.answer))
+        if line.weighted:
+            marks.append(Mark(_WEIGHTED, line.weighted, is_faint=True))
         if line.tested_alone:
             marks.append(Mark(_ALONE, line.tested_alone, is_faint=True))
     if found.crude:
@@ -179,6 +206,7 @@ def _finding(found: Finding) -> Iterator[str]:
     yield forest(marks, found.is_ratio, found.no_effect)
     if found.sides:
         yield forest([Mark(side.label, side.answer) for side in found.sides])
+    yield from map(text, found.footnotes)
     yield text(
         f"Bars are 95% credible intervals. The question was asked as {found.formula}", "note"
     )
@@ -214,6 +242,14 @@ def _who_was_tested(answers: Answers, questions: Sequence[Question]) -> Iterator
             for band, yes, no in propensity_bands(tested)
         ]
     )
+    asked = columns_behind(answers.posterior.net, questions)
+    for record, variable, counts, measures in agreements(answers, tested.variables, asked):
+        yield text(f"How well {record} agrees with {variable}", tag="h2")
+        if counts is not None:
+            yield text("These are the counts among the tested cases.")
+            yield from table(counts, index=True)
+        yield text(f"These are for all the cases, and take {variable} as the truth.")
+        yield forest([Mark(line.label, line.answer) for line in measures])
 
 
 def _net(answers: Answers, with_loss: bool) -> Iterator[str]:
@@ -240,7 +276,12 @@ def _net(answers: Answers, with_loss: bool) -> Iterator[str]:
 
 
 def _buying(
-    answers: Answers, problem: Problem, budget: float | None, random_seed: Any, show_cases: bool
+    answers: Answers,
+    problem: Problem,
+    shown: Sequence[Question],
+    budget: float | None,
+    random_seed: Any,
+    show_cases: bool,
 ) -> Iterator[str]:
     yield text("What more money would buy", tag="h2")
     posterior, forecast, ranking = answers.posterior, checked_forecast(answers, problem), None
@@ -258,7 +299,7 @@ def _buying(
         yield text(f"No cell that would teach anything is for sale within {budget:g}.")
     else:
         if problem.loss.queries:
-            gains = forecast_in_words(plan, problem.loss.queries)
+            gains = forecast_in_words(plan, shown)
         else:
             name = f"The loss for {listing(problem.loss.names)}" if problem.target else "J"
             gains = promises(plan, problem.loss.estimate(answers).mean, name)

@@ -29,8 +29,15 @@ def does_not_apply(net: BeliefNet, cases: Cases) -> np.ndarray:
     for name in net.study.applies:
         net.values_of(name)  # a misspelt name must not pass
     for place, name in enumerate(net.variables):
-        for term in conditions_of(net, name):
-            mask[:, place] |= _fails(net, cases, term)
+        mask[:, place] = fails_to_apply(net, cases, name)
+    return mask
+
+
+def fails_to_apply(net: BeliefNet, cases: Cases, column: str) -> np.ndarray:
+    """A mask (N,) of the same, for any one column of a net that knows its cases."""
+    mask = np.zeros(len(cases.ids), dtype=bool)
+    for term in conditions_of(net, column):
+        mask |= _fails(net, cases, term)
     return mask
 
 

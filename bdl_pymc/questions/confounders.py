@@ -19,6 +19,18 @@ def confounders(net: BeliefNet, estimand: Estimand) -> list[str]:
     return _causes_of_exposures(net, estimand)
 
 
+def adjustment_in_words(net: BeliefNet, estimand: Estimand, means: str) -> list[str]:
+    """A sentence for a paper's methods, if it is an effect."""
+    if not estimand.interventions:
+        return []
+    if not (names := confounders(net, estimand)):
+        return ["The effect was not adjusted, as if the exposure had been randomised."]
+    return [
+        f"The effect was standardised over {listing(names, 30)} by {means} [Hernan and Robins "
+        "2020], which assumes that no other common cause exists."
+    ]
+
+
 def adjusts_as_the_graph_does(net: BeliefNet, question: Question) -> bool:
     """Whether the confounders of its effects, if it has any, are those of the graph."""
     for estimand in question.estimands:

@@ -1,6 +1,6 @@
 """What an estimator must provide. `estimation/choice.py` says which one is in force.
 
-Shapes: N cases, and S draws.
+Shapes: S draws.
 """
 
 from abc import ABC, abstractmethod
@@ -34,13 +34,6 @@ class Caveats(NamedTuple):
     assumptions: list[str]  # what no check can vouch for
 
 
-class Support(NamedTuple):
-    """Counts of the cases behind an estimand."""
-
-    possible: int  # those that may meet its conditions, whatever their gaps hold
-    direct: int  # those that are seen to meet them, and that show its subject too
-
-
 class Estimator(ABC):
     """Answers questions from one posterior, and keeps all that it has worked out."""
 
@@ -72,21 +65,13 @@ class Estimator(ABC):
         """Draws (S, any number) that show how the chains mixed, where the answer's own cannot."""
         return np.empty((len(self.posterior.draws), 0))
 
-    def support(self, estimand: Estimand) -> Support:
-        posterior = self.posterior
-        is_possible = np.ones(len(posterior.cases.ids), dtype=bool)
-        is_direct = is_possible.copy()
-        for column in estimand.columns:
-            is_direct &= posterior.positions(column) >= 0
-        for term in estimand.subgroup + estimand.interventions:
-            positions = posterior.positions(term.variable)
-            if term.numbers:
-                meets = term.holds_for(posterior.numbers(term.variable))
-            else:
-                meets = np.isin(positions, list(term.states))
-            is_direct &= meets
-            is_possible &= meets | (positions < 0)
-        return Support(int(is_possible.sum()), int(is_direct.sum()))
+    def imputations(self, question: Question) -> list[int]:
+        """The numbers of imputed tables that its estimands' draws take in turn."""
+        return []
+
+    @abstractmethod
+    def methods(self, questions: Sequence[Question]) -> list[str]:
+        """Sentences for a paper, true of what was done for these. They cite as in [Rubin 1981]."""
 
     def doubts_about_aims(self, questions: Sequence[Question]) -> list[str]:
         """The doubts that no further data would remove, which therefore concern a plan too."""

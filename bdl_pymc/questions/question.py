@@ -122,6 +122,11 @@ class Estimand(Question):
         return (*self.subject, *(term.variable for term in self.interventions + self.given))
 
     @property
+    def focus(self) -> tuple[str, ...]:
+        """Those of its columns that it is not merely adjusted for."""
+        return self.columns
+
+    @property
     def exposures(self) -> list[str]:
         """The columns that do() sets."""
         return [term.variable for term in self.interventions]

@@ -100,6 +100,20 @@ class Coefficient(Estimand):
         measures = [formula.outcome, formula.time, *predictors]
         return tuple(dict.fromkeys(measure.variable for measure in measures if measure))
 
+    @property
+    def predictors(self) -> tuple[Predictor, ...]:
+        """Those of its own term; none for the intercept."""
+        formula = self.regression
+        by_name = dict(zip(formula.term_names, formula.terms, strict=True))
+        return next(by_name.get(term, ()) for term, name in formula.labels() if name == self.term)
+
+    @property
+    def focus(self) -> tuple[str, ...]:
+        if self.regression.time:  # a risk set needs all the terms of its cases
+            return self.columns
+        named = [self.regression.outcome, *self.given, *(each.measure for each in self.predictors)]
+        return tuple(each.variable for each in named)
+
     def formula(self) -> str:
         return f"{self.model}[{self.term}]"
 

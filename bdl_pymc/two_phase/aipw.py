@@ -74,7 +74,7 @@ class AIPW(CaseEstimator):
         return found
 
     def _complete(self, scope: Scope) -> Completion:
-        cohort, weights = self.cohort, self.case_weights(scope)
+        cohort, weights = self.cohort, self.cohort.survey_weights
         model = cohort.outcome_model(scope.variables, bool(scope.ranged))
         weighting = Weighting.none(cohort.size)
         for variable in scope.variables:

@@ -2,10 +2,9 @@
 
 Independent cases get the Bayesian bootstrap: an Exp(1) multiplier each. In a survey, each cluster
 gets one normal multiplier. Those are centred within their stratum and scaled by n / (n - 1) for its
-n clusters, and then all by one draw that gives them the tails of Student's t on the design's
-degrees of freedom.
+n clusters. `small_samples.py` then gives each answer the tails of Student's t.
 
-Shapes: N cases in M units, and S draws.
+Shapes: N cases in G clusters, which share M units; and S draws.
 
 References
 ----------
@@ -29,6 +28,11 @@ _MOST_UNITS = 4_096
 class Bootstrap(NamedTuple):
     units: sparse.csr_array  # (M, N), with a one for each case
     multipliers: np.ndarray  # (S, M)
+    strata: np.ndarray | None = None  # (G,) each cluster's, once merged; None if it is no survey
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """The sum (S,) of some values (N,) in each draw."""
+        return self.multipliers @ (self.units @ values.astype(np.float32))
 
 
 def bootstrap_of(posterior: Posterior) -> Bootstrap:
@@ -53,9 +57,27 @@ def bootstrap_of(posterior: Posterior) -> Bootstrap:
     means = np.add.reduceat(noise * np.bincount(unit_of_cluster), first_unit, axis=1) / clusters_in
     noise = noise - np.repeat(means, units_in, axis=1)
     noise *= np.repeat(np.sqrt(clusters_in / (clusters_in - 1)), units_in)
-    freedom = len(strata) - len(clusters_in)
-    noise *= np.sqrt(freedom / rng.chisquare(freedom, (len(noise), 1)))
-    return Bootstrap(units, (1 + noise).astype(np.float32))
+    return Bootstrap(units, (1 + noise).astype(np.float32), strata)
+
+
+def bootstrap_in_words(cases: Cases) -> str:
+    """A sentence for a paper's methods."""
+    if cases.clusters is None and cases.strata is None:
+        return "Sampling error came from the Bayesian bootstrap [Rubin 1981]."
+    _, strata = _clusters_and_strata(cases)
+    units = "cases" if cases.clusters is None else "clusters"
+    sentence = (
+        f"Sampling error came from a bootstrap that gave normal multipliers to the {len(strata):,} "
+        f"{units}"
+    )
+    if cases.strata is None:
+        return f"{sentence} [Rao and Wu 1988]."
+    given, merged = len(np.unique(cases.strata)), int(strata.max()) + 1
+    within = "one stratum" if merged == 1 else f"{merged:,} strata"
+    sentence += f", centred within {within} [Rao and Wu 1988]."
+    if merged < given:
+        sentence += f" The survey has {given:,} strata, but those with a single unit were merged."
+    return sentence
 
 
 def _clusters_and_strata(cases: Cases) -> tuple[np.ndarray, np.ndarray]:

@@ -41,8 +41,11 @@ def of_estimand(solved: SolvedEstimand, draws: np.ndarray) -> list[str]:
         sentences.append(f"The answer is corrected for each case's chance of having {name}.")
         if cohort.rounds(name):
             sentences.append(_recorded_design(cohort, name))
-    for name in scope.incomplete:
-        sentences.append(f"Cases that have {name} stand for the like cases that lack it.")
+    if completion.filled:
+        sentences.append(f"Gaps in {listing(scope.incomplete)} are imputed from the other columns.")
+    elif scope.incomplete:
+        names = listing(scope.incomplete)
+        sentences.append(f"Cases that have {names} stand for the like cases that lack it.")
     if scope.conditions:
         where = " and ".join(dict.fromkeys(term.in_words() for term in scope.conditions))
         sentences.append(f"The answer is for the cases in which {where}.")
@@ -50,7 +53,7 @@ def of_estimand(solved: SolvedEstimand, draws: np.ndarray) -> list[str]:
         if count := _ranges_that_matter(cohort.cases, estimand, draws, name):
             sentences.append(
                 f"The answer rests on what lies inside {count:,} results of {name} that are "
-                "ranges. Those follow a normal regression, on the log scale if it is positive."
+                "ranges. Those follow a normal regression, on the log scale if that fits better."
             )
     return sentences
 

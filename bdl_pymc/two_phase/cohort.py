@@ -7,7 +7,7 @@ Shapes: N cases, V variables, C joint states of some variables, and T of the S d
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.constants import FOLDS, LEAST_PROPENSITY
-from bdl_pymc.data.design import Round, Status
+from bdl_pymc.data.design import Round, drawn_in
 from bdl_pymc.data.features import Features
 from bdl_pymc.errors import TooLargeError, listing
 from bdl_pymc.posterior.missing import joint_probabilities
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.layout import MISSING
-from bdl_pymc.questions.applicability import conditions_of, does_not_apply
+from bdl_pymc.questions.applicability import conditions_of, does_not_apply, fails_to_apply
 from bdl_pymc.questions.terms import Term
 from bdl_pymc.two_phase.bootstrap import Bootstrap, bootstrap_of
 from bdl_pymc.two_phase.order import purchase_order
@@ -48,6 +48,7 @@ class Cohort:
         self.net, self.cases, self.size = posterior.net, posterior.cases, len(posterior.cases.ids)
         self.is_seen = dict(zip(self.net.variables, (self.cases.codes != MISSING).T, strict=True))
         self._outcome_models: dict[tuple[tuple[str, ...], bool], OutcomeModel] = {}
+        self._gaps: dict[str, np.ndarray] = {}
 
     @cached_property
     def order(self) -> list[str]:
@@ -97,11 +98,7 @@ class Cohort:
 
     def was_drawn(self, variable: str, since: int = 1) -> np.ndarray:
         """A mask (N,) of the cases in which a plan drew it, from some round on."""
-        drawn = np.zeros(self.size, dtype=bool)
-        for each in self.rounds(variable):
-            if each.number >= since:
-                drawn |= each.status == Status.DRAWN
-        return drawn
+        return drawn_in([each for each in self.rounds(variable) if each.number >= since], self.size)
 
     @cached_property
     def covariates(self) -> pd.DataFrame:
@@ -111,7 +108,9 @@ class Cohort:
 
     @cached_property
     def survey_weights(self) -> np.ndarray:
-        return np.ones(self.size) if self.cases.weights is None else self.cases.weights
+        """(N,), with a mean of 1."""
+        weights = self.cases.weights
+        return np.ones(self.size) if weights is None else weights / weights.mean()
 
     @cached_property
     def bootstrap(self) -> Bootstrap:
@@ -134,10 +133,19 @@ class Cohort:
                 if later in names:
                     names.update(name for name in with_gaps[:place] if self._follows(later, name))
         variables = tuple(name for name in with_gaps if name in names)
-        incomplete = tuple(
-            name for name in self.net.covariates if name in names and self.covariates[name].hasnans
-        )
-        return Scope(variables, incomplete, ranged, conditions)
+        return Scope(variables, self.incomplete(names), ranged, conditions)
+
+    def incomplete(self, columns: Collection[str]) -> tuple[str, ...]:
+        """The covariates among some columns that have gaps."""
+        named = [name for name in self.net.covariates if name in columns]
+        return tuple(name for name in named if self.gaps_in(name).any())
+
+    def gaps_in(self, column: str) -> np.ndarray:
+        """A mask (N,) of a column's empty cells, but for those in which it does not apply."""
+        if column not in self._gaps:
+            is_empty = self.posterior.positions(column) < 0
+            self._gaps[column] = is_empty & ~fails_to_apply(self.net, self.cases, column)
+        return self._gaps[column]
 
     def has_ranges(self, column: str) -> bool:
         return self.cases.limits_of(column) is not None

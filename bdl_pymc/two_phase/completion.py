@@ -8,20 +8,24 @@ A variable that keeps its numbers has bins for states, and the mean of the numbe
 stands for it. The masses then have one more column, for a case's own numbers. A result such as
 `<0.5` has several such columns, with numbers from inside its range, and takes one in each draw.
 
-A covariate is never imputed. If the question names some with gaps, the cases that have them stand
-for those that do not, by their weights.
+A covariate with gaps takes its cells from `filled`, which is one of several imputations.
 
 Shapes: N cases; K columns of mass, of which the first C are the joint states; T of the S draws.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from bdl_pymc.data.covariates import is_factor, levels_of, positions_in
 from bdl_pymc.data.ranges import inside_ranges
 from bdl_pymc.two_phase.cohort import NUMBERS_A_RANGE, Cohort, OutcomeModel, Scope
+
+_HUGE = 1e37  # and yet within single precision
 
 
 class Weighting(NamedTuple):
@@ -41,12 +45,13 @@ class Weighting(NamedTuple):
 class Completion:
     scope: Scope
     model: OutcomeModel
-    weights: np.ndarray  # (N,) with a mean of 1: the survey's, and those for covariates with gaps
+    weights: np.ndarray  # (N,) with a mean of 1, such as the survey's
     weighting: Weighting
     masses: np.ndarray  # (N, K, T)
     as_seen: np.ndarray  # (N, K) for the cases with no gap, 1 where their cells are as seen
     inside: dict[str, np.ndarray] = field(default_factory=dict)  # numbers (N, K - C) in ranges
     uses_every_state: bool = False  # even those that a case's cells rule out
+    filled: Mapping[str, pd.Series] = field(default_factory=dict)  # covariates, with no gaps
 
     @property
     def state_count(self) -> int:
@@ -54,7 +59,11 @@ class Completion:
 
     def positions(self, column: str) -> np.ndarray:
         """A variable's state, or a covariate's level, as (N, K)."""
-        table = self._repeated(self.model.cohort.posterior.positions(column))
+        cohort = self.model.cohort
+        if column in self.filled:
+            levels = levels_of(cohort.covariates[column])
+            return self._repeated(positions_in(levels, self.filled[column]))
+        table = self._repeated(cohort.posterior.positions(column))
         if column in self.scope.variables:
             table[:, : self.state_count] = self.model.states_of(column)
         return table
@@ -62,6 +71,10 @@ class Completion:
     def numbers(self, column: str) -> np.ndarray:
         """A column's numbers (N, K)."""
         posterior = self.model.cohort.posterior
+        if column in self.filled:
+            if is_factor(self.filled[column]):
+                return posterior.numbers_of_states(column)[self.positions(column)]
+            return self._repeated(self.filled[column].to_numpy())
         if column in self.inside:
             table = self._repeated(self.inside[column][:, 0])
             table[:, self.state_count :] = self.inside[column]
@@ -87,10 +100,13 @@ class Completion:
                 is_used &= np.isin(self.positions(term.variable), list(term.states))
         return is_used & (self.weights > 0)[:, None]
 
-    @cached_property
-    def tested(self) -> np.ndarray:
-        """(N, K): the cases with no gap alone, each standing for the like cases that have some."""
-        return self.as_seen * (self.weights * self.weighting.inverse_propensities)[:, None]
+    @property
+    def is_tested(self) -> np.ndarray:
+        """A mask (N,) of the cases that have no gap in any of its columns."""
+        cohort, is_tested = self.model.cohort, self.model.is_complete
+        for name in self.scope.incomplete:
+            is_tested = is_tested & ~cohort.gaps_in(name)
+        return is_tested
 
     @cached_property
     def expected(self) -> np.ndarray:
@@ -106,8 +122,9 @@ class Completion:
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """The sum (S,) of some values (N, K) over the masses, under the Bayesian bootstrap."""
-        units, multipliers = self.model.cohort.bootstrap
-        weighted = (self.weights[:, None] * values).astype(np.float32)
+        units, multipliers, _ = self.model.cohort.bootstrap
+        # A row with no mass may have any value, such as an influence beyond a separation.
+        weighted = (self.weights[:, None] * values).clip(-_HUGE, _HUGE).astype(np.float32)
         by_table = (units @ np.einsum("nk,nkt->nt", weighted, self.masses)).T  # (T, units)
         stride = self.model.stride
         runs = np.split(multipliers, np.arange(stride, len(multipliers), stride))

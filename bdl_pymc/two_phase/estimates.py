@@ -16,10 +16,11 @@ from bdl_pymc.questions.means import Mean, Quantile
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Estimand
 from bdl_pymc.questions.regressions import Coefficient, Risk
-from bdl_pymc.two_phase.equations.means import solve_mean, solve_quantile
+from bdl_pymc.two_phase.equations.means import solve_mean, solve_mean_of_numbers, solve_quantile
 from bdl_pymc.two_phase.equations.regressions import solve_coefficient
 from bdl_pymc.two_phase.equations.rows import Rows, Solution
 from bdl_pymc.two_phase.equations.survival import solve_risk
+from bdl_pymc.two_phase.small_samples import widening
 
 
 def solve(estimand: Estimand, rows: Rows) -> Solution:
@@ -28,7 +29,7 @@ def solve(estimand: Estimand, rows: Rows) -> Solution:
         case Probability():
             return solve_mean(estimand, rows, rows.holds(estimand.event)).as_probability(rows.size)
         case Mean():
-            return solve_mean(estimand, rows, rows.values(estimand.measure))
+            return solve_mean_of_numbers(estimand, rows)
         case Quantile():
             return solve_quantile(estimand, rows)
         case Coefficient():
@@ -57,20 +58,34 @@ class SolvedEstimand:
         posterior, solution = self.completion.model.cohort.posterior, self.solution
         shape = len(posterior.draws), len(solution.prior_noise)
         from_priors = _generator(posterior, b"prior").standard_normal(shape) @ solution.prior_noise
-        change = self.completion.totals(self.rows.by_case(solution.influence)) + from_priors
+        change = (self._sums_of_influence() + from_priors) * self._factors()
         return solution.finish(change) if solution.finish else solution.value + change
+
+    def _sums_of_influence(self) -> np.ndarray:
+        rows, completion, raked = self.rows, self.completion, self.solution.raked
+        if raked is None:
+            return completion.totals(rows.by_case(self.solution.influence))
+        of_tested = completion.model.cohort.bootstrap.totals(rows.by_case(raked.residual).sum(1))
+        return completion.totals(rows.by_case(raked.explained)) + of_tested
+
+    def _factors(self, is_exact_for_cases: bool = False) -> np.ndarray | float:
+        """Student's t (S,), from evenly spread levels that all estimands share."""
+        posterior = self.completion.model.cohort.posterior
+        size = len(posterior.draws)
+        levels = (_generator(posterior, b"scale").permutation(size) + 0.5) / size
+        return widening(self.estimand, self.rows, is_exact_for_cases).factors(levels)
 
     def _draws_of_share(self, has_event: np.ndarray) -> np.ndarray:
         """A plain share is a ratio of two totals, which is exact however few the events."""
         posterior, rows = self.completion.model.cohort.posterior, self.rows
-        one_case = rows.expected.sum() / rows.size
+        one_case, factors = rows.expected.sum() / rows.size, self._factors(is_exact_for_cases=True)
 
         def total(is_counted: np.ndarray) -> np.ndarray:
             # Seeded by the event, so that its probability and its opposite's add up to 1.
-            side = rows.by_case(is_counted)
+            side, mean = rows.by_case(is_counted), rows.counts @ is_counted
             rng = _generator(posterior, side.tobytes())
             imagined = rng.gamma(JEFFREYS, one_case, len(posterior.draws))
-            return np.maximum(self.completion.totals(side), 0) + imagined
+            return np.maximum(mean + factors * (self.completion.totals(side) - mean), 0) + imagined
 
         events, others = total(has_event), total(~has_event)
         return events / (events + others)

@@ -1,31 +1,39 @@
 """What the estimators that work from the cases share, and the one that trusts the net.
 
 Each solves an estimand's equation over a `Completion` of the cases. They differ only in how they
-make that completion.
+make that completion. If covariates have gaps, the equation is solved in each of some imputed
+tables, and the draws take those in turn.
 
 Shapes: N cases, C joint states of the variables that have gaps, and S draws.
 """
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from bdl_pymc.data.features import Features
 from bdl_pymc.errors import BDLError
 from bdl_pymc.posterior.summary import slowest_entries
 from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.questions.applicability import conditions_of
 from bdl_pymc.questions.confounders import confounders, refuse_unless_standardisable
 from bdl_pymc.questions.estimator import Caveats, Estimator
 from bdl_pymc.questions.question import Estimand, Question, estimands_of
+from bdl_pymc.questions.regressions import Coefficient
 from bdl_pymc.questions.terms import Term
 from bdl_pymc.two_phase import caveats
 from bdl_pymc.two_phase.cohort import Cohort, Scope
 from bdl_pymc.two_phase.completion import Completion, Weighting, complete
 from bdl_pymc.two_phase.equations.rows import Rows
 from bdl_pymc.two_phase.estimates import SolvedEstimand
+from bdl_pymc.two_phase.imputation.tables import (
+    imputation_count,
+    imputed_covariates,
+    typical_covariates,
+)
+from bdl_pymc.two_phase.methods import methods_of
 from bdl_pymc.two_phase.positivity import Group, untested_groups
-from bdl_pymc.two_phase.propensities import fitted_propensities
 
 # Each case's propensity (N,) of having some columns, given that it has some earlier ones.
 type Propensities = dict[tuple[tuple[str, ...], tuple[str, ...]], np.ndarray]
@@ -43,6 +51,7 @@ class CaseEstimator(Estimator):
         self._completions: dict[Scope, Completion] = {}
         self._rows: dict[tuple[Scope, tuple[Term, ...]], Rows] = {}
         self._solved: dict[Estimand, SolvedEstimand] = {}
+        self._imputed_draws: dict[Estimand, np.ndarray] = {}
         self._untested: dict[tuple[str, ...], list[tuple[str, Group]]] = {}
 
     @abstractmethod
@@ -54,20 +63,46 @@ class CaseEstimator(Estimator):
 
     def completion(self, scope: Scope) -> Completion:
         if scope not in self._completions:
-            self._completions[scope] = self._complete(scope)
+            self._completions[scope] = self._completion_with_gaps(scope)
         return self._completions[scope]
+
+    def _completion_with_gaps(self, scope: Scope) -> Completion:
+        """Gaps in covariates do not change the masses, so those are shared."""
+        if not scope.incomplete:
+            return self._complete(scope)
+        filled = typical_covariates(self.cohort, scope.incomplete)
+        return replace(self.completion(scope._replace(incomplete=())), scope=scope, filled=filled)
 
     def completions(self, questions: Sequence[Question]) -> list[Completion]:
         """The different ones that some questions are answered from."""
-        scopes = dict.fromkeys(self.scope(self._columns(each)) for each in estimands_of(questions))
+        scopes = dict.fromkeys(self.scope_of(each) for each in estimands_of(questions))
         return [self.completion(scope) for scope in scopes]
 
+    def scope_of(self, estimand: Estimand) -> Scope:
+        incomplete = self.cohort.incomplete(self._with_confounders(estimand))
+        return self.scope(self._columns(estimand))._replace(incomplete=incomplete)
+
     def solved(self, estimand: Estimand) -> SolvedEstimand:
+        """With typical values in any gaps of the covariates, which is enough for a plan."""
         if estimand not in self._solved:
-            columns = self._columns(estimand)
-            rows = self._rows_for(estimand, self.scope(columns))
-            self._solved[estimand] = SolvedEstimand(estimand, columns, rows)
+            key = self.scope_of(estimand), estimand.subgroup
+            if key not in self._rows:
+                self._rows[key] = Rows(self.completion(key[0]), estimand.subgroup)
+            self._solved[estimand] = self._solved_over(estimand, self._rows[key])
         return self._solved[estimand]
+
+    def imputations(self, question: Question) -> list[int]:
+        return [
+            imputation_count(self.cohort, self._with_confounders(estimand))
+            for estimand in question.estimands
+            if self.completion(self.scope_of(estimand)).filled
+        ]
+
+    def methods(self, questions: Sequence[Question]) -> list[str]:
+        sentences = []
+        for estimand in estimands_of(questions):
+            sentences += methods_of(self.solved(estimand), self.imputations(estimand))
+        return sentences
 
     def untested_groups(self, variables: tuple[str, ...]) -> list[tuple[str, Group]]:
         if variables not in self._untested:
@@ -78,12 +113,13 @@ class CaseEstimator(Estimator):
         """Those for which a plan must not take the outcome model's word."""
         return []
 
+    def positivity_doubts(self, question: Question) -> list[str]:
+        solved = [self.solved(estimand) for estimand in question.estimands]
+        groups = [self.untested_groups(each.completion.scope.variables) for each in solved]
+        return caveats.positivity_doubts(question, solved, groups)
+
     def caveats(self, questions: Sequence[Question]) -> Caveats:
-        doubts = []
-        for question in questions:
-            solved = [self.solved(estimand) for estimand in question.estimands]
-            groups = [self.untested_groups(each.completion.scope.variables) for each in solved]
-            doubts += caveats.positivity_doubts(question, solved, groups)
+        doubts = [doubt for question in questions for doubt in self.positivity_doubts(question)]
         assumptions = caveats.of_survey(self.cohort.cases)
         for estimand in estimands_of(questions):
             assumptions += caveats.of_estimand(self.solved(estimand), self.draws(estimand))
@@ -110,26 +146,36 @@ class CaseEstimator(Estimator):
         entries = slowest_entries(posterior, net.free & is_completed[net.layout.entry_variable])
         return np.column_stack([*quantities, posterior.draws[:, entries]])
 
-    def case_weights(self, scope: Scope) -> np.ndarray:
-        """The survey's weights (N,), times inverse propensities for any covariates with gaps."""
-        cohort, weights = self.cohort, self.cohort.survey_weights
-        if scope.incomplete:
-            names = list(scope.incomplete)
-            has_them = cohort.covariates[names].notna().all(axis=1).to_numpy()
-            if (scope.incomplete, ()) not in self.propensities:
-                others = cohort.with_survey_weights(cohort.covariates.drop(columns=names))
-                fitted = fitted_propensities(Features(others).of(others), has_them)
-                self.propensities[scope.incomplete, ()] = fitted
-            propensities = self.propensities[scope.incomplete, ()]
-            inverses = np.divide(1, propensities, out=np.zeros(cohort.size), where=has_them)
-            weights = weights * inverses
-        return weights / (weights.mean() or 1)
-
     def _estimand_draws(self, estimand: Estimand) -> np.ndarray:
-        return self.solved(estimand).draws()
+        if not self.imputations(estimand):
+            return self.solved(estimand).draws()
+        if estimand not in self._imputed_draws:
+            self._impute_for(estimand)
+        return self._imputed_draws[estimand]
+
+    def _impute_for(self, asked: Estimand) -> None:
+        """The tables' rows are too many to keep, so one pass serves a regression's every term."""
+        estimands = [asked]
+        if isinstance(asked, Coefficient):
+            estimands = [replace(asked, term=name) for _, name in asked.regression.labels()]
+        completion, (count,) = self.completion(self.scope_of(asked)), self.imputations(asked)
+        draws = {estimand: np.empty(len(self.posterior.draws)) for estimand in estimands}
+        tables = imputed_covariates(self.cohort, self._with_confounders(asked))
+        for turn, filled in enumerate(tables):
+            rows = Rows(replace(completion, filled=filled), asked.subgroup)
+            for estimand in list(draws):
+                try:
+                    solved = self._solved_over(estimand, rows)
+                except BDLError:
+                    if estimand == asked:
+                        raise
+                    del draws[estimand]
+                else:
+                    draws[estimand][turn::count] = solved.draws()[turn::count]
+        self._imputed_draws |= draws
 
     def _columns(self, estimand: Estimand) -> list[str]:
-        """A confounder that is a covariate has its gaps marked, so only variables are added."""
+        """Those that must apply to a case. A covariate that does not is still adjusted for."""
         net = self.posterior.net
         if not self.cohort.size:
             raise BDLError(f"{estimand} is a question of the cases, and this study has none.")
@@ -137,15 +183,18 @@ class CaseEstimator(Estimator):
         adjusted = [name for name in confounders(net, estimand) if name in net.states]
         return [*estimand.columns, *adjusted]
 
-    def _rows_for(self, estimand: Estimand, scope: Scope) -> Rows:
-        if (scope, estimand.subgroup) not in self._rows:
-            self._rows[scope, estimand.subgroup] = Rows(self.completion(scope), estimand.subgroup)
-        rows = self._rows[scope, estimand.subgroup]
+    def _with_confounders(self, estimand: Estimand) -> list[str]:
+        net = self.posterior.net
+        read = [*self._columns(estimand), *confounders(net, estimand)]
+        conditions = [term.variable for name in read for term in conditions_of(net, name)]
+        return list(dict.fromkeys(read + conditions))
+
+    def _solved_over(self, estimand: Estimand, rows: Rows) -> SolvedEstimand:
         for terms in (estimand.given, estimand.subgroup + estimand.interventions):
             if not rows.expected[rows.holds(terms)].any():
                 conditions = ", ".join(map(str, terms))
                 raise BDLError(f"{estimand} is undefined: no case has {conditions}.")
-        return rows
+        return SolvedEstimand(estimand, self._columns(estimand), rows)
 
 
 class Imputation(CaseEstimator):
@@ -165,4 +214,4 @@ class Imputation(CaseEstimator):
 
     def _complete(self, scope: Scope) -> Completion:
         unweighted = Weighting.none(self.cohort.size)
-        return complete(self.cohort, scope, self.case_weights(scope), unweighted)
+        return complete(self.cohort, scope, self.cohort.survey_weights, unweighted)

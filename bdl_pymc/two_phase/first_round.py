@@ -1,4 +1,4 @@
-"""The first round of a study, while a variable that its questions read has next to no results.
+"""The first round of a study, or any in which its questions still have no cases to rest on.
 
 Neyman's allocation needs each case's influence only up to a common factor, which the working model
 of `no_effect.py` supplies. A width needs that factor too, so this forecast gives none.
@@ -28,9 +28,9 @@ from bdl_pymc.two_phase.allocation import Allocator
 from bdl_pymc.two_phase.bundles import VariableBundle
 from bdl_pymc.two_phase.estimator import CaseEstimator
 from bdl_pymc.two_phase.forecast import TwoPhase
-from bdl_pymc.two_phase.influence import InfluencePart, influence_parts, variance_over_states
+from bdl_pymc.two_phase.influence import InfluencePart, parts_at_solution, variance_over_states
 from bdl_pymc.two_phase.no_effect import NoEffect, stand_ins_for
-from bdl_pymc.two_phase.unmeasured import WHAT_TO_DO, results_in_words
+from bdl_pymc.two_phase.unmeasured import WHAT_TO_DO, Lack
 
 _ROUNDING = 1e-9  # of the mean squared influence
 
@@ -41,16 +41,16 @@ class FirstRound(TwoPhase):
     def __init__(
         self,
         answers: Answering,
-        unmeasured: Sequence[str],
+        lack: Lack,
         problem: Problem,
         watched: Sequence[Question] | None = None,
     ) -> None:
         posterior, questions = answers.posterior, [*problem.loss.queries, *(watched or ())]
-        stand_ins = stand_ins_for(posterior.net, unmeasured, questions)
-        estimator = NoEffect(posterior, unmeasured, stand_ins)
+        stand_ins = stand_ins_for(posterior.net, lack.variables, questions)
+        estimator = NoEffect(posterior, lack.variables, stand_ins)
         problem = replace(problem, explore=max(problem.explore, FIRST_ROUND_AT_RANDOM))
         super().__init__(answers, estimator, problem, watched)
-        self.unmeasured = unmeasured
+        self.lack = lack
 
     @cached_property
     def aims(self) -> Aims:
@@ -75,8 +75,8 @@ class FirstRound(TwoPhase):
         plan = super().plan(budget, rng, bundles, advance)
         unknown = np.full_like(plan.trajectory.values, np.nan)
         caveat = (
-            f"{self._so_far} So no width can be forecast. {self._assumption} Record the results "
-            "and fit again, and keep some money for a second round, which can aim better."
+            f"{self.lack.reason} So no width can be forecast. {self._assumption} Record the "
+            "results and fit again, and keep some money for a second round, which can aim better."
         )
         trajectory = plan.trajectory._replace(values=unknown)
         return replace(plan, trajectory=trajectory, caveats=[caveat, *plan.caveats])
@@ -84,7 +84,7 @@ class FirstRound(TwoPhase):
     def gains(self, top: int | None) -> CellGains:
         cells = super().gains(top)
         relative = cells.gains / (cells.gains.max(initial=0) or 1)
-        caveat = f"{self._so_far} So each gain is a share of the largest. {self._assumption}"
+        caveat = f"{self.lack.reason} So each gain is a share of the largest. {self._assumption}"
         return cells._replace(gains=relative, caveats=[caveat, *cells.caveats])
 
     def curve(self, budgets: np.ndarray, design: str, rng: np.random.Generator) -> Curve:
@@ -94,18 +94,14 @@ class FirstRound(TwoPhase):
         self._refuse("which rules would serve new cases")
 
     @property
-    def _so_far(self) -> str:
-        return results_in_words(self.posterior, self.unmeasured)
-
-    @property
     def _assumption(self) -> str:
-        return (
-            f"Cases count by how far they could move the answer if {listing(self.unmeasured)} had "
-            "no link to anything else."
-        )
+        sentence = "Cases count by how far they could move the answer"
+        if not self.lack.variables:
+            return f"{sentence}."
+        return f"{sentence} if {listing(self.lack.variables)} had no link to anything else."
 
     def _refuse(self, what: str) -> NoReturn:
-        raise BDLError(f"{self._so_far} So the cases cannot say {what}. {WHAT_TO_DO}")
+        raise BDLError(f"{self.lack.reason} So the cases cannot say {what}. {WHAT_TO_DO}")
 
 
 class _CohortFirst(Allocator):
@@ -143,10 +139,12 @@ class _AimUnderNoEffect(QuestionAim):
 
     def __init__(self, estimator: CaseEstimator, question: Question) -> None:
         scaled = on_its_scale(question)
-        candidates = (_parts(estimator, each) for each in [scaled, *_other_coefficients(scaled)])
+        candidates = (
+            parts_at_solution(estimator, each) for each in [scaled, *_other_coefficients(scaled)]
+        )
         moved = next(filter(_depends_on_results, candidates), None)
         self._is_moved = moved is not None
-        self._follow(moved or _parts(estimator, scaled))
+        self._follow(moved or parts_at_solution(estimator, scaled))
 
     def variance_now(self, by_formula: float) -> float:
         return by_formula
@@ -159,14 +157,6 @@ class _AimUnderNoEffect(QuestionAim):
             is_needed = any(needs & bundle.bought for needs in self.needs)
             alike.append(np.full(bundle.cohort.size, float(is_needed)))
         return InfluenceVariances(np.sum(alike) or 1.0, alike, alike)
-
-
-def _parts(estimator: CaseEstimator, question: Question) -> list[InfluencePart]:
-    values = {
-        estimand: np.array([estimator.solved(estimand).solution.value])
-        for estimand in question.estimands
-    }
-    return influence_parts(estimator, question, values)
 
 
 def _other_coefficients(question: Question) -> Iterator[Coefficient]:

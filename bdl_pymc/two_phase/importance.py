@@ -21,7 +21,7 @@ from bdl_pymc.questions.question import Question
 from bdl_pymc.two_phase.cohort import Cohort, OutcomeModel, Scope
 from bdl_pymc.two_phase.completion import Completion, Weighting, complete
 from bdl_pymc.two_phase.estimator import CaseEstimator, Propensities
-from bdl_pymc.two_phase.influence import by_purchase, influence_parts, variance_over_states
+from bdl_pymc.two_phase.influence import by_purchase, parts_at_solution, variance_over_states
 
 
 class Importance:
@@ -40,12 +40,8 @@ class Importance:
         return np.mean(by_question, axis=0) if by_question else np.ones(self.cohort.size)
 
     def _variance(self, question: Question, variable: str) -> np.ndarray:
-        values = {
-            estimand: np.array([self._estimator.solved(estimand).solution.value])
-            for estimand in question.estimands
-        }
         by_model: dict[OutcomeModel, list[np.ndarray]] = defaultdict(list)
-        for part in influence_parts(self._estimator, question, values):
+        for part in parts_at_solution(self._estimator, question):
             if variable in part.model.variables:
                 by_model[part.model].append(part.values)
         total = np.zeros(self.cohort.size)
@@ -65,5 +61,5 @@ class _Preliminary(CaseEstimator):
 
     def _complete(self, scope: Scope) -> Completion:
         unweighted = Weighting.none(self.cohort.size)
-        completion = complete(self.cohort, scope, self.case_weights(scope), unweighted)
+        completion = complete(self.cohort, scope, self.cohort.survey_weights, unweighted)
         return replace(completion, uses_every_state=True)

@@ -19,7 +19,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bdl_pymc.data.design import Round, Status
+from bdl_pymc.data.design import Round, Status, drawn_in
 from bdl_pymc.errors import BDLError
 
 # The probability (N,) of an event (N,), fitted among some cases (N,) and predicted for all.
@@ -33,12 +33,11 @@ class History:
         self.rounds, self.has_result, self.among = rounds, has_result & among, among
         self.given = next((each for each in rounds if each.number == 0), None)
         self.plans = [each for each in rounds if each.number > 0]
-        self.was_drawn = np.zeros(len(among), dtype=bool)
+        self.was_drawn = drawn_in(self.plans, len(among))
         # Period k is the time before plan k, counted from 0. The last follows all the plans.
         self.intake = np.full(len(among), len(self.plans))
         self.period_of_result = np.full(len(among), len(self.plans))
         for period, plan in reversed(list(enumerate(self.plans))):
-            self.was_drawn |= plan.status == Status.DRAWN
             self.intake[plan.status != Status.ABSENT] = period
             self.period_of_result[plan.status == Status.HAD] = period
 

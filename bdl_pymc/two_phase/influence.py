@@ -39,6 +39,15 @@ def influence_parts(
     return parts
 
 
+def parts_at_solution(estimator: CaseEstimator, question: Question) -> list[InfluencePart]:
+    """The same at the solutions of the estimands' equations, which needs no draws."""
+    values = {
+        estimand: np.array([estimator.solved(estimand).solution.value])
+        for estimand in question.estimands
+    }
+    return influence_parts(estimator, question, values)
+
+
 def by_purchase(cohort: Cohort, variables: set[str], influence: np.ndarray) -> np.ndarray:
     """For each case, the influence (N, C) of all that buying these variables in it would settle.
 

@@ -63,7 +63,7 @@ class NoEffect(CaseEstimator):
         return _WithStandIns(
             scope,
             model,
-            self.case_weights(scope) if self._among is None else self._among.astype(float),
+            self.cohort.survey_weights if self._among is None else self._among.astype(float),
             Weighting.none(self.cohort.size),
             masses=model.probabilities[..., None],
             as_seen=model.probabilities * model.is_complete[:, None],

@@ -5,11 +5,9 @@ also rest on cut points that were chosen before any value was seen. Shapes: V va
 """
 
 from collections.abc import Sequence
-
-import numpy as np
+from typing import NamedTuple
 
 from bdl_pymc.constants import FOLDS
-from bdl_pymc.data.scales import Numbers
 from bdl_pymc.errors import listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.trace import Posterior
@@ -18,40 +16,46 @@ from bdl_pymc.questions.confounders import columns_behind
 from bdl_pymc.questions.question import Question
 
 WHAT_TO_DO = (
-    "Choose the first cases to test with `bdl next --budget` (plan_probes), record their results, "
-    "and fit again."
+    "Choose cases to test with `bdl next --budget` (plan_probes), record their results, and fit "
+    "again."
 )
 
 
-def unmeasured_behind(
-    posterior: Posterior, questions: Sequence[Question], fewest: int = FOLDS
-) -> list[str]:
-    """The variables that some questions read, and that have under the `fewest` results.
+class Lack(NamedTuple):
+    """Why nothing can be forecast for some questions yet."""
+
+    variables: list[str]  # whose results could mend that
+    reason: str  # in sentences
+    has_answer: bool = False  # a few results of a factor give one, by the net alone
+
+
+def unmeasured_behind(posterior: Posterior, questions: Sequence[Question]) -> Lack | None:
+    """The variables that some questions read, and that have next to no results.
 
     One that is known through its descendants, a stated prior or a user's model is not among them.
     """
     net, size = posterior.net, len(posterior.cases.ids)
     if not size or posterior.evidence:
-        return []
-    # A number's bins cannot be given values from a handful of results.
-    needed = [FOLDS if isinstance(states, Numbers) else fewest for states in net.states.values()]
-    is_measured = _results(posterior) >= np.minimum(needed, size)
-    is_known = with_ancestors(net.layout, is_measured)
-    unknown = [name for name, known in zip(net.variables, is_known, strict=True) if not known]
-    if not unknown:
-        return []
+        return None
+    results = (posterior.cases.codes != MISSING).sum(axis=0)
+    is_known = with_ancestors(net.layout, results >= min(FOLDS, size))
+    if is_known.all():
+        return None
     read = columns_behind(net, questions)
-    return [name for name in unknown if name in read and not _has_stated_prior(net, name)]
-
-
-def results_in_words(posterior: Posterior, variables: Sequence[str]) -> str:
-    """A sentence that says how little of some unmeasured variables there is."""
-    results = _results(posterior)
-    counts = {name: results[posterior.net.index(name)] for name in variables}
+    counts = {
+        name: count
+        for name, count, known in zip(net.variables, results, is_known, strict=True)
+        if not known and name in read and not _has_stated_prior(net, name)
+    }
+    if not counts:
+        return None
     if not any(counts.values()):
-        return f"Nothing is measured yet: no case has {listing(variables)}."
+        return Lack(list(counts), f"Nothing is measured yet: no case has {listing(counts)}.")
     so_far = listing(f"{name} in {count}" for name, count in counts.items())
-    return f"Too little is measured yet: {so_far} of the cases, where {FOLDS} are needed."
+    reason = f"There are too few results yet: {so_far} of the cases, where {FOLDS} are needed."
+    # A number's bins cannot be given values from a handful of results.
+    has_answer = all(counts.values()) and not any(map(net.is_number, counts))
+    return Lack(list(counts), reason, has_answer)
 
 
 def _has_stated_prior(net: BeliefNet, variable: str) -> bool:
@@ -60,8 +64,3 @@ def _has_stated_prior(net: BeliefNet, variable: str) -> bool:
     if not kind.is_learned or kind.source:
         return True
     return kind.is_dirichlet and bool((kind.counts > 1).any())
-
-
-def _results(posterior: Posterior) -> np.ndarray:
-    """How many cases (V,) have each variable."""
-    return (posterior.cases.codes != MISSING).sum(axis=0)

@@ -1,6 +1,7 @@
 """A question of the cases, asked again with their gaps treated in another way.
 
-The tested cases alone give the answer that dropping incomplete rows would.
+The tested cases alone give the answer that dropping incomplete rows would. Weighted by their
+propensities, they give one that owes nothing to the outcome model or to an imputation.
 
 A tilt multiplies by r the odds of one state in a variable's empty cells. If the net gives that
 state the probability m, then it has t(m) = r m / (1 - m + r m) in a gap. Whatever else a case adds
@@ -14,16 +15,17 @@ Scharfstein, Rotnitzky and Robins (1999), "Adjusting for nonignorable drop-out u
 nonresponse models", JASA 94.
 """
 
-from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
+from bdl_pymc.data.features import Features
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.two_phase.cohort import OutcomeModel, Scope
-from bdl_pymc.two_phase.completion import Completion, Weighting
+from bdl_pymc.two_phase.completion import Completion, Weighting, complete
 from bdl_pymc.two_phase.estimator import CaseEstimator
+from bdl_pymc.two_phase.propensities import fitted_propensities
 
 _DRAWS = 100  # that m is averaged over
 _TINY = 1e-12
@@ -36,14 +38,8 @@ class _Variant(CaseEstimator):
         super().__init__(usual.cohort, usual.propensities)
         self.usual = usual
 
-    @abstractmethod
-    def _changed(self, completion: Completion) -> Completion: ...
-
     def scope(self, columns: Iterable[str]) -> Scope:
         return self.usual.scope(columns)
-
-    def _complete(self, scope: Scope) -> Completion:
-        return self._changed(self.usual.completion(scope))
 
 
 class CompleteCases(_Variant):
@@ -51,16 +47,43 @@ class CompleteCases(_Variant):
 
     name = "complete cases"
 
-    def _changed(self, completion: Completion) -> Completion:
-        is_tested = completion.tested.any(axis=1)
-        weights = is_tested * self.cohort.survey_weights
-        as_seen = (completion.as_seen * is_tested[:, None]).astype(np.float32)
-        return replace(
-            completion,
-            weights=weights / (weights.mean() or 1),
-            weighting=Weighting.none(self.cohort.size),
-            masses=np.broadcast_to(as_seen[..., None], completion.masses.shape),
-        )
+    def _complete(self, scope: Scope) -> Completion:
+        weights = self.usual.completion(scope).is_tested * self.cohort.survey_weights
+        unweighted = Weighting.none(self.cohort.size)
+        return complete(self.cohort, scope, weights / (weights.mean() or 1), unweighted)
+
+    _completion_with_gaps = _complete
+
+
+class Weighted(_Variant):
+    """Inverse probability weighting, for the costly variables and for any covariates with gaps."""
+
+    name = "weighting"
+    description = (
+        "The answer comes from the tested cases, weighted by their chance of being tested. The "
+        "usual one, by AIPW, was much wider here, so the net's predictions were only adding noise."
+    )
+
+    def _complete(self, scope: Scope) -> Completion:
+        weights = self.cohort.survey_weights
+        if scope.incomplete:
+            weights = weights * self._inverse_propensities(scope)
+        weighting = self.usual.completion(scope).weighting
+        return complete(self.cohort, scope, weights / (weights.mean() or 1), weighting)
+
+    _completion_with_gaps = _complete
+
+    def _inverse_propensities(self, scope: Scope) -> np.ndarray:
+        """(N,), of having the covariates; 0 in a case that lacks any."""
+        cohort, key = self.cohort, (scope.incomplete, ())
+        has_them = ~np.any([cohort.gaps_in(name) for name in scope.incomplete], axis=0)
+        if key not in self.propensities:
+            complete_variables = cohort.posterior.frame().dropna(axis="columns")
+            others = cohort.covariates.drop(columns=list(scope.incomplete))
+            known = cohort.with_survey_weights(complete_variables.join(others))
+            features, clusters = Features(known).of(known), cohort.cases.clusters
+            self.propensities[key] = fitted_propensities(features, has_them, clusters)
+        return np.divide(1, self.propensities[key], out=np.zeros(cohort.size), where=has_them)
 
 
 class Tilt:
@@ -92,7 +115,8 @@ class _Tilted(_Variant):
         super().__init__(tilt.usual)
         self.tilt, self.odds_ratio = tilt, odds_ratio
 
-    def _changed(self, completion: Completion) -> Completion:
+    def _complete(self, scope: Scope) -> Completion:
+        completion = self.usual.completion(scope)
         tilt, ratio, model = self.tilt, self.odds_ratio, completion.model
         if tilt.variable not in model.variables:
             return completion

@@ -38,7 +38,7 @@ from bdl_pymc.study.budgets.ratio import HOW_TO_STATE, StatedRatio, from_ratio
 from bdl_pymc.study.state import MAX_PURCHASES
 from bdl_pymc.two_phase.grant import MOST_STATES, Design, Grant, count_states, needed_by
 from bdl_pymc.two_phase.rates import Rates, stated_rates, unstated
-from bdl_pymc.two_phase.unmeasured import WHAT_TO_DO, results_in_words
+from bdl_pymc.two_phase.unmeasured import WHAT_TO_DO
 from bdl_pymc.validation import generator
 
 MOST_NEW_CELLS = 200_000  # the search for a budget goes no further
@@ -150,9 +150,10 @@ def budget_needed(
     if any(value is not None for value in (ratio, share, spread)):
         posterior = answers.posterior if answers else _before_any_fit(net, held, rng)
         return from_ratio(posterior, problem, goal, StatedRatio(ratio, share, spread))
-    if answers and (unmeasured := answers.unmeasured([*asked, *problem.loss.queries])):
-        so_far = results_in_words(answers.posterior, unmeasured)
-        raise BDLError(f"{so_far} So the cases cannot give a budget. {HOW_TO_STATE} {WHAT_TO_DO}")
+    if answers and (lack := answers.lack([*asked, *problem.loss.queries])):
+        raise BDLError(
+            f"{lack.reason} So the cases cannot give a budget. {HOW_TO_STATE} {WHAT_TO_DO}"
+        )
 
     has_no_data = answers is None or (not len(held.ids) and answers.posterior.method != "attached")
     if has_no_data and asked and _has_rates(problem, asked):

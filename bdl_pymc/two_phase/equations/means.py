@@ -22,13 +22,15 @@ from bdl_pymc.constants import CONFOUNDER_KNOTS, CONFOUNDER_SD
 from bdl_pymc.data.covariates import FEW_LEVELS
 from bdl_pymc.data.features import CURVES, Features
 from bdl_pymc.data.scales import Ordered
+from bdl_pymc.errors import NoSupportError
 from bdl_pymc.questions.confounders import confounders
-from bdl_pymc.questions.means import Quantile
+from bdl_pymc.questions.means import Mean, Quantile
 from bdl_pymc.questions.question import Estimand
 from bdl_pymc.questions.terms import Measure, Term
 from bdl_pymc.two_phase.equations.rows import Rows, Solution
 
 _NEWTON_STEPS = 100
+_TINY = 1e-100
 _POINTS, _POINTS_UNDER_DO = 41, 9  # at which a distribution function is worked out
 
 
@@ -42,32 +44,51 @@ def solve_mean(estimand: Estimand, rows: Rows, outcome: np.ndarray) -> Solution:
     return Solution(value, (outcome - value) / total)
 
 
+def solve_mean_of_numbers(mean: Mean, rows: Rows) -> Solution:
+    """One case, or a few that tie, show no spread. One imagined case then has the column's."""
+    values = rows.values(mean.measure)
+    solution = solve_mean(mean, rows, values)
+    if mean.interventions or len(np.unique(values[rows.weighted > 0])) != 1:
+        return solution
+    everyone = Rows(rows.completion, ())
+    of_everyone = everyone.values(mean.measure)[everyone.weighted > 0]
+    if not np.ptp(of_everyone):
+        raise NoSupportError(
+            f"{mean} has no interval: every case that shows {mean.measure} has the same value, so "
+            "nothing says how it varies."
+        )
+    return solution._replace(prior_noise=np.array([of_everyone.std() / rows.size]))
+
+
 def solve_quantile(quantile: Quantile, rows: Rows) -> Solution:
     values, level = rows.values(quantile.measure), quantile.level
-    tested = rows.completion.tested[rows.mask]
-    weights = tested if tested.any() else rows.expected
-    seen = np.unique(values[weights > 0])
+    weights = rows.weighted if rows.weighted.any() else rows.expected
+    seen, place_of_row = np.unique(values[weights > 0], return_inverse=True)
+    of_tested = np.bincount(place_of_row, weights[weights > 0]).cumsum() / weights.sum()
 
     def distribution(levels: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[Solution]]:
         """At the points that are those quantiles of the tested cases, and just below them."""
-        points = np.quantile(values, levels.clip(0, 1), weights=weights, method="inverted_cdf")
-        just_below = seen[(np.searchsorted(seen, points) - 1).clip(0)]
-        points = np.union1d(points, just_below)
+        places = np.searchsorted(of_tested, levels).clip(0, len(seen) - 1)
+        points = seen[np.union1d(places, (places - 1).clip(0))]
         solutions = [solve_mean(quantile, rows, values <= point) for point in points]
         return points, np.sort([solution.value for solution in solutions]), solutions
 
-    # The first grid finds the quantile, and the second spans a few standard errors around it.
+    # The first grid finds the quantile. The second spans a few standard errors around it, and
+    # keeps some of the first for the tails of Student's t.
     grid = np.linspace(-1, 1, _POINTS_UNDER_DO if quantile.interventions else _POINTS)
-    points, shares, _ = distribution((grid + 1) / 2)
-    middle = weights[values <= np.interp(level, shares, points)].sum() / weights.sum()
+    coarse = (grid + 1) / 2
+    points, shares, _ = distribution(coarse)
+    middle = np.interp(level, shares, of_tested[np.searchsorted(seen, points)])
     error = np.sqrt(level * (1 - level) / rows.size)
     reach = 5 * error + 0.1 if quantile.interventions else 5 * error
-    points, shares, solutions = distribution(middle + reach * grid)
+    points, shares, solutions = distribution(np.append(middle + reach * grid, coarse[::4]))
 
     def inverse(levels: np.ndarray) -> np.ndarray:
+        """The least value that was seen, at which the distribution reaches each level."""
         return seen[np.searchsorted(seen, np.interp(levels, shares, points))]
 
-    distances = np.where(shares < 1, abs(shares - level), np.inf)  # a share of 1 has no influence
+    # The last share is 1 whatever the cases, and so has no influence.
+    distances = np.where(points < seen[-1], abs(shares - level), np.inf)
     nearest = solutions[int(np.argmin(distances))]
     lower, upper = inverse(np.array([level - 2 * error, level + 2 * error]))
     slope = max(upper - lower, 1e-12) / (4 * error)
@@ -129,8 +150,9 @@ def _standardised_mean(estimand: Estimand, rows: Rows, outcome: np.ndarray) -> S
 
 
 def _total(rows: Rows, among: np.ndarray) -> float:
-    """Their count, kept near the outcome model's, since in a small group it may be negative."""
-    return float(max(rows.counts[among].sum(), rows.expected[among].sum() / 4))
+    """Their count. AIPW's may be negative in a small group, so it is kept near the net's."""
+    least = rows.expected[among].sum() / 4 if rows.is_augmented else _TINY
+    return float(max(rows.counts[among].sum(), least))
 
 
 def _outcome_regression(estimand: Estimand, rows: Rows) -> _OutcomeRegression:

@@ -3,7 +3,8 @@
 Each model gives every row's score U and the information H, and a row's influence is H^-1 U. The
 intervals are therefore robust ones, which do not need the regression to be true. A model is first
 fitted to the cases as the outcome model completes them, and a few Newton steps then take it to the
-solution under the estimator's own counts.
+solution under the estimator's own counts. Where those are negative, Cox's model is solved by raking
+instead, and so is any other whose steps do not settle.
 
 Shapes: n rows and P coefficients.
 
@@ -21,23 +22,36 @@ import numpy as np
 from scipy.special import expit
 
 from bdl_pymc.constants import FEWEST_EVENTS, MOST_CURVATURE
-from bdl_pymc.errors import BDLError, TooLargeError
+from bdl_pymc.errors import BDLError, NoSupportError, TooLargeError
 from bdl_pymc.questions.regressions import SPLINE_KNOTS, Coefficient, Formula, Predictor
+from bdl_pymc.two_phase.equations.raking import Raking
 from bdl_pymc.two_phase.equations.rows import Rows, Solution
 from bdl_pymc.two_phase.equations.survival import LARGEST_LOGARITHM, RiskSets, cox_scores
 
 MAX_DESIGN_VALUES = 250_000_000
 _NEWTON_STEPS, _CORRECTING_STEPS = 100, 4
 _FLAT = 1e-9  # with less information for each case in some direction, a fit has run away
+_UNSETTLED = 0.02  # the typical change in a linear predictor that a further step would make
 
 
 def solve_coefficient(coefficient: Coefficient, rows: Rows) -> Solution:
+    return _fitted(coefficient, rows).solution(coefficient.term)
+
+
+def bearing_on(coefficient: Coefficient, rows: Rows, counts: np.ndarray) -> np.ndarray:
+    """How much each row's outcome (n,) would count in least squares on some of the rows (n,)."""
+    fitted = _fitted(coefficient, rows)
+    basis = fitted.basis
+    if not coefficient.regression.has_intercept:
+        basis = basis - counts @ basis / counts.sum()
+    inverse = np.linalg.pinv(basis.T * counts @ basis, hermitian=True)
+    return basis @ (inverse @ fitted.from_basis[fitted.names.index(coefficient.term)])
+
+
+def _fitted(coefficient: Coefficient, rows: Rows) -> "_FittedRegression":
     if coefficient.regression not in rows.shared_work:
         rows.shared_work[coefficient.regression] = _FittedRegression(coefficient, rows)
-    fitted = rows.shared_work[coefficient.regression]
-    place = fitted.names.index(coefficient.term)
-    influence = fitted.scores @ fitted.inverse[place]
-    return Solution.one_step_from(fitted.coefficients[place], influence, rows)
+    return rows.shared_work[coefficient.regression]
 
 
 def design_matrix(formula: Formula, rows: Rows) -> np.ndarray:
@@ -66,8 +80,17 @@ class _Equations(NamedTuple):
     information: Callable[[np.ndarray], np.ndarray]  # from counts (n,) to H (P, P)
 
 
+class _Fit(NamedTuple):
+    """A solution, in the orthonormal basis."""
+
+    point: np.ndarray  # (P,)
+    influences: np.ndarray  # (n, P)
+    settled: np.ndarray  # (P, any number): the directions in which the cases fix it
+    flat: np.ndarray  # (P, the rest): those in which it has run away
+
+
 class _FittedRegression:
-    """The `coefficients` (P,), with the rows' `scores` (n, P) and the `inverse` of H there."""
+    """One regression over some rows, which serves all of its coefficients."""
 
     def __init__(self, asked: Coefficient, rows: Rows) -> None:
         formula, self.subject, self.rows = asked.regression, asked.model, rows
@@ -79,42 +102,66 @@ class _FittedRegression:
         self.basis = self.design @ self.from_basis
         self.risk_sets = RiskSets(formula.time, rows) if formula.time else None
 
-        point = self._under_outcome_model()
-        for _ in range(_CORRECTING_STEPS):
-            scores, inverse = self._linearised(point)
-            point += self._damped(inverse @ (rows.counts @ scores))
-        self.scores, inverse = self._linearised(point)
-        self.coefficients, self.inverse = self.from_basis @ point, self.from_basis @ inverse
+        self._first = self._newton(rows.expected, np.zeros(len(self.names)))
+        self._raking: Raking | None = None
+        if not rows.is_augmented:
+            self._fit = self._newton(np.maximum(rows.counts, 0), self._first.point)
+        elif self.risk_sets is None and (corrected := self._corrected()):
+            self._fit = corrected
+        else:
+            self._raking = Raking(rows, self._first.influences)
+            self._fit = self._newton(self._raking.weights, self._first.point)
 
-    def _under_outcome_model(self) -> np.ndarray:
-        """The solution in the orthonormal basis, by Newton's method."""
-        counts, point = self.rows.expected, np.zeros(len(self.names))
+    def solution(self, term: str) -> Solution:
+        to_term = self.from_basis[self.names.index(term)]
+        for flat in (self._first.flat, self._fit.flat):
+            loadings = to_term @ flat
+            if np.linalg.norm(loadings) > 1e-4 * np.linalg.norm(to_term):
+                raise self._separation(flat @ loadings)
+        value, influence = float(to_term @ self._fit.point), self._fit.influences @ to_term
+        if self._raking is None:
+            return Solution.one_step_from(value, influence, self.rows)
+        # Only the first fit has a say on the results that no tested case has.
+        raked = self._raking.split(influence)
+        return Solution(value, self._first.influences @ to_term, raked=raked)
+
+    def _newton(self, counts: np.ndarray, point: np.ndarray) -> _Fit:
+        """The solution under counts (n,) that are not negative. It leaves flat directions be."""
         for _ in range(_NEWTON_STEPS):
-            here = self._equations(point)
-            curvatures, directions = np.linalg.eigh(here.information(counts))
-            if curvatures[0] < _FLAT * counts.sum():
-                raise self._separation(directions[:, 0])
-            step = directions @ (counts @ here.scores @ directions / curvatures)
-            point += self._damped(step)
-            if np.linalg.norm(step) < 1e-6 or self.family == "linear":
-                return point
+            scores, information = self._equations(point, counts)
+            curvatures, directions = np.linalg.eigh(information(counts))
+            is_flat = curvatures < _FLAT * counts.sum()
+            settled = directions[:, ~is_flat]
+            inverse = settled / curvatures[~is_flat] @ settled.T
+            step = inverse @ (counts @ scores)
+            if np.linalg.norm(step) < 1e-6 * (1 + np.linalg.norm(point)):
+                return _Fit(point, scores @ inverse, settled, directions[:, is_flat])
+            point = point + self._damped(step)
         raise self._separation(step)
 
-    def _linearised(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The scores at a point, and the inverse of the information under the rows' counts."""
-        scores, information = self._equations(point)
-        inverse = _guarded_inverse(information(self.rows.counts), information(self.rows.expected))
-        return scores, inverse
+    def _corrected(self) -> _Fit | None:
+        """The solution under AIPW's counts; None if a few steps come near none."""
+        rows, point, settled = self.rows, self._first.point, self._first.settled
+        step = np.zeros(len(point))
+        for _ in range(1 + _CORRECTING_STEPS):
+            point = point + self._damped(step)
+            scores, information = self._equations(point, rows.counts)
+            own = settled.T @ information(rows.counts) @ settled
+            expected = settled.T @ information(rows.expected) @ settled
+            influences = scores @ (settled @ _guarded_inverse(own, expected) @ settled.T)
+            step = rows.counts @ influences
+        if self.family != "linear" and not np.linalg.norm(step) < _UNSETTLED:
+            return None
+        return self._first._replace(point=point, influences=influences)
 
     def _damped(self, step: np.ndarray) -> np.ndarray:
         return step if self.family == "linear" else step / max(np.linalg.norm(step), 1)
 
-    def _equations(self, point: np.ndarray) -> _Equations:
+    def _equations(self, point: np.ndarray, counts: np.ndarray) -> _Equations:
+        """Only Cox's scores depend on the counts, by which its risk sets are weighted."""
         if self.risk_sets is None:
             return generalised_linear(self.family, self.basis, self.outcome, point)
-        scores, information = cox_scores(
-            self.basis, self.outcome, self.risk_sets, self.rows.expected, point
-        )
+        scores, information = cox_scores(self.basis, self.outcome, self.risk_sets, counts, point)
         return _Equations(scores, lambda _: information)
 
     def _check_outcome(self, formula: Formula, outcome: np.ndarray) -> None:
@@ -128,7 +175,7 @@ class _FittedRegression:
         if formula.family == "logistic":
             events = min(events, self.rows.expected.sum() - events)
         if events < max(FEWEST_EVENTS, len(self.names)) - 0.5:
-            raise BDLError(
+            raise NoSupportError(
                 f"{self.subject} has too few events: {formula.outcome} gives about {events:.0f}, "
                 f"for {len(self.names)} coefficients, the last of which is {self.names[-1]}."
             )
@@ -148,13 +195,15 @@ class _FittedRegression:
             )
         return np.linalg.inv(triangle)
 
-    def _separation(self, direction: np.ndarray) -> BDLError:
+    def _separation(self, direction: np.ndarray) -> NoSupportError:
         """It names the coefficient that moves most in a direction of the basis."""
         moves = np.abs(self.from_basis @ direction) * np.ptp(self.design, axis=0)
         name = self.names[int(np.argmax(moves))]
-        return BDLError(
-            f"In {self.subject}, {name} separates the outcome: some of its cases have no event, or "
-            "nothing else, so its coefficient is infinite. Drop it, or merge levels."
+        cases = "tested cases" if self.rows.completion.weighting.variables else "cases"
+        return NoSupportError(
+            f"In {self.subject}, {name} separates the outcome: some of its levels or values have "
+            f"no event among the {cases}, or nothing else. So its coefficient has no bound. Drop "
+            "it, merge levels, or get more such cases."
         )
 
 

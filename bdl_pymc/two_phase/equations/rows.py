@@ -26,8 +26,8 @@ class Rows:
     """A row for each case in each state that it may have, where some conditions hold.
 
     `counts` (n,) are the mean masses, so under AIPW some are negative. `expected` are what the
-    outcome model alone would give, and never are. `size` is the number of equal, complete cases
-    that they are worth.
+    outcome model alone would give, and never are. `weighted` are those of the tested cases alone,
+    over their propensities. `size` is the number of equal, complete cases that they are worth.
     """
 
     def __init__(self, completion: Completion, conditions: Iterable[Term]) -> None:
@@ -36,6 +36,7 @@ class Rows:
         self.mask = self.by_case(self.holds(conditions)) > 0
         self.counts = completion.mean_masses[self.mask]
         self.expected = completion.expected[self.mask]
+        self.weighted = self.expected * self.of_cases(completion.weighting.inverse_propensities)
         self.size = max(completion.effective_size(self.by_case(self.expected).sum(axis=1)), 1)
         self.shared_work: dict[Any, Any] = {}  # such as one regression, for all its coefficients
 
@@ -44,6 +45,15 @@ class Rows:
         table = np.zeros(self.mask.shape)
         table[self.mask] = values
         return table
+
+    def of_cases(self, values: np.ndarray) -> np.ndarray:
+        """From (N,) to (n,), with each case's value in all of its rows."""
+        return np.repeat(values, self.mask.sum(axis=1))
+
+    @property
+    def is_augmented(self) -> bool:
+        """Whether the outcome model's masses make some counts negative."""
+        return bool(self.completion.weighting.variables) and bool((self.counts < 0).any())
 
     def positions(self, column: str) -> np.ndarray:
         return self.completion.positions(column)[self.mask]
@@ -69,12 +79,20 @@ class Rows:
         return np.log(numbers)
 
 
+class RakedInfluence(NamedTuple):
+    """The influence (n,) of a raked estimate, in two parts."""
+
+    explained: np.ndarray  # which is summed over the masses
+    residual: np.ndarray  # which is summed over the tested cases, and has their weights in it
+
+
 class Solution(NamedTuple):
     value: float
     influence: np.ndarray  # (n,), whose sum over the rows' counts is zero
     # From the sum of the influences in each draw to the draws; by default, the value plus that.
     finish: Callable[[np.ndarray], np.ndarray] | None = None
     prior_noise: np.ndarray = np.empty(0)  # what a unit change in each of its priors would add
+    raked: RakedInfluence | None = None  # for the draws, in place of `influence`
 
     @classmethod
     def one_step_from(cls, start: float, influence: np.ndarray, rows: Rows) -> "Solution":

@@ -1,6 +1,6 @@
 """Times to events: the scores of Cox's partial likelihood, and the Kaplan-Meier risk.
 
-The risk sets use the outcome model's counts, which are never negative.
+A risk set needs counts that are not negative, so under AIPW it gets those of `raking.py`.
 
 Shapes: n rows, T different times, and P coefficients.
 
@@ -11,9 +11,10 @@ Lin and Wei (1989), "The robust inference for the Cox proportional hazards model
 
 import numpy as np
 
-from bdl_pymc.errors import BDLError
+from bdl_pymc.errors import BDLError, NoSupportError
 from bdl_pymc.questions.regressions import Risk
 from bdl_pymc.questions.terms import Measure
+from bdl_pymc.two_phase.equations.raking import Raking
 from bdl_pymc.two_phase.equations.rows import Rows, Solution
 
 LARGEST_LOGARITHM = 100.0
@@ -72,15 +73,27 @@ def solve_risk(risk: Risk, rows: Rows) -> Solution:
     if not np.isin(event, (0, 1)).all():
         raise BDLError(f"In {risk}, {risk.event} must be an event, such as relapse=yes.")
     event = event * (sets.times[sets.time_of_row] <= risk.horizon)
-    events, at_risk = sets.ending(rows.expected * event), sets.at_risk(rows.expected)
+    if not rows.is_augmented:
+        value, influence = _kaplan_meier(risk, sets, event, np.maximum(rows.counts, 0))
+        return Solution.one_step_from(value, influence, rows).as_probability(rows.size)
+    _, first_influence = _kaplan_meier(risk, sets, event, rows.expected)
+    raking = Raking(rows, first_influence[:, None])
+    value, influence = _kaplan_meier(risk, sets, event, raking.weights)
+    return Solution(value, first_influence, raked=raking.split(influence)).as_probability(rows.size)
+
+
+def _kaplan_meier(
+    risk: Risk, sets: RiskSets, event: np.ndarray, counts: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The risk, and each row's influence (n,) on it."""
+    events, at_risk = sets.ending(counts * event), sets.at_risk(counts)
     last = sets.times[at_risk > 0].max()
     if last < risk.horizon:
-        raise BDLError(f"{risk} is undefined: no such case is followed past {last:g}.")
+        raise NoSupportError(f"{risk} is undefined: no such case is followed past {last:g}.")
     if not events.any():
-        raise BDLError(f"{risk} cannot be estimated: no such case has {risk.event} by then.")
+        raise NoSupportError(f"{risk} cannot be estimated: no such case has {risk.event} by then.")
     survivors = np.maximum(at_risk - events, 1e-12)
     hazards = events / np.maximum(at_risk, _TINY)
     survival = np.prod(1 - hazards)
     residuals = event / survivors[sets.time_of_row] - sets.while_followed(hazards / survivors)
-    solution = Solution.one_step_from(1 - survival, survival * residuals, rows)
-    return solution.as_probability(rows.size)
+    return float(1 - survival), survival * residuals

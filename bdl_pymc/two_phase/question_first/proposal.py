@@ -1,8 +1,9 @@
 """`net_for`: a net for a question that uses every column, with the reason for each choice.
 
-What is costly, or is asked about and has gaps, is a variable. Each variable is a regression on the
-variables that are seen more often, and on all the other columns as covariates. Nothing is selected,
-since any column may have decided who was tested.
+What is costly is a variable. Each variable is a regression on the variables that are seen more
+often, and on all the other columns as covariates. Nothing is selected, since any column may have
+decided who was tested. If no column has a price, those that the question reads and that have gaps
+are taken to be the costly ones.
 """
 
 import math
@@ -14,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from bdl_pymc.constants import MANY_GAPS
 from bdl_pymc.data.cases import encode_table, open_cases, states_from_table, with_id_column
 from bdl_pymc.data.cells import opposite, says_no_value, state_meant
 from bdl_pymc.data.formats.sources import TableSource
@@ -76,9 +76,10 @@ def net_for(
 ) -> BeliefNet:
     """Build a net for a question, from every column of a table.
 
-    The columns that have a price, or that are asked about and have gaps, become its variables. The
-    rest are their covariates, but for ids and free text. A column that predicts who was tested is
-    used, or else this stops and asks. The net's answers are corrected for who was tested.
+    The columns that have a price become its variables; with no prices, those that are asked about
+    and have gaps do. The rest are their covariates, but for ids and free text. A column that
+    predicts who was tested is used, or else this stops and asks. The net's answers are corrected
+    for who was tested, and impute any gaps in the covariates that they read.
 
     Parameters
     ----------
@@ -92,7 +93,7 @@ def net_for(
         States, `Ordered` or `Bins` for any column, which then is a variable too. "number" says
         that a column with few results or none is a number.
     costs
-        The price of one cell, by column. The default for a variable is 1.
+        The price of one cell, by column. Only these are sold. With no prices, each variable's is 1.
     leave_out
         Columns that must not be used.
     keep
@@ -166,7 +167,7 @@ def propose(
         found,
         _parents(sizes, columns.asked),
         priors,
-        {name: columns.costs.get(name, DEFAULT_COST) for name in roles},
+        {name: columns.price(name) for name in roles},
         study=columns.study.but(
             left_out=list(left_out),
             adjust=columns.adjust,
@@ -182,7 +183,13 @@ def propose(
     all_queries(net.for_cases(cases.covariates), study.question)
     columns.warn_of_doubts(net)
     reasons = {name: [role, columns.reason(name, found[name])] for name, role in roles.items()}
-    return Proposal(net, reasons, left_out, columns.table.notes, predictors.notes)
+    unpriced = [name for name in roles if name not in columns.costs and math.isinf(net.costs[name])]
+    cautions = [
+        f"{name} has gaps and no price, so it is not for sale, and no new case is enrolled for a "
+        "question that reads it. Give it a price if it can be bought."
+        for name in unpriced
+    ]
+    return Proposal(net, reasons, left_out, columns.table.notes, predictors.notes + cautions)
 
 
 def _names(given: Any, what: str) -> tuple[str, ...]:
@@ -261,9 +268,11 @@ class _Columns:
         self.study = study.but(
             literal={name: list(filter(says_no_value, self._named(name))) for name in self.asked}
         )
-        for_sale = {name for name, price in self.costs.items() if math.isfinite(price)}
+        self.for_sale = {name for name, price in self.costs.items() if math.isfinite(price)}
         declared = given.keys() - self._numbers
-        self._in_use = [n for n in headings if n in self.asked | for_sale and n not in declared]
+        self._in_use = [
+            n for n in headings if n in self.asked | self.for_sale and n not in declared
+        ]
         self.table = settled(table, self._in_use, self.study)
         self._check_left_out(headings)
         positions = self.table.find(name for name in headings if name not in study.left_out)
@@ -418,19 +427,21 @@ class _Columns:
         roles = {}
         for name, share in gaps.items():
             is_number = name in self.all and self.all[name].is_measurement
-            if math.isfinite(self.costs.get(name, math.inf)) and (share or not is_number):
+            is_adjuster = name in self.adjust and name not in self.study.applies
+            if name in self.for_sale and (share or not is_number):
                 roles[name] = "It has a price."
-            elif name in self.asked and share:
+            elif name in self.asked and share and not self._is_cheap(name):
                 roles[name] = "It is asked about, and has gaps."
             elif name in self.asked and self._has_ranges(name):
                 roles[name] = "It is asked about, and some of its results are ranges."
-            elif name in self.adjust and share >= MANY_GAPS and name not in self.study.applies:
-                roles[name] = "It is adjusted for, and has many gaps."
+            elif is_adjuster and share and not self._is_cheap(name):
+                roles[name] = "It is adjusted for, and has gaps."
             elif name in self.given:
                 roles[name] = "It was declared."
         joint_states = 1
         for name in sorted(
-            self.asked & set(roles), key=lambda name: (name not in self.costs, -gaps[name], name)
+            {*self.asked, *self.adjust} & set(roles),
+            key=lambda name: (name not in self.costs, -gaps[name], name),
         ):
             count = self._state_count(name)
             if (
@@ -446,6 +457,21 @@ class _Columns:
         roles = roles or {self.outlines[0].outcomes[0]: outcome}
         order = sorted(roles, key=lambda name: (gaps[name], self.costs.get(name, DEFAULT_COST)))
         return {name: roles[name] for name in order}
+
+    def _is_cheap(self, name: str) -> bool:
+        """Say whether an unpriced column was there before the priced ones, and so is a covariate.
+
+        One that is seen less often than a priced one may have followed its result.
+        """
+        if not self.for_sale or name not in self.all:
+            return False
+        column = self.all[name]
+        priced = [self.all[other] for other in self.for_sale if other in self.all]
+        return all(column.gaps < other.gaps for other in priced if other.gaps) and column.seen > 0
+
+    def price(self, variable: str) -> float:
+        has_gaps = variable not in self.all or self.all[variable].gaps
+        return self.costs.get(variable, math.inf if self.for_sale and has_gaps else DEFAULT_COST)
 
     def _state_count(self, name: str) -> int:
         """Guess how many states a variable will have."""

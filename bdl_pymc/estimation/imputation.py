@@ -1,0 +1,124 @@
+"""Completed tables, for an analysis of the user's own. Shapes: N cases."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bdl_pymc.data.covariates import is_factor
+from bdl_pymc.data.ranges import inside_ranges
+from bdl_pymc.errors import whole_number
+from bdl_pymc.estimation.answers import Answers
+from bdl_pymc.model_based.imputation import completed_by_net
+from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.questions.applicability import does_not_apply
+from bdl_pymc.questions.binding import all_queries
+from bdl_pymc.questions.confounders import columns_behind
+from bdl_pymc.two_phase.aipw import AIPW
+from bdl_pymc.two_phase.cohort import NUMBERS_A_RANGE
+from bdl_pymc.two_phase.imputation.tables import chain_for
+from bdl_pymc.validation import generator
+
+
+def impute(idata: xr.DataTree, tables: int = 5, random_seed: Any = None) -> list[pd.DataFrame]:
+    """Fill in the empty cells several times over, for multiple imputation.
+
+    If the study's answers are corrected, the columns of its own questions are filled by chained
+    equations that keep whatever those questions ask about. That includes their covariates. Any
+    other variable is filled by the net. A result such as `<0.5` becomes a number within its range.
+
+    Parameters
+    ----------
+    idata
+        A trace from `fit`, `attach` or `read_trace`.
+    tables
+        The number of completed tables to make.
+    random_seed
+        A number or a NumPy generator, which makes the result repeatable.
+
+    Returns
+    -------
+    list of pandas.DataFrame
+        Copies of the cases, each filled in under its own draw of the parameters.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bdl_pymc as bdl
+    >>> net = bdl.BeliefNet({"A": ["no", "yes"]}, prior={"A": [300, 100]})
+    >>> idata = bdl.fit(net, pd.DataFrame({"A": ["no", None]}), "exact", random_seed=1)
+    >>> [int(table["A"].count()) for table in bdl.impute(idata, tables=3)]
+    [2, 2, 2]
+    """
+    answers, rng = Answers(from_trace(idata)), generator(random_seed)
+    posterior, asked = answers.posterior, _corrected_columns(answers)
+    net, cases = posterior.net, posterior.cases
+    draws = posterior.spaced(whole_number("tables", tables, 1))
+    if asked or cases.limits is not None:
+        frames = [_completed_in_turn(answers, asked, draw, rng) for draw in draws]
+    else:
+        frames = [
+            frame.join(_covariates(posterior)) for frame in completed_by_net(posterior, draws, rng)
+        ]
+    stays_empty, variables = does_not_apply(net, cases) & (cases.codes < 0), list(net.variables)
+    for frame in frames:
+        frame[variables] = frame[variables].mask(stays_empty)
+    return frames
+
+
+def _corrected_columns(answers: Answers) -> list[str]:
+    """Those that the study's own questions read, where their answers do not trust the net."""
+    net = answers.posterior.net
+    if not net.study.question or answers.posterior.evidence:
+        return []
+    questions = all_queries(net, net.study.question)
+    corrected = [each for each in questions if isinstance(answers.usual_estimator(each), AIPW)]
+    return columns_behind(net, corrected)
+
+
+def _completed_in_turn(
+    answers: Answers, asked: list[str], draw: int, rng: np.random.Generator
+) -> pd.DataFrame:
+    """First the ranges are drawn, then the `asked` columns, and then the rest given those."""
+    posterior = answers.posterior
+    variables, covariates = _with_ranges_drawn(posterior, rng), _covariates(posterior)
+    if asked:
+        chain = chain_for(answers.instance(AIPW).cohort, asked, variables, rng)
+        for name, cells in chain.next_table().items():
+            (variables if name in variables else covariates)[name] = cells
+    (frame,) = completed_by_net(_with_cells(posterior, variables), np.array([draw]), rng)
+    return frame.join(covariates)
+
+
+def _covariates(posterior: Posterior) -> pd.DataFrame:
+    cases = posterior.cases
+    return pd.DataFrame(index=cases.ids) if cases.covariates is None else cases.covariates.copy()
+
+
+def _with_ranges_drawn(posterior: Posterior, rng: np.random.Generator) -> pd.DataFrame:
+    variables = posterior.frame()
+    known = variables.join(_covariates(posterior))
+    for name in posterior.net.variables:
+        if (limits := posterior.cases.limits_of(name)) is not None:
+            numbers, others = posterior.numbers(name).copy(), known.drop(columns=name)
+            points, log_weights = inside_ranges(numbers, limits, others, (NUMBERS_A_RANGE, 1), rng)
+            chosen = (log_weights[..., 0] + rng.gumbel(size=points.shape)).argmax(axis=1)
+            numbers[~np.isnan(limits[:, 0])] = points[np.arange(len(points)), chosen]
+            variables[name] = numbers
+    return variables
+
+
+def _with_cells(posterior: Posterior, variables: pd.DataFrame) -> Posterior:
+    """The same draws, as if the cases had shown these cells."""
+    net, cases = posterior.net, posterior.cases
+    codes = cases.codes.copy()
+    for place, name in enumerate(net.variables):
+        cells, is_filled = variables[name], variables[name].notna().to_numpy()
+        if is_factor(cells):
+            codes[:, place] = cells.cat.codes
+        else:
+            codes[is_filled, place] = net.values_of(name).positions(cells[is_filled].to_numpy())
+    numbers = None if cases.numbers is None else variables[list(cases.numbers)]
+    return replace(posterior, cases=replace(cases, codes=codes, numbers=numbers, limits=None))

@@ -1,0 +1,121 @@
+"""What lies behind an estimand: counts of the cases, the events and the clusters that show it.
+
+Shapes: N cases.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.questions.applicability import conditions_of
+from bdl_pymc.questions.probability import Probability
+from bdl_pymc.questions.question import Estimand
+from bdl_pymc.questions.regressions import Coefficient, Predictor, Risk
+from bdl_pymc.questions.terms import Measure, Term
+
+
+class Support(NamedTuple):
+    possible: int  # the cases that may meet its conditions, whatever their gaps hold
+    members: int  # those that are seen to meet them
+    direct: int  # those of them that show all of its columns
+    clusters: int | None  # in which the direct ones lie
+    counts: dict[str, int]  # of the direct ones, by what they have, such as "relapse=yes"
+
+
+def support(posterior: Posterior, estimand: Estimand) -> Support:
+    applying = [term for name in estimand.columns for term in conditions_of(posterior.net, name)]
+    conditions = [*estimand.subgroup, *estimand.interventions, *applying]
+    is_possible = np.ones(len(posterior.cases.ids), dtype=bool)
+    for term in conditions:
+        is_possible &= _seen_to_hold(posterior, [term]) | (posterior.positions(term.variable) < 0)
+    is_member = _seen_to_hold(posterior, conditions)
+    is_direct = is_member.copy()
+    for column in estimand.columns:
+        is_direct &= posterior.positions(column) >= 0
+    clusters = posterior.cases.clusters
+    return Support(
+        int(is_possible.sum()),
+        int(is_member.sum()),
+        int(is_direct.sum()),
+        None if clusters is None else len(np.unique(clusters[is_direct])),
+        {words: int((is_direct & mask).sum()) for words, mask in _counted(posterior, estimand)},
+    )
+
+
+def smallest_group(posterior: Posterior, estimand: Estimand) -> int:
+    """The fewest cases that an answer describes: its own group, or a level that it compares."""
+    found = support(posterior, estimand)
+    if not isinstance(estimand, Coefficient):
+        return found.direct
+    sides = [found.direct]
+    for terms in _compared(posterior, estimand):
+        sides.append(support(posterior, Probability(terms[:1], (*terms, *estimand.given))).direct)
+    return min(sides)
+
+
+def reference_of(coefficient: Coefficient) -> list[Term]:
+    """The levels with which the factors of its term are compared."""
+    formula, term = coefficient.regression, coefficient.predictors
+    compared = [each for each in term if each.levels and not formula.codes_in_full(term, each)]
+    return [predictor.levels[0] for predictor in compared]
+
+
+def _seen_to_hold(posterior: Posterior, terms: Iterable[Term]) -> np.ndarray:
+    holds = np.ones(len(posterior.cases.ids), dtype=bool)
+    for term in terms:
+        if term.numbers:
+            holds &= term.holds_for(posterior.numbers(term.variable))
+        else:
+            holds &= np.isin(posterior.positions(term.variable), list(term.states))
+    return holds
+
+
+def _counted(posterior: Posterior, estimand: Estimand) -> Iterator[tuple[str, np.ndarray]]:
+    """Its positives and events, each in words and as a mask (N,)."""
+    match estimand:
+        case Probability():
+            yield _in_words(estimand.event), _seen_to_hold(posterior, estimand.event)
+        case Risk():
+            event = _as_event(estimand.event)
+            is_in_time = posterior.numbers(estimand.time.variable) <= estimand.horizon
+            yield f"{event} by {estimand.horizon:g}", _seen_to_hold(posterior, [event]) & is_in_time
+        case Coefficient():
+            formula = estimand.regression
+            events = [] if formula.family == "linear" else [(_as_event(formula.outcome),)]
+            levels = _compared(posterior, estimand)[:1]
+            both = [level + event for level in levels for event in events]
+            for terms in [*events, *levels, *both]:
+                yield _in_words(terms), _seen_to_hold(posterior, terms)
+
+
+def _compared(posterior: Posterior, coefficient: Coefficient) -> list[tuple[Term, ...]]:
+    """The levels that a coefficient is of, and then their references; nothing for a slope."""
+    labels = coefficient.term.split(":") if len(coefficient.predictors) > 1 else [coefficient.term]
+    pairs = [_level_and_reference(posterior, each, labels) for each in coefficient.predictors]
+    return list(zip(*filter(None, pairs), strict=True))
+
+
+def _level_and_reference(
+    posterior: Posterior, predictor: Predictor, labels: list[str]
+) -> tuple[Term, Term] | None:
+    if predictor.levels:
+        named = zip(predictor.labels(in_full=True), predictor.levels, strict=True)
+        level = next((level for label, level in named if label in labels), None)
+        return level and (level, predictor.levels[0])
+    name = predictor.measure.variable
+    numbers = posterior.numbers(name)
+    if not np.isin(numbers[~np.isnan(numbers)], (0, 1)).all():
+        return None
+    return Term(name, frozenset(), "=", ("1",), (1,)), Term(name, frozenset(), "=", ("0",), (0,))
+
+
+def _as_event(outcome: Measure | Term) -> Term:
+    if isinstance(outcome, Term):
+        return outcome
+    return Term(outcome.variable, frozenset(), ">", ("0",), (0,))
+
+
+def _in_words(terms: Iterable[Term]) -> str:
+    return " and ".join(map(str, terms))

@@ -1,0 +1,72 @@
+"""A study's cases, with the gaps filled in the columns that a question reads.
+
+An answer takes only the covariates from these tables, and treats the costly variables in its own
+way. They are in the chain all the same, since a covariate's gap must be drawn given their values.
+
+Shapes: N cases.
+"""
+
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bdl_pymc.constants import FOLDS, IMPUTATIONS
+from bdl_pymc.data.covariates import is_factor
+from bdl_pymc.errors import NoSupportError
+from bdl_pymc.two_phase.cohort import Cohort
+from bdl_pymc.two_phase.imputation.chain import Chain, Filled
+
+
+def imputation_count(cohort: Cohort, columns: Sequence[str]) -> int:
+    """About one for each percent of the cases that lack a covariate (White, Royston and Wood)."""
+    gaps = [cohort.gaps_in(name) for name in cohort.incomplete(columns)]
+    if not gaps:
+        return 1
+    count = np.clip(math.ceil(100 * np.any(gaps, axis=0).mean()), *IMPUTATIONS)
+    return int(min(count, len(cohort.posterior.draws)))
+
+
+def imputed_covariates(cohort: Cohort, columns: Sequence[str]) -> Iterator[Filled]:
+    """They are the same for the same trace and columns, so that answers combine draw by draw."""
+    seed = int(cohort.posterior.generator(None).integers(2**63))
+    rng = np.random.default_rng([seed, zlib.crc32(repr(list(columns)).encode())])
+    chain = chain_for(cohort, columns, cohort.posterior.frame(), rng)
+    for _ in range(imputation_count(cohort, columns)):
+        filled = chain.next_table()
+        yield {name: filled[name] for name in cohort.incomplete(columns)}
+
+
+def chain_for(
+    cohort: Cohort, columns: Sequence[str], variables: pd.DataFrame, rng: np.random.Generator
+) -> Chain:
+    """It fills some columns, but for any variable with too few results for a regression."""
+    table = cohort.with_survey_weights(variables.join(cohort.covariates))
+    gaps = {}
+    for name in columns:
+        seen = table[name].count()
+        if cohort.gaps_in(name).any() and seen >= FOLDS:
+            gaps[name] = cohort.gaps_in(name)
+        elif name in cohort.incomplete(columns):
+            raise NoSupportError(
+                f"Too few cases have {name} for its gaps to be imputed: {seen}, where {FOLDS} are "
+                "needed."
+            )
+    return Chain(table, gaps, columns, cohort.cases.clusters, rng)
+
+
+def typical_covariates(cohort: Cohort, names: Sequence[str]) -> Filled:
+    """Each gap takes its column's middle or commonest value. That serves a plan, and no answer.
+
+    A plan may go only by what is known of a case before its test, which an imputation is not.
+    """
+    filled = {}
+    for name in names:
+        cells = cohort.covariates[name]
+        if cells.count():
+            is_level = is_factor(cells)
+            typical = cells.mode().iloc[0] if is_level else cells.quantile(interpolation="lower")
+            filled[name] = cells.mask(cohort.gaps_in(name), typical)
+    return filled
