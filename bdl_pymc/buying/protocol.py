@@ -233,7 +233,7 @@ class Protocol:
                 f"not {case!r:.80}."
             )
         known = {}
-        for name, value in case.items():
+        for name, value in dict(case).items():  # a Series' own items give a float32 false digits
             if self.covariates is not None and name not in self.net.states:
                 continue
             if self.covariates and name in self.covariates:

@@ -539,14 +539,8 @@ def covariate_at(
 ) -> np.ndarray | pd.Categorical:
     """Read one column as a covariate, with what the study says of it."""
     groups = headings([], study.cluster_column, study.strata_column)
-    cells = table.column(position)
-    if table.declares_levels(position) and (declared := table.states.get(table.names[position])):
-        # The file's order of the labels says which is the reference.
-        found = cells.cat.categories.tolist()
-        ordered = dict.fromkeys([*(state for state in declared if state in found), *found])
-        cells = cells.cat.reorder_categories(list(ordered))
     return covariate(
-        cells,
+        table.column(position),
         table.declares_levels(position),
         is_group=column_key(name) in map(column_key, groups),
         date_order=study.dates.get(name),

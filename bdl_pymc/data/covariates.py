@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bdl_pymc.data.floats import widened
 from bdl_pymc.data.labels import distinct, find_state, is_missing, label, natural_order
 from bdl_pymc.data.parsing import ParsedColumn
 
@@ -41,7 +42,7 @@ def covariate(
     has_group_heading = names_a_group(str(cells.name))
     is_group = is_group or has_group_heading
     if cells.dtype.kind in "iuf" and not is_group:
-        numbers = cells.to_numpy(dtype=float, na_value=np.nan)
+        numbers = widened(cells).to_numpy(dtype=float, na_value=np.nan)
         return np.where(np.isfinite(numbers), numbers, np.nan)
     parsed = ParsedColumn(cells, date_order)
     texts = [None if is_missing(text) and text != "None" else text for text in parsed.texts]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.data.floats import widened
 from bdl_pymc.data.words import MISSING_MARKERS, NEGATIVE, POSITIVE
 from bdl_pymc.errors import BDLError, listing, suggest, warn
 
@@ -144,14 +145,12 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[object]]:
     The last of them is None, so that the position -1 of an empty cell finds it.
     """
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.array.codes, [*column.cat.categories.tolist(), None]
+        return column.array.codes, [*widened(column).cat.categories.tolist(), None]
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         # True and 1 are equal to Python, and are different labels.
         column = pd.Series([label(value) for value in column], dtype=object)
-    codes, values = pd.factorize(column)
-    # A narrow float keeps its type, since it would gain false digits as a Python float.
-    dtype = None if values.dtype.kind == "f" else object
-    return codes, [*np.asarray(values, dtype=dtype), None]
+    codes, values = pd.factorize(widened(column))
+    return codes, [*np.asarray(values, dtype=object), None]
 
 
 def states_from_frame(frame: pd.DataFrame, variables: Sequence[str] | None) -> dict[str, list[str]]:

@@ -114,7 +114,8 @@ def _checked_cuts(cuts: Any) -> tuple[float, ...]:
             "Bins takes cut points in ascending order, such as [40, 55], or a number of bins, "
             f"but got {cuts!r:.80}."
         )
-    return tuple(map(float, given))
+    # A float32 means its shortest decimal, here as in a table.
+    return tuple(float(str(cut) if isinstance(cut, np.floating) else cut) for cut in given)
 
 
 def to_plain(states: tuple[str, ...]) -> Any:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.data.floats import with_wide_floats
 from bdl_pymc.data.labels import (
     column_key,
     distinct,
@@ -92,7 +93,7 @@ class Table:
                 f"Cases must be a pandas DataFrame, not {type(frame).__name__}. "
                 "`read_cases` makes one from a file."
             )
-        return cls(frame)
+        return cls(with_wide_floats(frame))
 
     @property
     def names(self) -> list[str]:
@@ -323,7 +324,9 @@ class MissingCodes:
             if count := int((positions == at).sum()):
                 counts[code] = counts.get(code, 0) + count
         if isinstance(cells.dtype, pd.CategoricalDtype):
-            return cells.cat.remove_categories([values[at] for at in coded]), counts
+            # `remove_categories` would sort the rest, and so change the reference level.
+            kept = cells.cat.categories.delete(list(coded))
+            return cells.mask(np.isin(positions, list(coded))).cat.set_categories(kept), counts
         return cells.mask(np.isin(positions, list(coded))), counts
 
 

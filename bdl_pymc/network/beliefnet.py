@@ -256,7 +256,7 @@ class BeliefNet:
         if not isinstance(frame, pd.DataFrame):
             raise BDLError(f"States are taken from a pandas DataFrame, not {type(frame).__name__}.")
         variables = list(parents) or [label(name) for name in frame if name != OWN_WEIGHT_COLUMN]
-        table = MissingCodes(Table(frame), missing).emptied(variables)
+        table = MissingCodes(Table.of(frame), missing).emptied(variables)
         found = declared_states(table, variables, states)
         found |= states_from_frame(table.frame, [v for v in variables if v not in found])
         return cls({v: found[v] for v in variables}, parents, prior, costs)

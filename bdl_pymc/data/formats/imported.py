@@ -11,11 +11,11 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ import pandas as pd
 from bdl_pymc.data.cells import may_lack_value, suspected_codes
 from bdl_pymc.data.formats.delimited import MAX_BYTES
 from bdl_pymc.data.formats.headers import HEAD_ROWS, column_names, find_header
-from bdl_pymc.data.labels import distinct, label
+from bdl_pymc.data.labels import distinct, label, natural_order
 from bdl_pymc.data.table import Table
 from bdl_pymc.errors import BDLError, TooLargeError, listing
 from bdl_pymc.files import error_at, extension, read_bytes
@@ -46,7 +46,15 @@ _KEPT_AS_TEXT = re.compile(
 _ATTRIBUTE = re.compile("^@attribute ", re.M | re.I)
 
 type Labels = Mapping[str, Mapping[Any, str]]  # by column, and then by code
-type Contents = tuple[pd.DataFrame, Labels, list[str]]  # with notes on the reading
+
+
+class Contents(NamedTuple):
+    """What a binary file holds. A column whose levels the file itself lists is categorical."""
+
+    frame: pd.DataFrame
+    labels: Labels
+    notes: list[str]  # on the reading
+    ordinal: Collection[str] = ()  # the columns whose levels run from lowest to highest
 
 
 def check_cells(path: Path, cells: int, limit: int) -> None:
@@ -144,7 +152,11 @@ def read_arff(text: str, path: Path) -> Table:
     rows = [list(map(label, row)) for row in content["data"]]
     nominal = {name: kind for name, kind in content["attributes"] if isinstance(kind, list)}
     declared = {name: [text for text in map(label, kind) if text] for name, kind in nominal.items()}
-    return _of_rows(path, header, rows, states=declared, **_data_rows(len(rows)))
+    table = _of_rows(path, header, rows, states=declared, **_data_rows(len(rows)))
+    for name, levels in declared.items():
+        cells = table.frame[name]
+        table.frame[name] = _in_order(cells.tolist(), _used(levels, cells))
+    return table
 
 
 def _arff_fault(error: Exception) -> str:
@@ -158,7 +170,7 @@ def read_binary(path: Path) -> Table:
     kind, reader = READERS[extension(path)]
     content = io.BytesIO(read_bytes(path, MAX_BYTES))
     try:
-        frame, labels, notes = reader(content, path)
+        frame, labels, notes, ordinal = reader(content, path)
     except BDLError:
         raise
     except Exception as error:  # each library passes on whatever its parser raises
@@ -167,16 +179,46 @@ def read_binary(path: Path) -> Table:
     states, codes = {}, {}
     for position, name in enumerate(frame.columns):
         named = _distinct_labels(labels.get(name, {}))
-        positions, values = distinct(frame.iloc[:, position])
-        shown = _shown_labels(named, frame.iloc[:, position])
+        cells = frame.iloc[:, position]
+        positions, values = distinct(cells)
+        shown = _shown_labels(named, cells)
         texts = [shown.get(text, text) for text in map(label, values)]
-        frame.isetitem(position, pd.Categorical(texts).take(positions))
         if named:
             codes[name] = {text: code for code, text in named.items()}
-            if set(texts) <= {"", *named.values()}:
-                states[name] = list(named.values())
+        if levels := _declared_levels(named, shown, values):
+            states[name] = levels
+            # Columns share sets of labels, so a label that no case has need not be a level.
+            is_factor = isinstance(cells.dtype, pd.CategoricalDtype)
+            column = _in_order(texts, levels if is_factor else _used(levels, texts))
+        else:
+            column = pd.Categorical(texts)
+        is_ordered = name in ordinal and name in states
+        frame.isetitem(position, pd.Categorical(column, ordered=is_ordered).take(positions))
     rows = _data_rows(len(frame))
     return Table(frame, str(path), notes=notes, states=states, value_codes=codes, **rows)
+
+
+def _declared_levels(
+    named: dict[str, str], shown: dict[str, str], values: Sequence[object]
+) -> list[str]:
+    """List a labelled column's levels in the file's order; none if it is a column of numbers."""
+    found = set(filter(None, map(label, values)))
+    if found <= named.keys():
+        return list(named.values())
+    meaningful = [code for code in found & named.keys() if not may_lack_value(named[code])]
+    if shown != named or len(meaningful) < 2 or len(found - named.keys()) > len(meaningful):
+        return []
+    return [named.get(code, code) for code in sorted({*named, *found}, key=natural_order)]
+
+
+def _used(levels: Sequence[str], texts: Iterable[str]) -> list[str]:
+    found = set(texts)
+    return [level for level in levels if level in found]
+
+
+def _in_order(texts: Sequence[str], levels: Sequence[str]) -> pd.Categorical:
+    """Make a factor whose first level is the file's, since that is a regression's reference."""
+    return pd.Categorical(texts, list(dict.fromkeys([*levels, *texts])))
 
 
 def _shown_labels(named: dict[str, str], cells: pd.Series) -> dict[str, str]:
@@ -206,7 +248,7 @@ def _stata(content: io.BytesIO, path: Path) -> Contents:
     for name, set_name in zip(frame, _stata_label_names(content.getvalue(), width), strict=True):
         label_set = sorted(label_sets.get(set_name, {}).items())
         labels[name] = {code: text for code, text in label_set if code < _STATA_MISSING}
-    return frame, labels, []
+    return Contents(frame, labels, [])
 
 
 def _stata_label_names(content: bytes, width: int) -> list[str]:
@@ -256,7 +298,8 @@ def _readstat(function: str, content: io.BytesIO, path: Path, **options: Any) ->
         if is_gap.any():
             emptied.append(f"{name} ({is_gap.sum():,})")
     note = f"The file's own codes for missing emptied cells of {listing(emptied, 20)}."
-    return frame, labels, [note] if emptied else []
+    ordinal = [name for name, level in about.variable_measure.items() if level == "ordinal"]
+    return Contents(frame, labels, [note] if emptied else [], ordinal)
 
 
 def _parquet(content: io.BytesIO, path: Path) -> Contents:
@@ -277,7 +320,9 @@ def _parquet(content: io.BytesIO, path: Path) -> Contents:
         for field in file.schema_arrow
         if hasattr(field.type, "ordered") and frame[field.name].dtype == "category"
     }
-    return frame, labels, [f"Skipped the nested columns {listing(nested)}."] if nested else []
+    ordinal = [name for name in labels if file.schema_arrow.field(name).type.ordered]
+    notes = [f"Skipped the nested columns {listing(nested)}."] if nested else []
+    return Contents(frame, labels, notes, ordinal)
 
 
 def _json(content: io.BytesIO, path: Path) -> Contents:
@@ -291,7 +336,7 @@ def _json(content: io.BytesIO, path: Path) -> Contents:
     frame = pd.DataFrame(records, dtype=object)
     nested = [name for name in frame if any(isinstance(cell, list | dict) for cell in frame[name])]
     notes = [f"Skipped the nested columns {listing(nested)}."] if nested else []
-    return frame.drop(columns=nested).map(label), {}, notes
+    return Contents(frame.drop(columns=nested).map(label), {}, notes)
 
 
 def _library(name: str, path: Path) -> ModuleType:

@@ -39,7 +39,7 @@ def read_table(
 ) -> Table:
     """Read a table whose header is the row that holds most of the `wanted` names."""
     if isinstance(source, pd.DataFrame):
-        return Table(source)
+        return Table.of(source)
     file = open_file(as_path(source), wanted, encoding, sheet)
     return file if isinstance(file, Table) else file.table()
 
