@@ -22,7 +22,6 @@ from bdl_pymc.data.labels import (
     column_key,
     distinct,
     folded,
-    is_missing,
     label,
     matching_states,
     states_from_column,
@@ -147,7 +146,7 @@ class Reading:
         """Return the cases as categorical columns.
 
         If `numbered`, two more pass on their numbering. They do so too for a file with no ids
-        whose covariates are respelled, since a worklist could not then be checked by the frame.
+        whose numbers are respelled, since a worklist could not then be checked by the frame.
         """
         frame = net.decode(self.cases.codes, self._index())
         if self.cases.covariates is not None:
@@ -172,7 +171,7 @@ class Reading:
             frame[OWN_DESIGN_COLUMN] = as_column(self.cases.rounds)
         if self.table.source:
             frame.attrs[TABLE_FILE] = str(Path(self.table.source).absolute())
-        numbered = numbered or (self._has_no_ids() and self._respells_covariates())
+        numbered = numbered or (self._has_no_ids() and self._respells_numbers())
         if numbered and (numbering := self.numbering(net)) is not None:
             frame[OWN_ROW_COLUMN], frame[OWN_ORDER_COLUMN] = numbering
         return frame
@@ -184,21 +183,40 @@ class Reading:
         if OWN_ORDER_COLUMN in table.names:
             order = label(table.frame[OWN_ORDER_COLUMN].iloc[0])
         elif self._has_no_ids():
-            binned = table.find(v for v in net.variables if isinstance(net.states[v], Bins))
-            order = order_of(table, cases, () if table.source else binned.values())
+            order = order_of(table, cases, table.find(self._last_resorts(net)).values())
         elif table.source and table.find([OWN_ID_COLUMN]) == {OWN_ID_COLUMN: cases.id_column}:
             order = ""
         else:
             return None
         return Numbering(row_numbers(table, cases), order)
 
-    def _respells_covariates(self) -> bool:
+    def _last_resorts(self, net: Net) -> list[str]:
+        """List the variables that the digest of the rows' order should do without, if it can."""
+        has_gaps = (self.cases.codes == MISSING).any(axis=0)
+        for_sale = [name for name, is_open in zip(net.variables, has_gaps, strict=True) if is_open]
+        # If only one can be bought, a stray result finds its cell taken, or a row like its own.
+        names = for_sale if len(for_sale) == 1 else []
+        if self.table.source:
+            return names
+        # A frame may hold bins for the file's numbers, and a cluster's value in all of its rows.
+        binned = [name for name in net.variables if isinstance(net.states[name], Bins)]
+        exact = self._exact_numbers()
+        return [*names, *(name for name in binned if name not in exact), *net.study.per_cluster]
+
+    def _exact_numbers(self) -> list[str]:
+        """List the variables that keep their numbers, and have no range."""
+        names = [] if self.cases.numbers is None else list(self.cases.numbers)
+        return [name for name in names if self.cases.limits_of(name) is None]
+
+    def _respells_numbers(self) -> bool:
         """Say whether a file's column of numbers holds dates, units or any other text."""
-        if not self.table.source or self.cases.covariates is None:
+        if not self.table.source:
             return False
-        numeric = self.cases.covariates.select_dtypes("number")
+        numeric = self._exact_numbers()
+        if self.cases.covariates is not None:
+            numeric += list(self.cases.covariates.select_dtypes("number"))
         return any(
-            measurement(value) is None and not is_missing(value)
+            measurement(value) is None and not lacks_value(value)
             for position in self.table.find(numeric).values()
             for value in distinct(self.table.column(position))[1]
         )

@@ -1,8 +1,9 @@
 """Where a table has no ids: its rows' numbers, and one digest that shows whether they have moved.
 
 The digest is of whole columns at once, and has only 24 bits, so it says nothing about any one row.
-It prefers columns with no gap, since recording a result cannot change those. A cell is taken in a
-spelling that survives a spreadsheet.
+It starts with the columns that have no gap, since recording a result cannot change those, and goes
+on to the others while some rows still look alike. A cell is taken in a spelling that survives a
+spreadsheet.
 """
 
 import hashlib
@@ -63,11 +64,11 @@ def row_names(rows: np.ndarray, chosen: Iterable[int]) -> list[str]:
     ]
 
 
-def order_of(table: Table, cases: Roster, binned: Collection[int] = ()) -> str:
+def order_of(table: Table, cases: Roster, last_resorts: Collection[int] = ()) -> str:
     """Return the digest, after the last id and the marks of the headings that it covers.
 
-    It starts with c if those columns are complete, and with g if some have gaps. `binned` columns
-    may hold bins where the user's file holds numbers, so they are taken only if need be.
+    It starts with c if those columns are complete, and with g if some have gaps. The columns
+    that are `last_resorts` are taken only if a sort would not show without them.
     """
     chosen: dict[int, np.ndarray] = {}
     groups = np.zeros(len(cases.ids), dtype=np.int64)  # of the rows that look alike so far
@@ -84,17 +85,25 @@ def order_of(table: Table, cases: Roster, binned: Collection[int] = ()) -> str:
         """A sort shows unless like rows stand together, as in a table that is sorted already."""
         return tells_rows_apart() or _changes(groups) - int(groups.max()) >= _MANY_CHANGES
 
-    reserve = {}
+    def is_enough() -> bool:
+        return tells_rows_apart() or (len(chosen) >= _MOST_COLUMNS and shows_any_sort())
+
+    with_gaps, reserve = {}, {}
     for mark, position in _marks(table, cases).items():
-        if tells_rows_apart() or (len(chosen) >= _MOST_COLUMNS and shows_any_sort()):
+        if is_enough():
             break
         if _counts_rows(table.column(position)):  # it may be written afresh after a sort
             continue
         keys = cases.expand(_keys_as_read(table.column(position)))
-        if EMPTY in keys or position in binned or _changes(keys) < _MANY_CHANGES:
+        if position in last_resorts or _changes(keys) < _MANY_CHANGES:
             reserve[mark] = keys
+        elif EMPTY in keys:
+            with_gaps[mark] = keys
         else:
             add(mark, keys)
+    for mark in sorted(with_gaps, key=lambda mark: np.count_nonzero(with_gaps[mark] == EMPTY)):
+        if not is_enough():
+            add(mark, with_gaps[mark])
     for mark in sorted(reserve, key=lambda mark: EMPTY in reserve[mark]):
         if not shows_any_sort():
             add(mark, reserve[mark])

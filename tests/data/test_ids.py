@@ -122,6 +122,21 @@ def test_a_sort_by_a_column_with_gaps_is_noticed(people, capsys):
     assert recorded(work) == 1 and "sorted" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("is_variable", [False, True])
+def test_a_column_with_a_gap_still_tells_two_rows_apart(people, capsys, is_variable):
+    if is_variable:
+        bdl.write_network(bdl.BeliefNet({**NET.states, "age": bdl.Bins([140])}), "net.toml")
+    people = people.assign(age=[None, *range(179, 100, -1)])
+    people.to_csv("cases.csv", index=False)
+    work = planned().query("variable == 'test'")[:1]
+    row = rows_of(work)[0] - 2
+    other = people.index[people["ill"] == people["ill"][row]].drop([0, row], errors="ignore")[0]
+    people.rename(index={row: other, other: row}).sort_index().to_csv("cases.csv", index=False)
+    assert recorded(work) == 1 and "sorted" in capsys.readouterr().err
+    people.to_csv("cases.csv", index=False)
+    assert recorded(work) == 0 and rows_with_results() == [row + 2]
+
+
 def test_a_line_that_is_given_another_row_is_refused_until_its_check_is_gone(people):
     people.to_csv("cases.csv", index=False)
     work = planned()[:1].assign(case="row 81")
