@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.data.formats.headers import HEAD_ROWS, filled, find_header, tidy
+from bdl_pymc.data.formats.headers import HEAD_ROWS, find_header, refuse_unclear_header, tidy
+from bdl_pymc.data.formats.remarks import filled
 from bdl_pymc.data.labels import label
 from bdl_pymc.data.table import MAX_CELLS, Table
 from bdl_pymc.errors import TooLargeError, listing
@@ -82,6 +83,7 @@ class Delimited:
         if not readings:
             raise error_at(path, None, "This is empty, or is no table with a header row.")
         _, delimiter, head, at = max(readings, key=lambda reading: reading[0])
+        refuse_unclear_header([record.cells for record in head], wanted, path)
         body = text[len(mark) + sum(len(record.text) for record in head[: at + 1]) :]
         sample = [record.cells for record in head[at + 1 :] if filled(record.cells)]
         return cls(path, delimiter, mark, head[:at], head[at], body, sample)

@@ -2,35 +2,52 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.data.formats.remarks import Rows, below_hashes, filled, is_a_case, possible_headers
 from bdl_pymc.data.labels import column_key, label
 from bdl_pymc.data.table import Table, counted
 from bdl_pymc.errors import listing
+from bdl_pymc.files import error_at
 
 HEAD_ROWS = 200
 ROW_NAMES = "row.names"
 _QUALTRICS = {"ResponseId": "Response ID", "StartDate": "Start Date", "V1": "ResponseID"}
-
-type Rows = Sequence[Sequence[str]]
-
-
-def filled(row: Sequence[str]) -> int:
-    return sum(1 for cell in row if label(cell))
+_SEARCHED_ROWS = 50  # for the wanted names, below any remarks
 
 
 def find_header(rows: Rows, wanted: Collection[str]) -> tuple[int, int]:
     """Return the header's position, and how many of the wanted names it holds."""
-    keys = set(map(column_key, wanted))
-    matches = [len(keys.intersection(map(column_key, row))) for row in rows[:50]] if keys else []
+    keys, first = set(map(column_key, wanted)), below_hashes(rows)
+    searched = rows[: first + _SEARCHED_ROWS] if keys else []
+    matches = [len(keys.intersection(map(column_key, row))) for row in searched]
+    if first and matches and matches[first] and not is_a_case(rows, first):
+        matches[:first] = [0] * first  # remarks often repeat the headings below them
     if best := max(matches, default=0):
         tied = [position for position, count in enumerate(matches) if count == best]
         # A title can be the name of a variable.
         return next((at for at in tied if filled(rows[at]) > 1), tied[0]), best
-    if remarks := _remarks(rows):
-        return remarks, 0
+    if possible := possible_headers(rows):
+        return possible[0], 0
+    return first + _first_wide_row(rows[first:]), 0
+
+
+def refuse_unclear_header(rows: Rows, wanted: Collection[str], path: Path) -> None:
+    """Stop if lines that start with # leave several that could be the header."""
+    possible = possible_headers(rows)
+    if len(possible) > 1 and not find_header(rows, wanted)[1]:
+        starts = [repr(" ".join(rows[place]).strip()[:40]) for place in possible]
+        message = (
+            f"Any of the lines {listing(starts, 5)} could be the header. Delete those that start "
+            "with # and are remarks. If the header itself starts with #, delete that sign."
+        )
+        raise error_at(path, None, message)
+
+
+def _first_wide_row(rows: Rows) -> int:
     sizes = [filled(row) for row in rows]
     widest = max(sizes, default=0)
     for position, (row, size) in enumerate(zip(rows, sizes, strict=True)):
@@ -38,16 +55,8 @@ def find_header(rows: Rows, wanted: Collection[str]) -> tuple[int, int]:
         after_row_names = lacks_one_cell and size > 0 and not label(row[0])
         set_apart = sizes[position + 1 : position + 2] == [0]
         if size == widest or after_row_names or (2 * size > widest and not set_apart):
-            return position, 0
-    return 0, 0
-
-
-def _remarks(rows: Rows) -> int:
-    """Count the first lines that begin with #. Only one such line may itself be the header."""
-    count = next((at for at, row in enumerate(rows) if not row or not row[0].startswith("#")), 0)
-    # Below a header, the cases may be numbered #1, #2 and so on.
-    are_remarks = count > 1 and not rows[1][0].lstrip("#").isdecimal()
-    return count if are_remarks and filled(rows[count]) == max(map(filled, rows)) else 0
+            return position
+    return 0
 
 
 def column_names(header: Sequence[str], width: int) -> list[str]:

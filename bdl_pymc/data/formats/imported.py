@@ -22,7 +22,12 @@ import pandas as pd
 
 from bdl_pymc.data.cells import may_lack_value, suspected_codes
 from bdl_pymc.data.formats.delimited import MAX_BYTES
-from bdl_pymc.data.formats.headers import HEAD_ROWS, column_names, find_header
+from bdl_pymc.data.formats.headers import (
+    HEAD_ROWS,
+    column_names,
+    find_header,
+    refuse_unclear_header,
+)
 from bdl_pymc.data.labels import distinct, label, natural_order
 from bdl_pymc.data.table import Table
 from bdl_pymc.errors import BDLError, TooLargeError, listing
@@ -112,6 +117,7 @@ def _read_words(text: str, path: Path, wanted: Collection[str], cell: re.Pattern
         rows.append(row)
     if not rows:
         raise error_at(path, None, "This is empty, or is no table with a header row.")
+    refuse_unclear_header(rows[:HEAD_ROWS], wanted, path)
     at, _ = find_header(rows[:HEAD_ROWS], wanted)
     header, body, lines = rows[at], rows[at + 1 :], lines[at + 1 :]
     # R's write.table starts each row with a name that has no heading.

@@ -19,7 +19,8 @@ from defusedxml.ElementTree import fromstring
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from openpyxl.utils import get_column_letter, range_boundaries
 
-from bdl_pymc.data.formats.headers import HEAD_ROWS, filled, find_header, tidy
+from bdl_pymc.data.formats.headers import HEAD_ROWS, find_header, refuse_unclear_header, tidy
+from bdl_pymc.data.formats.remarks import filled
 from bdl_pymc.data.labels import column_key, find_state, label
 from bdl_pymc.data.table import Table
 from bdl_pymc.errors import BDLError, TooLargeError, listing, suggest
@@ -33,6 +34,9 @@ MAX_SHEET_ROWS = 1_048_576
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _UNCOMPUTED = re.compile(
     rb'<c r="([A-Z]+\d+)"(?![^<>]*t="str")[^<>]*><f[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
+)
+_UNCOMPUTED_ARRAY = re.compile(
+    rb'<c (?![^<>]*t="str")[^<>]*><f t="array" ref="([A-Z0-9:]+)"[^<>]*>[^<]*</f>(?:<v ?/>|<v></v>)'
 )
 # XlsxWriter stores 0 for each formula, and asks the spreadsheet to compute them on loading.
 _RECALCULATE = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
@@ -58,8 +62,8 @@ class Sheet:
             rows = list(_rows(sheet, path))
             with zipfile.ZipFile(path) as archive:
                 markup = archive.read(sheet_parts(archive)[sheet.title])
-                # openpyxl reports this setting as on wherever a file leaves it out.
-                is_stale = bool(_RECALCULATE.search(archive.read(_book_part(archive))))
+                is_stale = awaits_calculation(archive)
+        refuse_unclear_header(rows[:HEAD_ROWS], wanted, path)
         at, _ = find_header(rows[:HEAD_ROWS], wanted)
         if not any(map(filled, rows[at : at + 1])):
             raise error_at(path, None, f"The sheet {sheet.title!r} has no header row near its top.")
@@ -86,13 +90,13 @@ class Sheet:
     def _refuse_hidden_values(self, markup: bytes, wanted: Collection[str], is_stale: bool) -> None:
         keys = set(map(column_key, wanted))
         used = [i + 1 for i, h in enumerate(self.headings) if not keys or column_key(h) in keys]
+        unsaved = (
+            "The formula in {} has no saved value. Open the workbook in a spreadsheet and save it."
+        )
         faults = [
             (_MERGED, "The cells {} are merged. Unmerge them, and give each its value."),
-            (
-                _UNCOMPUTED,
-                "The formula in {} has no saved value. Open the workbook in a spreadsheet and "
-                "save it.",
-            ),
+            (_UNCOMPUTED, unsaved),
+            (_UNCOMPUTED_ARRAY, unsaved),
         ]
         if is_stale:
             advice = "Open the workbook in a spreadsheet, recalculate it and save it."
@@ -134,6 +138,11 @@ def sheet_parts(archive: zipfile.ZipFile) -> dict[str, str]:
         for attribute, link in sheet.items()
         if attribute.endswith("}id")
     }
+
+
+def awaits_calculation(archive: zipfile.ZipFile) -> bool:
+    """Say whether a saved 0 may be a placeholder. openpyxl says so wherever a file is silent."""
+    return bool(_RECALCULATE.search(archive.read(_book_part(archive))))
 
 
 def _book_part(archive: zipfile.ZipFile) -> str:

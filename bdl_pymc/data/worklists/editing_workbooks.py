@@ -17,7 +17,9 @@ from openpyxl.worksheet.table import TableColumn
 
 from bdl_pymc.data.formats.workbooks import Sheet, opened, put, sheet_parts
 from bdl_pymc.data.labels import label
-from bdl_pymc.errors import BDLError, warn
+from bdl_pymc.data.worklists.formula_inputs import Block, Place
+from bdl_pymc.data.worklists.formula_values import save_with_values
+from bdl_pymc.errors import BDLError, listing, warn
 
 # The last line's parts are dropped, but hold only what a spreadsheet makes again by itself.
 _KEPT_PARTS = re.compile(
@@ -98,15 +100,19 @@ def edit_workbook(
     top = file.header_row + 1
     last_row = top + max(rows, default=-1) - new_rows
     _extend_ranges(sheet, file.header_row, last_row, new_rows, width, new_columns)
+    # A new row lengthens the ranges of an Excel Table, even where its cells stay empty.
+    changed = set(Block(file.name, 1, last_row + 1, width, last_row + new_rows).places())
     for row, cells in {-1: dict(enumerate(new_columns, width)), **rows}.items():
         for column, value in cells.items():
             if (old := sheet.cell(top + row, column + 1)).data_type == "f":
                 losses.append(f"the formula in {old.coordinate}")
             put(sheet, top + row, column + 1, value)
-    book.save(output)
-    with zipfile.ZipFile(output) as archive:
-        if any(re.search(b"<f[ >]", archive.read(part)) for part in sheet_parts(archive).values()):
-            warn("The workbook's formulas have no values until a spreadsheet opens and saves it.")
+            changed.add(Place(file.name, top + row, column + 1))
+    if without_value := save_with_values(book, file.path, changed, output):
+        warn(
+            f"The formulas in {listing(without_value, 3)} had no values, or may depend on what was "
+            "recorded. They have none until a spreadsheet opens and saves the workbook."
+        )
     return losses
 
 
