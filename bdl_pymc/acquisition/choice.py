@@ -25,6 +25,8 @@ def forecast_for(
     def from_cases(questions: Sequence[Question]) -> list[Question]:
         return [each for each in questions if not isinstance(answers.estimator(each), PlugIn)]
 
+    for question in [*loss.queries, *(watched or ())]:
+        answers.unsettled.refuse(question)
     unmeasured = answers.unmeasured([*loss.queries, *(watched or ())])
     if unmeasured and loss.is_of_tables:
         return FirstRound(answers, unmeasured, problem, watched)

@@ -54,6 +54,7 @@ from bdl_pymc.data.table import (
     OWN_PENDING_COLUMN,
     OWN_ROW_COLUMN,
     OWN_STRATA_COLUMN,
+    OWN_TYPED_COLUMN,
     OWN_WEIGHT_COLUMN,
     TABLE_FILE,
     TOTALS,
@@ -68,6 +69,7 @@ from bdl_pymc.data.table import (
     warn_of_ignored_weights,
     weight_position,
 )
+from bdl_pymc.data.typed_cells import Notes, Typed, notes_column, notes_on, tallied
 from bdl_pymc.errors import BDLError, listing, suggest, warn
 from bdl_pymc.propagation.layout import MISSING
 
@@ -103,6 +105,7 @@ class Cases:
     limits: np.ndarray | None = None  # (N, numbers, 2) the ends of each range; NaN for other cells
     pending: np.ndarray | None = None  # (N, V) the empty cells whose results are on their way
     rounds: tuple[Round, ...] = ()  # in which cells were drawn with known probabilities
+    typed: tuple[Typed, ...] = ()  # the covariates' cells that lost something when they were read
 
     def limits_of(self, name: str) -> np.ndarray | None:
         """Give the ends (N, 2) of a variable's ranges, or None if it has no range.
@@ -141,6 +144,7 @@ class Reading:
     roster: Roster
     markers: dict[str, int]  # cells that were read as missing, by their text
     doubts: list[str]  # whatever was skipped, ignored or absent
+    typed: Notes  # the cases' `typed`, row by row
 
     def frame(self, net: Net, *, numbered: bool = False) -> pd.DataFrame:
         """Return the cases as categorical columns.
@@ -159,6 +163,8 @@ class Reading:
             frame[OWN_PENDING_COLUMN] = [
                 "\n".join(names[is_awaited]) for is_awaited in self.cases.pending
             ]
+        if self.typed:
+            frame[OWN_TYPED_COLUMN] = notes_column(self.typed, len(frame))
         design = {
             OWN_WEIGHT_COLUMN: self.cases.weights,
             OWN_CLUSTER_COLUMN: self.cases.clusters,
@@ -300,6 +306,7 @@ def read_cases(
     DataFrame
         One categorical column a variable and one row a case, indexed by case id. A range such as
         `<0.5` stays text among its numbers, and `bdl_pending` names any results that are awaited.
+        `bdl_typed` notes the ranges and words that a covariate's numbers no longer show.
 
     Examples
     --------
@@ -431,11 +438,14 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
     pending = _pending(net, table, codes)
     rows = cases.expand(np.arange(len(table.frame)))
     rounds = read_design(table, dict(study.probability_column), has_result)
+    covariates = _covariates(net.covariates, plain, study, cases)
+    typed = notes_on(plain, covariates, rows)
     encoded = Cases(
         cases.expand(codes),
         cases.ids,
         weights=weights,
-        covariates=_covariates(net.covariates, plain, study, cases),
+        covariates=covariates,
+        typed=tallied(typed),
         pending=cases.expand(pending) if pending.any() else None,
         rounds=tuple(each.of_rows(rows) for each in rounds),
         **_numbers(net, table, study, cases),
@@ -444,7 +454,8 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
     if table.source:
         by_case = {name: mask[rows] for name, mask in has_result.items()}
         doubts += unrecorded(Path(table.source), cases.ids, by_case, encoded.rounds)
-    return Reading(_shared_within_clusters(net, table, encoded), table, cases, markers, doubts)
+    encoded = _shared_within_clusters(net, table, encoded)
+    return Reading(encoded, table, cases, markers, doubts, typed)
 
 
 def _refuse_phase_two_weights(

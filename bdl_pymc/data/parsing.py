@@ -97,6 +97,12 @@ class ParsedColumn:
     def is_range(self) -> np.ndarray:
         return ~np.isnan(self.limits[:, 0])
 
+    @property
+    def is_date(self) -> np.ndarray:
+        """Whether each value (D,) is written as a date, even if its order is in doubt."""
+        kinds = zip(self.values, self.is_number, strict=True)
+        return np.array([not is_number and bool(dates.date_in(label(v))) for v, is_number in kinds])
+
     @cached_property
     def days(self) -> np.ndarray:
         """The day (D,) of each value that is a date, and NaN for the others."""

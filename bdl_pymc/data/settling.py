@@ -51,10 +51,7 @@ def settled(table: Table, names: Iterable[str], study: Study) -> Table:
             continue
         counts = value_counts(table.column(column))
         texts = [*counts, *table.states.get(table.names[column], ())]
-        free = {text: counts[text] for text in texts if not is_literal(study, name, text)}
-        declared = [group[0] for group in study.spellings.get(name, ())]
-        changes = plain_spellings(free, [*declared, *_words_compared_with(study, name)])
-        changes |= dict.fromkeys(filter(says_no_value, free), "")
+        changes = plain_changes({text: counts[text] for text in texts}, name, study)
         read = [
             f"{text!r} ({counts[text]:,}) as {repr(new) if new else 'empty'}"
             for text, new in changes.items()
@@ -63,6 +60,14 @@ def settled(table: Table, names: Iterable[str], study: Study) -> Table:
         notes = [f"In {name}, read {listing(read)}."] if read else []
         table = replace(_rewritten(table, column, changes), notes=[*table.notes, *notes])
     return table
+
+
+def plain_changes(counts: Mapping[str, int], column: str, study: Study) -> dict[str, str]:
+    """Give the state behind each text that is plainly another spelling of it, or "" for a gap."""
+    free = {text: count for text, count in counts.items() if not is_literal(study, column, text)}
+    declared = [group[0] for group in study.spellings.get(column, ())]
+    changes = plain_spellings(free, [*declared, *_words_compared_with(study, column)])
+    return changes | dict.fromkeys(filter(says_no_value, free), "")
 
 
 def is_literal(study: Study, column: str, text: str) -> bool:

@@ -13,6 +13,7 @@ from bdl_pymc.data.design import Round
 from bdl_pymc.data.row_order import ORDER, Numbering, order_of
 from bdl_pymc.data.scales import Bins, Numbers
 from bdl_pymc.data.table import Roster, Table
+from bdl_pymc.data.typed_cells import Typed
 from bdl_pymc.errors import BDLError
 from bdl_pymc.propagation.layout import MISSING
 
@@ -25,6 +26,8 @@ def to_dataset(cases: Cases, variables: Sequence[str]) -> xr.Dataset:
     for name in ("weights", "clusters", "strata"):
         if getattr(cases, name) is not None:
             study[name] = ("case", getattr(cases, name))
+    if cases.typed:
+        study["covariates"].attrs["typed"] = json.dumps(cases.typed)
     if cases.numbers is not None:
         study["numbers"] = (("case", "number"), cases.numbers.to_numpy())
     if cases.limits is not None:
@@ -81,7 +84,19 @@ def from_dataset(study: xr.Dataset, states: Mapping[str, Sequence[str]]) -> Case
         limits=_checked(study, "limits", (len(ids), len(measured), 2), float),
         pending=_checked(study, "pending", codes.shape, bool),
         rounds=_rounds(study, len(ids)),
+        typed=_typed(study),
     )
+
+
+def _typed(study: xr.Dataset) -> tuple[Typed, ...]:
+    if "covariates" not in study:
+        return ()
+    try:
+        return tuple(
+            Typed(*each) for each in json.loads(study["covariates"].attrs.get("typed", "[]"))
+        )
+    except (TypeError, ValueError):
+        raise BDLError("its notes on how the covariates were typed cannot be read") from None
 
 
 def _rounds(study: xr.Dataset, size: int) -> tuple[Round, ...]:

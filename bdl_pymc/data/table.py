@@ -42,11 +42,14 @@ OWN_CLUSTER_COLUMN, OWN_STRATA_COLUMN = "bdl_cluster", "bdl_stratum"
 OWN_ROW_COLUMN, OWN_ORDER_COLUMN = "bdl_row", "bdl_order"
 # And this names the variables whose results are on their way, one on each line.
 OWN_PENDING_COLUMN = "bdl_pending"
+# This says what a covariate's odd cells were before they were read, as `typed_cells.py` describes.
+OWN_TYPED_COLUMN = "bdl_typed"
 # `record` keeps here the probabilities with which each round drew, as `design.py` describes.
 OWN_DESIGN_COLUMN = "bdl_design"
 OWN_COLUMNS = (
     OWN_DESIGN_COLUMN,
     OWN_PENDING_COLUMN,
+    OWN_TYPED_COLUMN,
     OWN_ID_COLUMN,
     OWN_PLAN_COLUMN,
     OWN_WEIGHT_COLUMN,

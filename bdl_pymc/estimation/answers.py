@@ -25,6 +25,7 @@ from bdl_pymc.posterior.trace import Posterior, from_trace, net_of
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.estimator import Caveats, Estimator
 from bdl_pymc.questions.question import Question, causal_caveats
+from bdl_pymc.questions.unsettled import Unsettled
 from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.two_phase.estimator import Imputation
 from bdl_pymc.two_phase.unmeasured import WHAT_TO_DO, results_in_words, unmeasured_behind
@@ -35,6 +36,7 @@ class Answers:
         self.posterior = posterior
         self._reported, self._caveats, self.propensities = known or Stored({}, {}, {})
         self._estimators: dict[type, Any] = {}
+        self.unsettled = Unsettled(posterior.net, posterior.cases)
 
     @classmethod
     def of(cls, idata: xr.DataTree) -> Self:
@@ -68,6 +70,7 @@ class Answers:
 
     def estimator(self, question: Question) -> Estimator:
         """A question that awaits its first results has none, and is refused."""
+        self.unsettled.refuse(question)
         if reason := self.why_unanswered([question]):
             raise BDLError(reason)
         return self.instance(estimator_for(self.posterior.net, self.posterior.cases, question))

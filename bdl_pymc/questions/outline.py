@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from bdl_pymc.data.doubts import Use
 from bdl_pymc.data.labels import number
 from bdl_pymc.errors import suggest
 from bdl_pymc.questions.grammar import (
@@ -38,6 +39,7 @@ class Outline:
     numbers: tuple[str, ...]  # the variables that can only be numbers, as in mean() or log()
     durations: tuple[str, ...]  # the times of follow-up that have no time of entry beside them
     levels: dict[str, list[str]]  # the states that stand in [ ], as in [marker=pos]
+    is_of_numbers: bool  # whether it asks for more than probabilities
 
 
 def outline(text: str, columns: Sequence[str]) -> Outline:
@@ -87,6 +89,15 @@ def outline(text: str, columns: Sequence[str]) -> Outline:
         numbers=tuple(dict.fromkeys(name for call in calls for name in _numbers(call, columns))),
         durations=tuple(dict.fromkeys(name for call in calls for name in _durations(call))),
         levels=_levels(calls, columns),
+        is_of_numbers=bool(calls),
+    )
+
+
+def use_of(column: str, outlines: Sequence[Outline]) -> Use:
+    return Use(
+        named=[state for each in outlines for state in each.states.get(column, [])],
+        has_threshold=any(column in each.thresholds for each in outlines),
+        is_of_numbers=any(each.is_of_numbers for each in outlines),
     )
 
 

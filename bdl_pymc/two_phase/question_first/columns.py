@@ -1,6 +1,5 @@
 """What each column of a raw table holds, and whether a study can use it."""
 
-from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -8,18 +7,15 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.data.cases import COUNT_NAMES, covariate_at
-from bdl_pymc.data.cells import Doubt, doubts_about_words
 from bdl_pymc.data.covariates import are_too_many, is_factor, names_a_group
+from bdl_pymc.data.doubts import Values, is_measurement
 from bdl_pymc.data.labels import folded, is_missing, label
 from bdl_pymc.data.parsing import ParsedColumn
-from bdl_pymc.data.settling import doubts_about_codes, value_counts
+from bdl_pymc.data.settling import value_counts
 from bdl_pymc.data.study import Study
 from bdl_pymc.data.table import Table
 
-_MOST_NUMBERS = 6  # a column with more different numbers is taken as a measurement
 _FEW_CASES = 20  # with fewer, values that never repeat may well be measurements or states
-_MOSTLY = 0.8  # the share of numbers at which the other values are slips, not states
-_MOST_COMPARED = 100  # more words than this are no states
 
 
 class Unusable(StrEnum):
@@ -71,8 +67,7 @@ class ColumnProfile(NamedTuple):
 
     @property
     def is_measurement(self) -> bool:
-        numbers_and_words = len(self.values) - len(self.ranges)
-        return len(self.amounts) > max(_MOST_NUMBERS, _MOSTLY * numbers_and_words)
+        return is_measurement(len(self.amounts), len(self.words))
 
     @property
     def is_ordered(self) -> bool:
@@ -123,17 +118,9 @@ class ColumnProfile(NamedTuple):
             return Unusable.ID
         return Unusable.FREE_TEXT if is_factor(self.as_covariate) else None
 
-    def doubts(
-        self, named: Sequence[str], behind: Mapping[str, str], is_number: bool
-    ) -> list[Doubt]:
-        """Find its uncertain values, given the states `named` and the codes `behind` labels."""
-        counts = value_counts(self.cells)
-        found = doubts_about_codes(counts, behind)
-        if is_number or len(self.amounts) > max(len(self.words), 1):
-            found += [Doubt(text, among_numbers=is_number) for text in self.words]
-        if not is_number and len(counts) <= _MOST_COMPARED and not self.is_all_numbers:
-            found += doubts_about_words(counts, named)
-        return list({doubt.value: doubt for doubt in found}.values())
+    @property
+    def by_kind(self) -> Values:
+        return Values(value_counts(self.cells), self.amounts, self.ranges, self.words)
 
     @property
     def is_all_numbers(self) -> bool:

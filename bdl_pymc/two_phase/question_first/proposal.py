@@ -19,7 +19,7 @@ from bdl_pymc.data.cases import encode_table, open_cases, states_from_table, wit
 from bdl_pymc.data.cells import opposite, says_no_value, state_meant
 from bdl_pymc.data.formats.sources import TableSource
 from bdl_pymc.data.id_column import names_a_case
-from bdl_pymc.data.labels import column_key, find_state, label, natural_order
+from bdl_pymc.data.labels import column_key, label, natural_order
 from bdl_pymc.data.measurements import amounts_in
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.data.settling import doubts_about_codes, refuse_doubts, settled, value_counts
@@ -32,8 +32,7 @@ from bdl_pymc.network.tables.regression import Regression
 from bdl_pymc.network.variable import DEFAULT_COST, checked_costs
 from bdl_pymc.questions.applicability import does_not_apply
 from bdl_pymc.questions.binding import all_queries
-from bdl_pymc.questions.grammar import Call, estimands_in, parse
-from bdl_pymc.questions.outline import outline
+from bdl_pymc.questions.outline import outline, use_of
 from bdl_pymc.two_phase.question_first import cuts
 from bdl_pymc.two_phase.question_first.columns import ColumnProfile, Unusable, describe_left_out
 from bdl_pymc.two_phase.question_first.date_columns import date_orders, duration_stop
@@ -244,11 +243,6 @@ class _Columns:
         self.outlines = [outline(text, names) for text in study.question]
         self._uses = [outline(text, names) for text in texts]
         self.asked = {name for use in self._uses for name in use.variables}
-        self._is_of_numbers = any(
-            isinstance(estimand, Call)
-            for text in texts
-            for estimand in estimands_in(parse(text, names))
-        )
         prices = checked_costs(dict.fromkeys(names, DEFAULT_COST), costs)
         self.costs = {name: prices[name] for name in costs}
         self._check_adjusters(names)
@@ -311,11 +305,7 @@ class _Columns:
         for column in used:
             named = self._named(column.name)
             behind = self.table.value_codes.get(column.name, {})
-            found = column.doubts(named, behind, self._is_number(column.name))
-            # What the question names is meant, though another value may be a spelling of it.
-            doubts[column.name] = [
-                doubt for doubt in found if doubt.alike or find_state(doubt.value, named) is None
-            ]
+            doubts[column.name] = column.by_kind.doubts(named, behind, self._is_number(column.name))
         refuse_doubts(self.table, self.study, doubts)
 
     def _check_adjusters(self, names: list[str]) -> None:
@@ -513,13 +503,7 @@ class _Columns:
             return True
         if not column.values:
             return is_asked_as_number(name, self._uses)
-        if self._named(name):
-            return False
-        # A small pilot may have shown only a few of a measurement's values.
-        is_measured = self._thresholds(name) or any(amount % 1 for amount in column.amounts)
-        is_censored = column.ranges and column.amounts and self._is_of_numbers
-        has_few_words = len(column.words) <= len(column.amounts) / 2
-        return column.is_measurement or bool((is_measured or is_censored) and has_few_words)
+        return column.by_kind.is_number(use_of(name, self._uses))
 
     def _has_ranges(self, name: str) -> bool:
         return name in self.all and bool(self.all[name].ranges) and self._is_number(name)
