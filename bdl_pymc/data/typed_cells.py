@@ -82,6 +82,9 @@ def as_typed(covariate: pd.Series, typed: tuple[Typed, ...]) -> tuple[Counter[st
 
 def _ranges_and_words(parsed: ParsedColumn) -> dict[int, str]:
     """Give them by their positions among the values. A date loses nothing that is asked about."""
+    is_plain = np.isfinite(pd.to_numeric(parsed.texts, errors="coerce"))
+    if all(lacks_value(parsed.values[code]) for code in np.flatnonzero(~is_plain)):
+        return {}  # the usual case, which need not be parsed again
     others = np.flatnonzero(~parsed.is_number & ~parsed.is_date).tolist()
     return {
         code: label(parsed.bare[code]) if parsed.is_range[code] else parsed.texts[code]
