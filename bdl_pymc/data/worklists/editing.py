@@ -16,7 +16,7 @@ from bdl_pymc.data.cells import lacks_value
 from bdl_pymc.data.formats.delimited import Delimited, Record
 from bdl_pymc.data.formats.sources import WORKBOOKS, TableFile
 from bdl_pymc.data.formats.writing import DELIMITERS, defused, joined, typed
-from bdl_pymc.data.labels import label
+from bdl_pymc.data.labels import label, natural_order
 from bdl_pymc.data.parsing import measurement
 from bdl_pymc.data.study import Study
 from bdl_pymc.data.table import Table
@@ -73,7 +73,7 @@ def _write_draft(
     is_same_kind = extension(draft) == extension(Path(table.source))
     if isinstance(file, Table):
         _write_values(file, table, change, draft, encoding)
-        return ["all but the values and their labels"]
+        return ["all but the values and their labels", *_lost_orders(table)]
     if isinstance(file, Delimited):
         if is_same_kind:
             _write_text(draft, "".join(_edited_lines(file, table, change)), encoding)
@@ -94,6 +94,14 @@ def _write_draft(
     }
     width, new_rows = len(table.names), len(change.new_cases)
     return edit_workbook(file, cells, width, new_rows, change.new_columns, draft)
+
+
+def _lost_orders(table: Table) -> list[str]:
+    """Plain text is sorted when it is read, which can change a regression's reference level."""
+    names = [
+        name for name, levels in table.states.items() if levels != sorted(levels, key=natural_order)
+    ]
+    return [f"the order of the levels of {listing(names, 5)}"] if names else []
 
 
 def _write_values(file: TableFile, table: Table, change: Merge, draft: Path, encoding: str) -> None:

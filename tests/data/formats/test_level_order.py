@@ -45,6 +45,12 @@ def test_covariates_and_variables_keep_the_order(kind, tmp_path):
     assert isinstance(states, bdl.Ordered) == smoking.cat.ordered
 
 
+def test_recording_into_plain_text_says_that_the_order_is_lost(tmp_path):
+    path, nothing = source_of("dta", tmp_path), pd.DataFrame(columns=["case", "variable", "result"])
+    with pytest.warns(bdl.BDLWarning, match="the order of the levels of smoking"):
+        bdl.record(path, nothing, path)
+
+
 def test_a_code_with_no_label_stands_in_its_place(tmp_path):
     labels = {"smoking": {0: "never", 1: "former", 3: "current"}}
     CODES.to_stata(path := tmp_path / "t.dta", value_labels=labels, write_index=False)
