@@ -22,7 +22,6 @@ from bdl_pymc.data.labels import (
     column_key,
     distinct,
     folded,
-    is_missing,
     label,
     matching_states,
     states_from_column,
@@ -55,6 +54,7 @@ from bdl_pymc.data.table import (
     OWN_PENDING_COLUMN,
     OWN_ROW_COLUMN,
     OWN_STRATA_COLUMN,
+    OWN_TYPED_COLUMN,
     OWN_WEIGHT_COLUMN,
     TABLE_FILE,
     TOTALS,
@@ -69,6 +69,7 @@ from bdl_pymc.data.table import (
     warn_of_ignored_weights,
     weight_position,
 )
+from bdl_pymc.data.typed_cells import Notes, Typed, notes_column, notes_on, tallied
 from bdl_pymc.errors import BDLError, listing, suggest, warn
 from bdl_pymc.propagation.layout import MISSING
 
@@ -104,6 +105,7 @@ class Cases:
     limits: np.ndarray | None = None  # (N, numbers, 2) the ends of each range; NaN for other cells
     pending: np.ndarray | None = None  # (N, V) the empty cells whose results are on their way
     rounds: tuple[Round, ...] = ()  # in which cells were drawn with known probabilities
+    typed: tuple[Typed, ...] = ()  # the covariates' cells that lost something when they were read
 
     def limits_of(self, name: str) -> np.ndarray | None:
         """Give the ends (N, 2) of a variable's ranges, or None if it has no range.
@@ -142,12 +144,13 @@ class Reading:
     roster: Roster
     markers: dict[str, int]  # cells that were read as missing, by their text
     doubts: list[str]  # whatever was skipped, ignored or absent
+    typed: Notes  # the cases' `typed`, row by row
 
     def frame(self, net: Net, *, numbered: bool = False) -> pd.DataFrame:
         """Return the cases as categorical columns.
 
         If `numbered`, two more pass on their numbering. They do so too for a file with no ids
-        whose covariates are respelled, since a worklist could not then be checked by the frame.
+        whose numbers are respelled, since a worklist could not then be checked by the frame.
         """
         frame = net.decode(self.cases.codes, self._index())
         if self.cases.covariates is not None:
@@ -160,6 +163,8 @@ class Reading:
             frame[OWN_PENDING_COLUMN] = [
                 "\n".join(names[is_awaited]) for is_awaited in self.cases.pending
             ]
+        if self.typed:
+            frame[OWN_TYPED_COLUMN] = notes_column(self.typed, len(frame))
         design = {
             OWN_WEIGHT_COLUMN: self.cases.weights,
             OWN_CLUSTER_COLUMN: self.cases.clusters,
@@ -172,7 +177,7 @@ class Reading:
             frame[OWN_DESIGN_COLUMN] = as_column(self.cases.rounds)
         if self.table.source:
             frame.attrs[TABLE_FILE] = str(Path(self.table.source).absolute())
-        numbered = numbered or (self._has_no_ids() and self._respells_covariates())
+        numbered = numbered or (self._has_no_ids() and self._respells_numbers())
         if numbered and (numbering := self.numbering(net)) is not None:
             frame[OWN_ROW_COLUMN], frame[OWN_ORDER_COLUMN] = numbering
         return frame
@@ -184,21 +189,40 @@ class Reading:
         if OWN_ORDER_COLUMN in table.names:
             order = label(table.frame[OWN_ORDER_COLUMN].iloc[0])
         elif self._has_no_ids():
-            binned = table.find(v for v in net.variables if isinstance(net.states[v], Bins))
-            order = order_of(table, cases, () if table.source else binned.values())
+            order = order_of(table, cases, table.find(self._last_resorts(net)).values())
         elif table.source and table.find([OWN_ID_COLUMN]) == {OWN_ID_COLUMN: cases.id_column}:
             order = ""
         else:
             return None
         return Numbering(row_numbers(table, cases), order)
 
-    def _respells_covariates(self) -> bool:
+    def _last_resorts(self, net: Net) -> list[str]:
+        """List the variables that the digest of the rows' order should do without, if it can."""
+        has_gaps = (self.cases.codes == MISSING).any(axis=0)
+        for_sale = [name for name, is_open in zip(net.variables, has_gaps, strict=True) if is_open]
+        # If only one can be bought, a stray result finds its cell taken, or a row like its own.
+        names = for_sale if len(for_sale) == 1 else []
+        if self.table.source:
+            return names
+        # A frame may hold bins for the file's numbers, and a cluster's value in all of its rows.
+        binned = [name for name in net.variables if isinstance(net.states[name], Bins)]
+        exact = self._exact_numbers()
+        return [*names, *(name for name in binned if name not in exact), *net.study.per_cluster]
+
+    def _exact_numbers(self) -> list[str]:
+        """List the variables that keep their numbers, and have no range."""
+        names = [] if self.cases.numbers is None else list(self.cases.numbers)
+        return [name for name in names if self.cases.limits_of(name) is None]
+
+    def _respells_numbers(self) -> bool:
         """Say whether a file's column of numbers holds dates, units or any other text."""
-        if not self.table.source or self.cases.covariates is None:
+        if not self.table.source:
             return False
-        numeric = self.cases.covariates.select_dtypes("number")
+        numeric = self._exact_numbers()
+        if self.cases.covariates is not None:
+            numeric += list(self.cases.covariates.select_dtypes("number"))
         return any(
-            measurement(value) is None and not is_missing(value)
+            measurement(value) is None and not lacks_value(value)
             for position in self.table.find(numeric).values()
             for value in distinct(self.table.column(position))[1]
         )
@@ -282,6 +306,7 @@ def read_cases(
     DataFrame
         One categorical column a variable and one row a case, indexed by case id. A range such as
         `<0.5` stays text among its numbers, and `bdl_pending` names any results that are awaited.
+        `bdl_typed` notes the ranges and words that a covariate's numbers no longer show.
 
     Examples
     --------
@@ -413,11 +438,14 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
     pending = _pending(net, table, codes)
     rows = cases.expand(np.arange(len(table.frame)))
     rounds = read_design(table, dict(study.probability_column), has_result)
+    covariates = _covariates(net.covariates, plain, study, cases)
+    typed = notes_on(plain, covariates, rows)
     encoded = Cases(
         cases.expand(codes),
         cases.ids,
         weights=weights,
-        covariates=_covariates(net.covariates, plain, study, cases),
+        covariates=covariates,
+        typed=tallied(typed),
         pending=cases.expand(pending) if pending.any() else None,
         rounds=tuple(each.of_rows(rows) for each in rounds),
         **_numbers(net, table, study, cases),
@@ -426,7 +454,8 @@ def encode_table(net: Net, table: Table, study: Study) -> Reading:
     if table.source:
         by_case = {name: mask[rows] for name, mask in has_result.items()}
         doubts += unrecorded(Path(table.source), cases.ids, by_case, encoded.rounds)
-    return Reading(_shared_within_clusters(net, table, encoded), table, cases, markers, doubts)
+    encoded = _shared_within_clusters(net, table, encoded)
+    return Reading(encoded, table, cases, markers, doubts, typed)
 
 
 def _refuse_phase_two_weights(
@@ -539,14 +568,8 @@ def covariate_at(
 ) -> np.ndarray | pd.Categorical:
     """Read one column as a covariate, with what the study says of it."""
     groups = headings([], study.cluster_column, study.strata_column)
-    cells = table.column(position)
-    if table.declares_levels(position) and (declared := table.states.get(table.names[position])):
-        # The file's order of the labels says which is the reference.
-        found = cells.cat.categories.tolist()
-        ordered = dict.fromkeys([*(state for state in declared if state in found), *found])
-        cells = cells.cat.reorder_categories(list(ordered))
     return covariate(
-        cells,
+        table.column(position),
         table.declares_levels(position),
         is_group=column_key(name) in map(column_key, groups),
         date_order=study.dates.get(name),

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.data.floats import with_wide_floats
 from bdl_pymc.data.labels import (
     column_key,
     distinct,
@@ -41,11 +42,14 @@ OWN_CLUSTER_COLUMN, OWN_STRATA_COLUMN = "bdl_cluster", "bdl_stratum"
 OWN_ROW_COLUMN, OWN_ORDER_COLUMN = "bdl_row", "bdl_order"
 # And this names the variables whose results are on their way, one on each line.
 OWN_PENDING_COLUMN = "bdl_pending"
+# This says what a covariate's odd cells were before they were read, as `typed_cells.py` describes.
+OWN_TYPED_COLUMN = "bdl_typed"
 # `record` keeps here the probabilities with which each round drew, as `design.py` describes.
 OWN_DESIGN_COLUMN = "bdl_design"
 OWN_COLUMNS = (
     OWN_DESIGN_COLUMN,
     OWN_PENDING_COLUMN,
+    OWN_TYPED_COLUMN,
     OWN_ID_COLUMN,
     OWN_PLAN_COLUMN,
     OWN_WEIGHT_COLUMN,
@@ -92,7 +96,7 @@ class Table:
                 f"Cases must be a pandas DataFrame, not {type(frame).__name__}. "
                 "`read_cases` makes one from a file."
             )
-        return cls(frame)
+        return cls(with_wide_floats(frame))
 
     @property
     def names(self) -> list[str]:
@@ -323,7 +327,9 @@ class MissingCodes:
             if count := int((positions == at).sum()):
                 counts[code] = counts.get(code, 0) + count
         if isinstance(cells.dtype, pd.CategoricalDtype):
-            return cells.cat.remove_categories([values[at] for at in coded]), counts
+            # `remove_categories` would sort the rest, and so change the reference level.
+            kept = cells.cat.categories.delete(list(coded))
+            return cells.mask(np.isin(positions, list(coded))).cat.set_categories(kept), counts
         return cells.mask(np.isin(positions, list(coded))), counts
 
 

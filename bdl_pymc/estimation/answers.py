@@ -25,6 +25,7 @@ from bdl_pymc.posterior.trace import Posterior, from_trace, net_of
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.estimator import Caveats, Estimator
 from bdl_pymc.questions.question import Question, causal_caveats
+from bdl_pymc.questions.unsettled import Unsettled
 from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.two_phase.estimator import Imputation
 from bdl_pymc.two_phase.second_route import Routes
@@ -40,6 +41,7 @@ class Answers:
         self._estimators: dict[type, Any] = {}
         self._lacks: dict[Question, Lack | None] = {}
         self._in_force: dict[Question, Estimator] = {}
+        self._unsettled = Unsettled(posterior.net, posterior.cases)
 
     @classmethod
     def of(cls, idata: xr.DataTree) -> Self:
@@ -63,6 +65,7 @@ class Answers:
     def _lack(self, question: Question) -> Lack | None:
         """The tables never lack anything, since their answer is honestly that of their prior."""
         if question not in self._lacks:
+            self._unsettled.refuse(question)
             estimator, found = self.usual_estimator(question), None
             if not isinstance(estimator, PlugIn):
                 found = unmeasured_behind(self.posterior, [question])
