@@ -65,9 +65,10 @@ LEAST_QUANTILE_COVER = 0.95
 of them lies beyond the quantile with this probability, which takes 5 cases for a median, and 29 for
 the 90% point."""
 
-CLEAR_DIFFERENCE = 3.3
+CLEAR_DIFFERENCE = 4.0
 """AIPW and plain weighting disagree if they differ by this many standard errors of their
-difference, which luck does once in a thousand, and also by one standard error of AIPW's own."""
+difference, and also by one of AIPW's own. The weights make that error rough, and at 3.3 luck alone
+passed it in real tables."""
 
 MUCH_WIDER = 1.5
 """AIPW is seldom any wider than plain weighting. At this factor its outcome model is adding noise,

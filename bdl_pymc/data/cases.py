@@ -568,12 +568,16 @@ def covariate_at(
 ) -> np.ndarray | pd.Categorical:
     """Read one column as a covariate, with what the study says of it."""
     groups = headings([], study.cluster_column, study.strata_column)
-    return covariate(
+    cells = covariate(
         table.column(position),
         table.declares_levels(position),
         is_group=column_key(name) in map(column_key, groups),
         date_order=study.dates.get(name),
     )
+    if isinstance(cells, pd.Categorical) and name in study.levels:
+        first = [level for level in study.levels[name] if level in cells.categories]
+        cells = cells.reorder_categories(list(dict.fromkeys([*first, *cells.categories])))
+    return cells
 
 
 def with_named_states(table: Table, states: Mapping[str, Sequence[str]]) -> Table:

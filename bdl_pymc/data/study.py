@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bdl_pymc.data.dates import ORDERS
+from bdl_pymc.data.labels import label
 from bdl_pymc.data.table import EVERY_COLUMN, Table, codes_by_column
 from bdl_pymc.errors import BDLError, listing, suggest, whole_number
 from bdl_pymc.validation import as_tuple, checked_price
@@ -33,6 +34,7 @@ class Study:
     keep: tuple[str, ...] = ()  # columns that are covariates, whatever else they look like
     recut: tuple[str, ...] = ()  # numbers whose cut points each fit chooses from the results
     dates: Mapping[str, str] = field(default_factory=dict)  # by column, the order of their parts
+    levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # a covariate's, in order
     encoding: str | None = None
     sheet: str | None = None
     new_cases: bool | int = True
@@ -153,6 +155,11 @@ def _texts_by_column(what: str, value: Any) -> dict[str, str]:
     return {name: _text(what, own) for name, own in _by_column(what, value).items()}
 
 
+def _levels(what: str, value: Any) -> dict[str, tuple[str, ...]]:
+    by_column = _by_column(what, value).items()
+    return {name: tuple(map(label, as_tuple(levels, what))) for name, levels in by_column}
+
+
 def _date_orders(what: str, value: Any) -> dict[str, str]:
     orders = _texts_by_column(what, value)
     for name, order in orders.items():
@@ -186,6 +193,7 @@ _CHECKS: dict[str, Any] = {
     "keep": _texts,
     "recut": _texts,
     "dates": _date_orders,
+    "levels": _levels,
     "encoding": _text,
     "sheet": _text,
     "new_cases": _new_cases,

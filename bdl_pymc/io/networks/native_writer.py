@@ -36,6 +36,7 @@ _SETTINGS = {
     "keep": "These columns predict the others, whatever else they look like.",
     "recut": "These numbers had few results or none, so each fit chooses their cut points afresh.",
     "dates": 'The order of day, month and year in these columns: "dmy", "mdy" or "ymd".',
+    "levels": "The order of these columns' levels. The first is a regression's reference.",
     "adjust": "The confounders for which do() adjusts.",
     "corrected": "Answers allow for who was tested, and so need not trust the net.",
     "new_cases": "Whether a plan may enrol new cases: true, false, or at most how many.",

@@ -17,6 +17,7 @@ import numpy as np
 
 from bdl_pymc.data.cases import encode_table, open_cases, states_from_table, with_id_column
 from bdl_pymc.data.cells import opposite, says_no_value, state_meant
+from bdl_pymc.data.covariates import is_factor
 from bdl_pymc.data.formats.sources import TableSource
 from bdl_pymc.data.id_column import names_a_case
 from bdl_pymc.data.labels import column_key, label, natural_order
@@ -101,7 +102,8 @@ def net_for(
         Other settings for the net to carry, such as `id_column`, and `missing`, `spellings` and
         `literal` as in `read_cases`. `applies` gives the condition under which a column applies,
         as {"cigarettes": "smoker=yes"}. `dates` gives the order of day, month and year where a
-        column does not show it, as {"seen": "dmy"}.
+        column does not show it, as {"seen": "dmy"}. `levels` orders a covariate's levels, and so
+        sets a regression's reference, as {"smoking": ["never", "former"]}.
 
     Returns
     -------
@@ -173,6 +175,7 @@ def propose(
             corrected=True,
             per_cluster=per_cluster,
             recut=recut,
+            levels=columns.level_orders(set().union(*covariates.values())),
             enrolment_cost=study.enrolment_cost + sum(filter(math.isfinite, fees)),
         ),
     )
@@ -254,7 +257,13 @@ class _Columns:
         self.costs = {name: prices[name] for name in costs}
         self._check_adjusters(names)
         table.find([*self.wanted, *study.keep])  # a heading that is repeated cannot be used
-        for name in [*study.applies, *study.keep, *study.dates, *study.literal.keys() - {"*"}]:
+        for name in [
+            *study.applies,
+            *study.keep,
+            *study.dates,
+            *study.levels,
+            *study.literal.keys() - {"*"},
+        ]:
             if name not in names:
                 raise BDLError(f"There is no column {name!r}. {suggest(name, names)}")
 
@@ -393,6 +402,24 @@ class _Columns:
         study = self.study
         names = [study.id_column, study.count_column, study.weight_column]
         return [self._heading_of(name) for name in (*names, *study.probability_column.values())]
+
+    def level_orders(self, covariates: set[str]) -> dict[str, tuple[str, ...]]:
+        """Keep each order that plain text would lose, since results may be recorded into that."""
+        orders = {}
+        for name, column in self.all.items():
+            if name in covariates and is_factor(column.as_covariate):
+                levels = list(column.as_covariate.cat.categories)
+                for level in self.study.levels.get(name, ()):
+                    if level not in levels:
+                        raise BDLError(f"{name} has no level {level!r}. {suggest(level, levels)}")
+                if levels != sorted(levels, key=natural_order):
+                    orders[name] = tuple(levels)
+            elif name in self.study.levels:
+                raise BDLError(
+                    f"`levels` orders a covariate's words, and {name} is no such column. For a "
+                    "variable, give its `states`."
+                )
+        return orders
 
     def is_per_cluster(self, name: str) -> bool:
         """Say whether a variable plainly belongs to the cluster, as a genotype to its subject."""

@@ -51,6 +51,18 @@ def test_recording_into_plain_text_says_that_the_order_is_lost(tmp_path):
         bdl.record(path, nothing, path)
 
 
+def test_a_study_keeps_the_order_for_plain_text(tmp_path):
+    frame = pd.DataFrame({"smoking": pd.Categorical(LEVELS * 10, LEVELS), "ill": [0, 1] * 15})
+    bdl.write_network(bdl.net_for("P(ill=1)", frame), tmp_path / "study.toml")
+    frame.to_csv(tmp_path / "cases.csv", index=False)
+    cases = bdl.read_cases(tmp_path / "cases.csv", bdl.read_network(tmp_path / "study.toml"))
+    assert cases["smoking"].cat.categories.tolist() == LEVELS
+    chosen = bdl.net_for("P(ill=1)", tmp_path / "cases.csv", levels={"smoking": ["former"]})
+    assert chosen.study.levels == {"smoking": ("former", "current", "never")}
+    with pytest.raises(bdl.BDLError, match="no level 'ex'"):
+        bdl.net_for("P(ill=1)", frame, levels={"smoking": ["ex"]})
+
+
 def test_a_code_with_no_label_stands_in_its_place(tmp_path):
     labels = {"smoking": {0: "never", 1: "former", 3: "current"}}
     CODES.to_stata(path := tmp_path / "t.dta", value_labels=labels, write_index=False)
