@@ -85,7 +85,7 @@ def people(world, traits, outcomes):
             "drug": drug,
             "treated": treated,
             "ill": outcomes.happens(expit(-2 + push + 0.4 * age)),
-            "relapse": outcomes.happens(expit(-1 - 0.6 * treated + 1.5 * dose + 0.4 * age)),
+            "relapse": outcomes.happens(expit(-1 + 1.5 * dose + 0.6 * treated * (age - 1))),
             "sbp": (120 + 8 * push + 6 * age + 5 * outcomes.normal()).round(1),
             "pain": (10 - treated + 2 * dose + scan + age + 1.5 * outcomes.normal()).round(1),
             "visits": outcomes.rng.poisson(frailty * np.exp(0.2 + 0.4 * push + 0.2 * age)),
