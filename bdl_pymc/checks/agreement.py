@@ -55,7 +55,7 @@ def _records_of(
         has_both = (positions >= 0) & (results >= 0)
         recorded = np.array([states.index(label(level)) for level in levels])[positions[has_both]]
         counts = np.bincount(2 * recorded + results[has_both], minlength=4).reshape(2, 2)
-        by_chance = counts.sum(axis=0) @ counts.sum(axis=1) / max(counts.sum(), 1)
+        by_chance = counts.sum(axis=0) @ counts.sum(axis=1) / max(int(counts.sum()), 1)
         if counts.trace() - by_chance > _LEAST_KAPPA * (counts.sum() - by_chance) > 0:
             yield name, counts
 

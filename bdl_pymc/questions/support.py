@@ -103,7 +103,7 @@ def _level_and_reference(
     if predictor.levels:
         named = zip(predictor.labels(in_full=True), predictor.levels, strict=True)
         level = next((level for label, level in named if label in labels), None)
-        return level and (level, predictor.levels[0])
+        return (level, predictor.levels[0]) if level else None
     name = predictor.measure.variable
     numbers = posterior.numbers(name)
     if not np.isin(numbers[~np.isnan(numbers)], (0, 1)).all():
