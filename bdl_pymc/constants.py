@@ -60,6 +60,10 @@ held within this factor of the outcome model's own, since beyond that it is nois
 FEWEST_EVENTS = 5
 """With fewer events, or fewer than it has coefficients, a regression is refused."""
 
+SMALL_STRATUM = 10
+"""Cox's model is refused if most events are in strata with fewer tested cases, unless all were
+tested and each stratum lies in one cluster. For pairs, the variance would be half of what it is."""
+
 LEAST_QUANTILE_COVER = 0.95
 """A quantile's interval lies among the values that were seen. It is refused unless the most extreme
 of them lies beyond the quantile with this probability, which takes 5 cases for a median, and 29 for

@@ -98,12 +98,20 @@ def test_the_routes_to_the_truth_agree_with_statsmodels():
     table = independent_people(World("binary"), np.random.default_rng(0), 3000)
     women, marked = table.query("male == 0"), table.query("marker == 1")
     rate = smf.poisson("visits ~ marker + age", table).fit(cov_type="HC0", disp=False)
-    hazard = sm.PHReg(women["years"], women[["marker", "age"]], women["died"]).fit()
+    hazard = sm.PHReg(women["years"], women[["marker", "age"]], women["died"], ties="efron").fit()
+    terms = women[["marker", "age"]]
+    tied = sm.PHReg(women["visit"], terms, women["died"], ties="efron").fit()
+    entry = table["entry"] + 1e-9  # statsmodels counts a case as at risk at its entry
+    late = sm.PHReg(
+        table["exit"], table[["marker", "age"]], table["onset"], entry, ties="efron"
+    ).fit()
     curve = sm.SurvfuncRight(marked["years"], marked["died"])
     last = np.searchsorted(curve.surv_times, 5, "right") - 1
     expected = [
         ("rate", table, rate.params["marker"], rate.bse["marker"]),
         ("hazard in women", women, hazard.params[0], hazard.bse[0]),
+        ("tied times", women.assign(marker=np.exp(women["marker"])), tied.params[0], tied.bse[0]),
+        ("late entry", table, late.params[0], late.bse[0]),
         ("risk", marked, 1 - curve.surv_prob[last], curve.surv_prob_se[last]),
     ]
     for name, rows, value, error in expected:

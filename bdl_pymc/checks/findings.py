@@ -223,8 +223,12 @@ def _count(count: int, among: float = math.inf) -> str:
 def regression_in_words(coefficient: Coefficient) -> str:
     formula = coefficient.regression
     name = formula.family.capitalize() if formula.family in ("cox", "poisson") else formula.family
-    terms = ", ".join(formula.term_names)
+    terms = ", ".join(formula.term_names) or "a constant"
     outcome = f"the time to {formula.outcome} ({formula.time})" if formula.time else formula.outcome
+    if formula.strata:
+        terms += f", within strata of {listing(formula.strata)}"
+    if formula.offsets:
+        terms += f", with the offset {' + '.join(map(str, formula.offsets))}"
     return f"the {name} regression of {outcome} on {terms}{coefficient.conditions_in_words()}"
 
 

@@ -46,6 +46,9 @@ _REFERENCES = {
     "in R. Journal of Statistical Software 45.",
     "Lubin and others 2004": "Epidemiologic evaluation of measurement data in the presence of "
     "detection limits. Environmental Health Perspectives 112.",
+    "Efron 1977": "The efficiency of Cox's likelihood function for censored data. JASA 72.",
+    "Aalen and Johansen 1978": "An empirical transition matrix for non-homogeneous Markov chains "
+    "based on censored observations. Scandinavian Journal of Statistics 5.",
     "Woodruff 1952": "Confidence intervals for medians and other position measures. JASA 47.",
     "Bell and McCaffrey 2002": "Bias reduction in standard errors for linear regression with "
     "multi-stage samples. Survey Methodology 28.",

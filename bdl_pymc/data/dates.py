@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 ORDERS = {"dmy": "the day is first", "mdy": "the month is first", "ymd": "the year is first"}
+EVIDENT = "evident"  # in place of an order, for a column whose dates show their own
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY, _YEAR, _GAP = r"\d\d?(?:st|nd|rd|th)?", r"(?:\d{4}|\d\d)", r"[-/., ]*"
@@ -56,8 +57,9 @@ def _orders_of(date: str) -> set[str]:
 
 def days(texts: Sequence[str], order: str | None = None) -> np.ndarray:
     """Give each text's day, or NaN if it is no date, or if its order is neither given nor shown."""
-    if order is None and len(orders := possible_orders(texts)) == 1:
-        order = orders[0]
+    if order in (None, EVIDENT):
+        orders = possible_orders(texts)
+        order = orders[0] if len(orders) == 1 else None
     dates = pd.Series([date_in(text) for text in texts], dtype=str)
     needs_order = dates.str.fullmatch(_IN_DOUBT.pattern)
     found = _parsed(dates.where(~needs_order, ""), None)

@@ -37,6 +37,8 @@ class ParsedColumn:
 
     def __init__(self, cells: pd.Series, date_order: str | None = None) -> None:
         self.codes, self.values = distinct(cells)
+        if cells.dtype.kind == "m":  # durations read as they do once they are saved as text
+            self.values = [label(value) or None for value in self.values]
         self._date_order = date_order
 
     @cached_property

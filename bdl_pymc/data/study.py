@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from bdl_pymc.data.dates import ORDERS
+from bdl_pymc.data.dates import EVIDENT, ORDERS
 from bdl_pymc.data.labels import label
 from bdl_pymc.data.table import EVERY_COLUMN, Table, codes_by_column
 from bdl_pymc.errors import BDLError, listing, suggest, whole_number
@@ -163,7 +163,7 @@ def _levels(what: str, value: Any) -> dict[str, tuple[str, ...]]:
 def _date_orders(what: str, value: Any) -> dict[str, str]:
     orders = _texts_by_column(what, value)
     for name, order in orders.items():
-        if order not in ORDERS:
+        if order not in (*ORDERS, EVIDENT):
             raise BDLError(f"{what} is one of {listing(ORDERS)}, but for {name} is {order!r:.60}.")
     return orders
 

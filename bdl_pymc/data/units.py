@@ -15,18 +15,19 @@ MANY_VALUES = 10  # with no more, "5 mg" and "10 mg" may well be the names of gr
 _WITH_UNIT = re.compile(
     r"(?P<sign>[<>\u2264\u2265]?=? ?[-+]?)(?P<currency>[$\u20ac\u00a3\u00a5]?) ?"
     r"(?P<digits>\.?\d(?:[\d.,'\s]*\d)?)\s?"
-    r"(?P<unit>(?![eE][-+]?\d)(?:[^\W\d_]|[%\u00b0$\u20ac\u00a3/])[^\s\d]*(?:[23]| 00:00:00)?)?"
+    r"(?P<unit>(?![eE][-+]?\d)(?:[^\W\d_]|[%\u00b0$\u20ac\u00a3/])[^\s\d]*[23]?)?"
 )
 _GROUPED = re.compile(
     r"[<>\u2264\u2265]?=? ?[-+]?[1-9]\d{0,2}(?P<mark>[,.'\s])\d{3}"
     r"(?P<rest>((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?)"
 )
+_DAYS_AND_CLOCK = re.compile(r"(-?\d+) days?,? \+?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)")
 _HUNDREDS = re.compile(r"-?[1-9]\d\d")
 
 
 def without_unit(texts: Sequence[str], fewest: int = MANY_VALUES + 1) -> list[str]:
     """Take off the unit, if there is only one and at least the `fewest` of the texts have it."""
-    found = [_WITH_UNIT.fullmatch(text) for text in texts]
+    found = [_WITH_UNIT.fullmatch(_in_days(text)) for text in texts]
     units = Counter((parts["currency"] + (parts["unit"] or "")).lower() for parts in found if parts)
     del units[""]
     if len({_singular(unit) for unit in units}) != 1 or units.total() < fewest:
@@ -35,6 +36,14 @@ def without_unit(texts: Sequence[str], fewest: int = MANY_VALUES + 1) -> list[st
         parts["sign"] + parts["digits"] if parts else text
         for text, parts in zip(texts, found, strict=True)
     ]
+
+
+def _in_days(text: str) -> str:
+    """Spell a duration such as "412 days 06:00:00" with its one unit."""
+    if not (parts := _DAYS_AND_CLOCK.fullmatch(text)):
+        return text
+    days, hours, minutes, seconds = map(float, parts.groups())
+    return f"{days + (hours + (minutes + seconds / 60) / 60) / 24:.10f} days"
 
 
 def _singular(unit: str) -> str:

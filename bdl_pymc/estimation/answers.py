@@ -25,6 +25,7 @@ from bdl_pymc.posterior.trace import Posterior, from_trace, net_of
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.estimator import Caveats, Estimator
 from bdl_pymc.questions.question import Question, causal_caveats
+from bdl_pymc.questions.times import refuse_unsound_times
 from bdl_pymc.questions.unsettled import Unsettled
 from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.two_phase.estimator import Imputation
@@ -66,6 +67,8 @@ class Answers:
         """The tables never lack anything, since their answer is honestly that of their prior."""
         if question not in self._lacks:
             self._unsettled.refuse(question)
+            for estimand in question.estimands:
+                refuse_unsound_times(self.posterior, estimand)
             estimator, found = self.usual_estimator(question), None
             if not isinstance(estimator, PlugIn):
                 found = unmeasured_behind(self.posterior, [question])

@@ -16,6 +16,7 @@ from bdl_pymc.posterior.trace import Posterior, from_trace
 from bdl_pymc.questions.applicability import does_not_apply
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.confounders import columns_behind
+from bdl_pymc.questions.question import Question, estimands_of
 from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.two_phase.cohort import NUMBERS_A_RANGE
 from bdl_pymc.two_phase.imputation.tables import chain_for
@@ -53,7 +54,7 @@ def impute(idata: xr.DataTree, tables: int = 5, random_seed: Any = None) -> list
     [2, 2, 2]
     """
     answers, rng = Answers(from_trace(idata)), generator(random_seed)
-    posterior, asked = answers.posterior, _corrected_columns(answers)
+    posterior, asked = answers.posterior, _corrected_questions(answers)
     net, cases = posterior.net, posterior.cases
     draws = posterior.spaced(whole_number("tables", tables, 1))
     if asked or cases.limits is not None:
@@ -68,24 +69,24 @@ def impute(idata: xr.DataTree, tables: int = 5, random_seed: Any = None) -> list
     return frames
 
 
-def _corrected_columns(answers: Answers) -> list[str]:
-    """Those that the study's own questions read, where their answers do not trust the net."""
+def _corrected_questions(answers: Answers) -> list[Question]:
+    """The study's own, where their answers do not trust the net."""
     net = answers.posterior.net
     if not net.study.question or answers.posterior.evidence:
         return []
     questions = all_queries(net, net.study.question)
-    corrected = [each for each in questions if isinstance(answers.usual_estimator(each), AIPW)]
-    return columns_behind(net, corrected)
+    return [each for each in questions if isinstance(answers.usual_estimator(each), AIPW)]
 
 
 def _completed_in_turn(
-    answers: Answers, asked: list[str], draw: int, rng: np.random.Generator
+    answers: Answers, asked: list[Question], draw: int, rng: np.random.Generator
 ) -> pd.DataFrame:
-    """First the ranges are drawn, then the `asked` columns, and then the rest given those."""
+    """First the ranges are drawn, then the questions' columns, and then the rest given those."""
     posterior = answers.posterior
     variables, covariates = _with_ranges_drawn(posterior, rng), _covariates(posterior)
     if asked:
-        chain = chain_for(answers.instance(AIPW).cohort, asked, variables, rng)
+        cohort, columns = answers.instance(AIPW).cohort, columns_behind(posterior.net, asked)
+        chain = chain_for(cohort, estimands_of(asked), columns, variables, rng)
         for name, cells in chain.next_table().items():
             (variables if name in variables else covariates)[name] = cells
     (frame,) = completed_by_net(_with_cells(posterior, variables), np.array([draw]), rng)

@@ -44,6 +44,7 @@ from bdl_pymc.files import (
 )
 from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.plots.page import Mark, bars, folded, forest, image, page, table, text
+from bdl_pymc.plots.risk import draw_risks
 from bdl_pymc.plots.study import draw_cpts, draw_missing, draw_net, draw_shares, plot_gains
 from bdl_pymc.posterior.labelling import warn_about_labelling
 from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
@@ -167,6 +168,7 @@ def _page(
     paragraph, references = methods(answers, questions, run)
     body = [
         *(part for finding in found.findings for part in _finding(finding)),
+        *_risk_curves(answers, questions),
         *unanswered,
         *_doubts(doubts, found.assumptions),
         *_who_was_tested(answers, questions),
@@ -210,6 +212,12 @@ def _finding(found: Finding) -> Iterator[str]:
     yield text(
         f"Bars are 95% credible intervals. The question was asked as {found.formula}", "note"
     )
+
+
+def _risk_curves(answers: Answers, questions: Sequence[Question]) -> Iterator[str]:
+    for ax in draw_risks(answers, questions):
+        yield image(ax, "The risk over time")
+        yield text("The band is the 95% interval at each marked time.", "note")
 
 
 def _doubts(doubts: list[str], assumptions: list[str]) -> Iterator[str]:

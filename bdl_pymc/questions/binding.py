@@ -6,8 +6,7 @@ A variable without a state stands for each of its states in turn, the same one w
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,19 +18,19 @@ from bdl_pymc.errors import BDLError, TooLargeError, listing, suggest
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.questions import grammar
 from bdl_pymc.questions.arithmetic import Exp, Log, Number, Odds, Product, Sum
-from bdl_pymc.questions.grammar import RANGE_OPERATORS, Call, Clause, Clauses, Column, Node, Word
+from bdl_pymc.questions.formulas import NOT_IN_TEXT, Formulas, pointing_at
+from bdl_pymc.questions.grammar import RANGE_OPERATORS, Call, Clause, Clauses, Node, Word
 from bdl_pymc.questions.means import Mean, Quantile
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Question
-from bdl_pymc.questions.regressions import INTERCEPT, Coefficient, Formula, Predictor, Risk
-from bdl_pymc.questions.terms import COMPARISONS, Measure, Term
+from bdl_pymc.questions.regressions import INTERCEPT, Coefficient
+from bdl_pymc.questions.terms import COMPARISONS, Term
 from bdl_pymc.questions.undecided import refuse_unfounded_effects
 
 MAX_QUERIES = 1_000
 
 _EXACT_ON_BINS = {">": ">=", "<=": "<"}  # the nearest range that bins closed on the left can give
 _TERM = ""  # in place of a variable: a regression with no term named stands for each in turn
-_NOT_IN_TEXT = -1  # the place of a word that came in a mapping
 
 
 def all_queries(net: BeliefNet, texts: str | Sequence[str]) -> list[Question]:
@@ -89,14 +88,15 @@ def _clauses_of(net: BeliefNet, states: Mapping[str, Any]) -> tuple[Clause, ...]
             text = label(state)
         else:
             text = net.values_of(variable)[net.state_index(variable, state)]
-        value = Word(text, _NOT_IN_TEXT)
-        clauses.append(Clause(Word(variable, _NOT_IN_TEXT), "=", (value,)))
+        value = Word(text, NOT_IN_TEXT)
+        clauses.append(Clause(Word(variable, NOT_IN_TEXT), "=", (value,)))
     return tuple(clauses)
 
 
 class _Binder:
     def __init__(self, net: BeliefNet, text: str, given: tuple[Clause, ...]) -> None:
         self.net, self.text, self.given = net, text, given
+        self._formulas = Formulas(net, text, self._term)
 
     def questions(self, tree: Node) -> list[Question]:
         probabilities = grammar.estimands_in(tree)
@@ -104,6 +104,9 @@ class _Binder:
         for estimand in probabilities:
             self._check_variables(estimand)
             names = []
+            if isinstance(estimand, Call):
+                with pointing_at(self.text, estimand.function):
+                    _check_form(estimand)
             if isinstance(estimand, Call) and estimand.terms:
                 names = self._coefficients(estimand)
             if len(names) > 1 and open_states.setdefault(_TERM, names) != names:
@@ -128,7 +131,7 @@ class _Binder:
         fixed: set[tuple[str, bool]] = set()
         for clause in estimand.event + estimand.interventions + estimand.given + self.given:
             name = clause.variable.text
-            with self._pointing_at(clause.variable):
+            with pointing_at(self.text, clause.variable):
                 is_bound = clause.operator in RANGE_OPERATORS and number(name) is not None
                 if is_bound and name not in self.net.states:
                     raise BDLError("A range starts with its variable, as in: age >= 40, age < 55.")
@@ -145,8 +148,6 @@ class _Binder:
         if isinstance(node, Clauses):
             return self._probability(node, chosen)
         if isinstance(node, Call):
-            with self._pointing_at(node.function):
-                _check_form(node)
             return self._call(node, chosen)
         operands = tuple(self._question(operand, chosen) for operand in node.operands)
         match node.name, operands:
@@ -172,29 +173,18 @@ class _Binder:
         if call.terms:
             names = self._coefficients(call)
             term = chosen[_TERM] if len(names) > 1 else names[0]
-            return Coefficient(self._formula(call), term, given)
-        first, last = call.arguments[0], call.arguments[-1]
-        assert isinstance(first, Column)
+            return Coefficient(self._formulas.regression(call), term, given)
         if call.function.text == "risk":
-            assert call.number is not None
-            return Risk(self._measure(first), self._outcome(last), call.number, given)
+            return self._formulas.risk(call, given)
+        measure = self._formulas.of_cases(call, call.arguments[0])
         interventions = self._terms(call.interventions, chosen, "intervention")
         if call.function.text == "mean":
-            return Mean(self._measure(first), given, interventions)
-        return Quantile(self._measure(first), call.number or 0.5, given, interventions)
-
-    def _formula(self, call: Call) -> Formula:
-        *time, outcome = call.arguments
-        terms = (tuple(dict.fromkeys(map(self._predictor, term))) for term in call.terms)
-        distinct = {frozenset(term): term for term in reversed(list(terms))}
-        times = [self._measure(column) for column in time if isinstance(column, Column)]
-        return Formula(
-            call.function.text, self._outcome(outcome), tuple(reversed(distinct.values())), *times
-        )
+            return Mean(measure, given, interventions)
+        return Quantile(measure, call.number or 0.5, given, interventions)
 
     def _coefficients(self, call: Call) -> list[str]:
         """List the coefficients that are meant: the named term's, or all but the intercept."""
-        labels = self._formula(call).labels()
+        labels = self._formulas.regression(call).labels()
         if call.chosen is None:
             return [name for _, name in labels if name != INTERCEPT] or [INTERCEPT]
         wanted = _term_key(call.chosen.text)
@@ -209,48 +199,6 @@ class _Binder:
             fault + suggest(call.chosen.text, [name for _, name in labels]),
         )
 
-    def _outcome(self, argument: Column | Clause) -> Measure | Term:
-        return self._measure(argument) if isinstance(argument, Column) else self._term(argument, {})
-
-    def _measure(self, column: Column) -> Measure:
-        name = column.variable.text
-        with self._pointing_at(column.variable):
-            if column.transforms not in ((), ("log",)):
-                raise BDLError("Here a column can stand alone, or inside log().")
-            states = self.net.values_of(name)
-            if isinstance(states, Bins) and not self.net.is_number(name):
-                raise BDLError(
-                    f"{name} is cut into bins, so this net has lost its numbers. Start the study "
-                    "without bins for it, with `net_for` or `bdl init`."
-                )
-            if not _holds_numbers(self.net, name):
-                raise BDLError(f"{name} holds no numbers. Name a state, as in {name}={states[-1]}.")
-        return Measure(name, bool(column.transforms))
-
-    def _predictor(self, column: Column) -> Predictor:
-        name = column.variable.text
-        with self._pointing_at(column.variable):
-            values = self.net.values_of(name)
-            if (
-                column.transforms == ("factor",)
-                and name in self.net.states
-                and self.net.is_number(name)
-            ):
-                raise BDLError(f"{name} is a measured number. Use it as it is, or with spline().")
-        if column.transforms[:1] == ("spline",):
-            measure = self._measure(replace(column, transforms=column.transforms[1:]))
-            return Predictor(measure, f"spline({measure})", is_spline=True)
-        is_factor = column.transforms == ("factor",)
-        if not is_factor and (column.transforms or _holds_numbers(self.net, name)):
-            return Predictor(self._measure(column), str(self._measure(column)))
-        if len(values) > MAX_QUERIES:
-            raise TooLargeError(f"{name} has too many levels for a regression: {len(values):,}.")
-        levels = (
-            self._term(Clause(column.variable), {name: state}) for state in range(len(values))
-        )
-        text = f"factor({Measure(name)})" if column.transforms else str(Measure(name))
-        return Predictor(Measure(name), text, tuple(levels))
-
     def _terms(
         self, clauses: tuple[Clause, ...], chosen: dict[str, Any], role: str
     ) -> tuple[Term, ...]:
@@ -260,7 +208,7 @@ class _Binder:
             # A range of a covariate, or of a number, stands for being exposed or not.
             is_variable = clause.variable.text in self.net.states and not terms[-1].numbers
             if role == "intervention" and is_variable and len(terms[-1].states) > 1:
-                with self._pointing_at(clause.variable):
+                with pointing_at(self.text, clause.variable):
                     raise BDLError(
                         f"do() sets a variable to one state, but {terms[-1]} holds for "
                         f"{len(terms[-1].states)} of its states."
@@ -268,7 +216,7 @@ class _Binder:
             alike = [term for term in terms if term.variable == clause.variable.text]
             may_be_unseen = terms[-1].numbers or (role == "event" and not is_variable)
             if not may_be_unseen and not frozenset.intersection(*(term.states for term in alike)):
-                with self._pointing_at(clause.variable):
+                with pointing_at(self.text, clause.variable):
                     raise BDLError(
                         f"The {role} {', '.join(map(str, alike))} is impossible: no state of "
                         f"{clause.variable.text} meets it."
@@ -284,13 +232,13 @@ class _Binder:
             return Term(variable, frozenset([state]), "=", (net.values_of(variable)[state],))
         if operator in RANGE_OPERATORS:
             (bound,) = clause.values
-            with self._pointing_at(bound):
+            with pointing_at(self.text, bound):
                 states = _states_in_range(net, variable, operator, bound.text)
             return Term(variable, states, operator, (bound.text,))
 
         named = []
         for word in clause.values:
-            with self._pointing_at(word):
+            with pointing_at(self.text, word):
                 named.append(net.state_index(variable, word.text))
         states = frozenset(named)
         if operator in ("!=", "not in"):
@@ -301,7 +249,7 @@ class _Binder:
         """Make a term about a number. Its `states` are the values, or bins, where it can hold."""
         variable, values = clause.variable.text, self.net.values_of(clause.variable.text)
         words = tuple(word.text for word in clause.values)
-        with self._pointing_at(clause.values[0] if words else clause.variable):
+        with pointing_at(self.text, clause.values[0] if words else clause.variable):
             if isinstance(values, Bins) and not words:
                 raise BDLError(f"{variable} is a number. Ask for its mean(), or for a range.")
             words = words or (label(values[chosen[variable]]),)
@@ -321,35 +269,35 @@ class _Binder:
             states = np.flatnonzero(term.holds_for(np.asarray(values)))
         return replace(term, states=frozenset(states.tolist()))
 
-    @contextmanager
-    def _pointing_at(self, word: Word) -> Iterator[None]:
-        try:
-            yield
-        except BDLError as error:
-            if word.place == _NOT_IN_TEXT:
-                raise
-            raise grammar.error_at(self.text, word.place, error) from None
-
 
 def _check_form(call: Call) -> None:
     name = call.function.text
     if call.interventions and (call.terms or name == "risk"):
         raise BDLError(f"{name}() takes no do(). Put the confounders in a regression's formula.")
-    if call.terms and (name == "cox") != (len(call.arguments) == 2):
-        raise BDLError("Only cox() takes a time, and it needs one: cox(years, relapse=yes ~ age).")
+    if call.competing is not None and name != "risk":
+        raise BDLError(
+            "Only risk() takes competing(). A hazard ratio is that of its own event among the "
+            "cases still followed, so cox() needs none."
+        )
+    if call.terms and len(call.arguments) not in ((2, 3) if name == "cox" else (1,)):
+        raise BDLError(
+            "Only cox() takes a time, and it needs one: cox(years, relapse=yes ~ age), or "
+            "cox(entry, exit, relapse=yes ~ age)."
+        )
+    if name == "risk" and (call.number is None or len(call.arguments) not in (2, 3)):
+        raise BDLError(
+            "risk() takes a time, an event and a number: risk(years, relapse=yes, 5), or "
+            "risk(entry, exit, relapse=yes, 5)."
+        )
     if name in ("mean", "median") and call.number is not None:
         raise BDLError(f"{name}() takes one column. For another point, write quantile(crp, 0.9).")
     if name == "quantile" and not 0 < (call.number or 0) < 1:
         raise BDLError("quantile() takes a level between 0 and 1, as in quantile(crp, 0.9).")
 
 
-def _holds_numbers(net: BeliefNet, column: str) -> bool:
-    return net.is_number(column) or None not in map(number, net.values_of(column))
-
-
 def _term_key(text: str) -> frozenset[str]:
     """Reduce a term to a key that ignores its spaces, its quotes, its order, and any factor()."""
-    bare = re.sub(r"""[\s"'`]""", "", folded(text))
+    bare = re.sub(r"""[\s"'`]""", "", folded(text)).replace("**", "^")
     return frozenset(re.sub(r"factor\((.*?)\)", r"\1", bare).split(":"))
 
 

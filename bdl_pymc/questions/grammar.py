@@ -12,8 +12,9 @@ from functools import lru_cache
 
 import lark
 
-from bdl_pymc.data.labels import column_key
+from bdl_pymc.data.labels import column_key, number
 from bdl_pymc.errors import BDLError, TooLargeError
+from bdl_pymc.questions import r_forms
 
 MAX_LENGTH = 10_000  # characters; a condition on each variable of a large net fits
 MAX_NESTING = 32  # brackets and signs within each other; far from Python's limit on recursion
@@ -31,15 +32,23 @@ formula: sum
        | "exp"i "(" sum ")"         -> exp
        | "odds"i "(" probability ")" -> odds
        | "P"i "(" probability ")"
-       | SUMMARY "(" measure ("," NUMBER)? ("|" given)? ")"                 -> call
-       | RISK "(" measure "," outcome "," NUMBER ("|" given)? ")"           -> call
-       | MODEL "(" (measure ",")? outcome "~" terms ("|" given)? ")" TERM? -> call
+       | SUMMARY "(" amount ("," NUMBER)? ("|" given)? ")"                  -> call
+       | RISK "(" argument ("," argument)+ ("|" given)? ")"                 -> call
+       | MODEL "(" argument ("," argument)* "~" terms ("|" given)? ")" TERM? -> call
 
-measure: (COLUMN | QUOTED) | TRANSFORM measure ")"
-?outcome: measure | (COLUMN | QUOTED) COMPARISON (LEVEL | QUOTED) -> clause
+?argument: amount
+         | (COLUMN | QUOTED) (COMPARISON (LEVEL | QUOTED) | MEMBERSHIP members) -> clause
+         | _COMPETING (clause ("," clause)*)? ")"                               -> competing
+?amount: amount_product ((PLUS | MINUS) amount_product)*
+?amount_product: signed ((TIMES | OVER) signed)*
+?signed: power | MINUS signed -> negated
+?power: base (_POWER signed)?
+?base: measure | "(" amount ")"
+measure: (COLUMN | QUOTED) | TRANSFORM amount ("," amount)* ")"
 terms: crossing ("+" crossing)*
 crossing: interaction ("*" interaction)*
-interaction: measure (":" measure)*
+interaction: scaled (":" scaled)*
+?scaled: measure | measure OVER measure -> quotient | measure _POWER measure -> power
 
 probability: event ("|" given)?
 event: clause ("," clause)*
@@ -58,7 +67,9 @@ MEMBERSHIP: /(not\s+)?in\b/
 SUMMARY: /mean|median|quantile/i
 RISK: /risk/i
 MODEL.2: /linear|logistic|poisson|cox/i
-TRANSFORM.2: /(log|spline|factor)\s*\(/i
+TRANSFORM.2: /set by _parser, so that it yields to the names of columns/
+_COMPETING.2: /competing\s*\(/i
+_POWER.2: /\^|\*\*/
 TERM: /\[.+?\](?=\s*([-+*\/)\u2212\u2013\u00d7]|$))/
 _DO.2: /do\s*\(/i
 QUOTED.2: /"([^"]|"")*"|'([^']|'')*'|`([^`]|``)*`|\u201c[^\u201d]*\u201d/
@@ -75,9 +86,15 @@ _BEFORE_SET = r"\s+(?:not\s+)?in\s*\{"
 _VARIABLE = rf"{_NO_QUOTE}(?:(?!{_BEFORE_SET}|!=)[^=<>\u2264\u2265\u2260|,(){{}}]|{_ASIDE})+"
 _STATE = rf"{_NO_QUOTE}(?:[^|,(){{}}]|{_ASIDE})+"
 # In a regression's formula, more signs end a name.
-_COLUMN = rf"{_NO_QUOTE}(?:(?!!=)[^=<>\u2264\u2265\u2260|,(){{}}~+*:]|(?<=\s){_ASIDE})+"
+_COLUMN = (
+    rf"{_NO_QUOTE}(?!\()(?:(?!{_BEFORE_SET}|!=)[^-\u2212/^=<>\u2264\u2265\u2260|,(){{}}~+*:]"
+    rf"|(?<=\s){_ASIDE})+"
+)
+_SIGNS_IN_NAMES = re.compile(r"[-\u2212/^]")  # a listed name is read whole, so these need no quotes
+_WITH_EXPONENT = r"[0-9.]+[eE][-+][0-9]+"
+_TRANSFORM = r"(?i:(?:log|spline|factor)\s*\(|(?:log2|log10|sqrt|exp|value|strata|offset)\()"
 _LEVEL = rf"{_NO_QUOTE}(?:[^|,(){{}}~]|{_ASIDE})+"
-_AFTER_COLUMN = r"(?=\s*(?:[=<>\u2264\u2265\u2260|,)~+*:]|!=))"
+_AFTER_COLUMN = rf"(?=\s*(?:[-\u2212/^=<>\u2264\u2265\u2260|,)~+*:]|!=)|{_BEFORE_SET})"
 _AFTER_VARIABLE = rf"(?=\s*(?:[=<>\u2264\u2265\u2260|,)]|!=|$)|{_BEFORE_SET})"
 _AFTER_STATE = r"(?=\s*(?:[|,)]|$))"
 _CALLS = "mean|median|quantile|risk|linear|logistic|poisson|cox"
@@ -86,6 +103,12 @@ _FUNCTION = re.compile(
 )
 _SYNONYMS = {"==": "=", "\u2264": "<=", "\u2265": ">=", "\u2260": "!="}
 _NESTS = ("group", "log", "exp", "negation")
+_OPERATIONS = {
+    "amount": "sum",
+    "negated": "sum",
+    "amount_product": "product",
+    "quotient": "product",
+}
 _MOST_CROSSED = 8  # columns joined by *, which make 255 terms
 _EXCERPT = 60  # characters shown on either side of a fault
 
@@ -116,10 +139,19 @@ class Clauses:
 
 @dataclass(frozen=True)
 class Column:
-    """A name inside the functions, from the outermost in, that are applied to it."""
-
     variable: Word
-    transforms: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Applied:
+    """A "sum", "product" or "power" of amounts, or a function such as log() or strata() of them."""
+
+    function: Word
+    operands: tuple["Amount", ...]
+    inverted: tuple[bool, ...] = ()  # what follows - or /
+
+
+type Amount = Column | Applied | float
 
 
 @dataclass(frozen=True)
@@ -127,12 +159,13 @@ class Call:
     """A function such as mean(), risk() or cox(). Its `arguments` are those before any ~."""
 
     function: Word
-    arguments: tuple[Column | Clause, ...]
+    arguments: tuple[Amount | Clause, ...]
     number: float | None
-    terms: tuple[tuple[Column, ...], ...]
+    terms: tuple[tuple[Amount, ...], ...]
     chosen: Word | None  # what stands in [ ]
     given: tuple[Clause, ...] = ()
     interventions: tuple[Clause, ...] = ()
+    competing: tuple[Clause, ...] | None = None
 
     @property
     def event(self) -> tuple[Clause, ...]:
@@ -160,6 +193,8 @@ def parse(text: str, variables: Iterable[str] = (), states: Iterable[str] = ()) 
     check_length(text)
     if not text.strip():
         raise BDLError('The question names no variable. Write it as in "P(A=yes | B=high)".')
+    if fault := r_forms.outer_fault(text):
+        raise error_at(text, 0, fault)
     variables = list(variables)
     states = list(states)
     states += [state.replace(".", ",") for state in states]  # as in 2,5
@@ -189,19 +224,28 @@ def variable_meant(typed: str, variables: Sequence[str]) -> str:
 
 def _respell_variables(tree: lark.Tree, variables: Sequence[str]) -> None:
     for part in tree.iter_subtrees():
-        first = part.children[0]
-        if part.data not in ("clause", "measure") or not isinstance(first, lark.Token):
+        if part.data not in ("clause", "measure") or not isinstance(part.children[0], lark.Token):
             continue
+        first = part.children[0]
         if first.type != "TRANSFORM":
             typed = _word(first).text
             if (name := variable_meant(typed, variables)) != typed:
                 part.children[0] = first.update("QUOTED", _quoted(name))
+            elif first.type == "COLUMN" and part.data == "measure" and typed not in variables:
+                part.data = "measure" if number(typed) is None else "constant"
 
 
 def estimands_in(node: Node) -> list[Clauses | Call]:
     if isinstance(node, Operation):
         return [found for operand in node.operands for found in estimands_in(operand)]
     return [node] if isinstance(node, Clauses | Call) else []
+
+
+def columns_in(amount: Amount | Clause) -> list[Word]:
+    """The names in an amount, in order. A clause is no amount, and has none."""
+    if isinstance(amount, Applied):
+        return [word for operand in amount.operands for word in columns_in(operand)]
+    return [amount.variable] if isinstance(amount, Column) else []
 
 
 def check_length(text: str) -> None:
@@ -226,7 +270,7 @@ def spelled_variable(name: str) -> str:
 
 def spelled_column(name: str) -> str:
     """Spell a name as a regression's formula needs it."""
-    return name if re.fullmatch(_COLUMN, name) else _quoted(name)
+    return name if re.fullmatch(_COLUMN, _SIGNS_IN_NAMES.sub("_", name)) else _quoted(name)
 
 
 def spelled_state(name: str) -> str:
@@ -247,13 +291,15 @@ def _awkward(names: Iterable[str], plain: str) -> tuple[str, ...]:
 def _parser(
     variables: tuple[str, ...], columns: tuple[str, ...], states: tuple[str, ...]
 ) -> lark.Lark:
+    listed_columns = [f"(?i:{re.escape(name)}){_AFTER_COLUMN}" for name in columns]
     patterns = {
         "VARIABLE": [
             *(f"(?i:{re.escape(name)}){_AFTER_VARIABLE}" for name in variables),
             _VARIABLE,
         ],
         "STATE": [*(f"(?i:{re.escape(name)}){_AFTER_STATE}" for name in states), _STATE],
-        "COLUMN": [*(f"(?i:{re.escape(name)}){_AFTER_COLUMN}" for name in columns), _COLUMN],
+        "COLUMN": [*listed_columns, _WITH_EXPONENT + _AFTER_COLUMN, _COLUMN],
+        "TRANSFORM": ["".join(f"(?!{name})" for name in listed_columns) + _TRANSFORM],
         "LEVEL": [*(rf"(?i:{re.escape(name)})(?=\s*[~,])" for name in states), _LEVEL],
         "MEMBER": [_STATE],  # in a set a comma always separates, even if "a, b" is a state too
     }
@@ -271,7 +317,7 @@ def _unreadable(text: str, error: lark.UnexpectedInput) -> BDLError:
         fault = "The question ends too soon: a state, a term or a closing bracket is missing."
         return error_at(text, len(text.rstrip()), fault)
     place = error.pos_in_stream or 0
-    fault = (
+    fault = r_forms.fault_at(text, place) or (
         f"The question cannot be read: {text[place:]!r:.30} is not expected here. A name that "
         "holds brackets, commas or other signs may need quotes."
     )
@@ -325,36 +371,43 @@ def _call(text: str, tree: lark.Tree) -> Call:
     function, *parts = tree.children
     tokens = {part.type: part for part in parts if isinstance(part, lark.Token)}
     trees = [part for part in parts if isinstance(part, lark.Tree)]
-    arguments: list[Column | Clause] = []
-    terms: list[tuple[Column, ...]] = []
+    name, competing = _word(function), None
+    amount = float(tokens["NUMBER"]) if "NUMBER" in tokens else None
+    arguments: list[Amount | Clause] = []
+    terms: list[tuple[Amount, ...]] = []
     for part in trees:
-        if part.data == "measure":
-            arguments.append(_column(part))
+        if part.data == "competing":
+            competing = (*(competing or ()), *map(_clause, part.children))
         elif part.data == "clause":
             arguments.append(_clause(part))
         elif part.data == "terms":
             for crossing in part.children:
                 terms += _crossed(crossing)
+        elif part.data != "given":
+            arguments.append(_amount(part))
+    if name.text.lower() == "risk" and arguments and isinstance(arguments[-1], float):
+        amount = arguments[-1]
+        del arguments[-1]
     chosen = None
     if "TERM" in tokens:
         bracketed = _word(tokens["TERM"])
         chosen = Word(bracketed.text[1:-1].strip(), bracketed.place)
-    name = _word(function)
     given, interventions = _conditions([part for part in trees if part.data == "given"])
     return Call(
         function=Word(name.text.lower(), name.place),
         arguments=tuple(arguments),
-        number=float(tokens["NUMBER"]) if "NUMBER" in tokens else None,
+        number=amount,
         terms=tuple(sorted(terms, key=len)),
         chosen=chosen,
         given=given,
         interventions=interventions,
+        competing=competing,
     )
 
 
-def _crossed(crossing: lark.Tree) -> list[tuple[Column, ...]]:
+def _crossed(crossing: lark.Tree) -> list[tuple[Amount, ...]]:
     """Expand a * b into the terms a, b and a:b."""
-    factors = [tuple(map(_column, interaction.children)) for interaction in crossing.children]
+    factors = [tuple(map(_amount, interaction.children)) for interaction in crossing.children]
     if len(factors) > _MOST_CROSSED:
         raise TooLargeError(f"At most {_MOST_CROSSED} columns can be crossed by *.")
     return [
@@ -364,12 +417,23 @@ def _crossed(crossing: lark.Tree) -> list[tuple[Column, ...]]:
     ]
 
 
-def _column(tree: lark.Tree) -> Column:
-    transforms = []
-    while len(tree.children) == 2:
-        transform, tree = tree.children
-        transforms.append(str(transform).rstrip("( ").lower())
-    return Column(_word(tree.children[0]), tuple(transforms))
+def _amount(tree: lark.Tree, depth: int = 0) -> Amount:
+    if depth > MAX_NESTING:
+        raise TooLargeError(f"The question is nested deeper than the limit of {MAX_NESTING}.")
+    tokens = [child for child in tree.children if isinstance(child, lark.Token)]
+    if tree.data == "constant":
+        return float(number(_word(tokens[0]).text) or 0)
+    parts = [child for child in tree.children if isinstance(child, lark.Tree)]
+    if not parts:
+        return Column(_word(tokens[0]))
+    operands = tuple(_amount(part, depth + 1) for part in parts)
+    place = _word(next(tree.scan_values(lambda value: isinstance(value, lark.Token)))).place
+    if tree.data == "measure":
+        return Applied(Word(tokens[0].rstrip("( ").lower(), place), operands)
+    inverted = [token.type in ("MINUS", "OVER") for token in tokens]
+    if len(inverted) < len(operands):
+        inverted.insert(0, False)
+    return Applied(Word(_OPERATIONS.get(tree.data, "power"), place), operands, tuple(inverted))
 
 
 def _clause(tree: lark.Tree) -> Clause:

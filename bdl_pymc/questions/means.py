@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from bdl_pymc.questions.measures import Measure
 from bdl_pymc.questions.question import Estimand
-from bdl_pymc.questions.terms import Measure, Term
+from bdl_pymc.questions.terms import Term
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Mean(Estimand):
 
     @property
     def subject(self) -> tuple[str, ...]:
-        return (self.measure.variable,)
+        return self.measure.variables
 
     def formula(self) -> str:
         return f"mean({self.measure}{self.conditions_text()})"
@@ -32,7 +33,7 @@ class Quantile(Estimand):
 
     @property
     def subject(self) -> tuple[str, ...]:
-        return (self.measure.variable,)
+        return self.measure.variables
 
     def formula(self) -> str:
         if self.level == 0.5:

@@ -9,9 +9,10 @@ from bdl_pymc.data.labels import number
 from bdl_pymc.errors import suggest
 from bdl_pymc.questions.grammar import (
     RANGE_OPERATORS,
+    Applied,
     Call,
     Clause,
-    Column,
+    columns_in,
     error_at,
     estimands_in,
     parse,
@@ -37,7 +38,6 @@ class Outline:
     thresholds: dict[str, list[Threshold]]  # for variables in a range with a number
     states: dict[str, list[str]]  # all else that variables are compared with, as it was typed
     numbers: tuple[str, ...]  # the variables that can only be numbers, as in mean() or log()
-    durations: tuple[str, ...]  # the times of follow-up that have no time of entry beside them
     levels: dict[str, list[str]]  # the states that stand in [ ], as in [marker=pos]
     is_of_numbers: bool  # whether it asks for more than probabilities
 
@@ -56,14 +56,12 @@ def outline(text: str, columns: Sequence[str]) -> Outline:
     estimands = estimands_in(parse(text, columns))
     calls = [estimand for estimand in estimands if isinstance(estimand, Call)]
     event = [clause for estimand in estimands for clause in estimand.event]
-    event += [
-        Clause(argument.variable)
-        for call in calls
-        for argument in call.arguments[::-1]
-        if isinstance(argument, Column)
-    ]
+    for call in calls:
+        event += [Clause(word) for each in call.arguments[::-1] for word in columns_in(each)]
+        event += call.competing or ()
     given = [clause for estimand in estimands for clause in estimand.given]
-    given += [Clause(column.variable) for call in calls for term in call.terms for column in term]
+    predictors = [amount for call in calls for term in call.terms for amount in term]
+    given += [Clause(word) for amount in predictors for word in columns_in(amount)]
     interventions = [clause for estimand in estimands for clause in estimand.interventions]
     clauses = sorted(event + given + interventions, key=lambda clause: clause.variable.place)
     thresholds: dict[str, list[Threshold]] = {}
@@ -87,7 +85,6 @@ def outline(text: str, columns: Sequence[str]) -> Outline:
         thresholds={name: list(dict.fromkeys(found)) for name, found in thresholds.items()},
         states={name: list(dict.fromkeys(found)) for name, found in states.items()},
         numbers=tuple(dict.fromkeys(name for call in calls for name in _numbers(call, columns))),
-        durations=tuple(dict.fromkeys(name for call in calls for name in _durations(call))),
         levels=_levels(calls, columns),
         is_of_numbers=bool(calls),
     )
@@ -102,19 +99,14 @@ def use_of(column: str, outlines: Sequence[Outline]) -> Use:
 
 
 def _numbers(call: Call, columns: Sequence[str]) -> list[str]:
-    measures = [argument for argument in call.arguments if isinstance(argument, Column)]
-    if call.function.text in _OF_EVENTS and isinstance(call.arguments[-1], Column):
-        measures.pop()  # this says whether the event happened
-    predictors = [column for term in call.terms for column in term]
-    measures += [column for column in predictors if {"log", "spline"} & set(column.transforms)]
+    # The last argument of these says whether the event happened.
+    amounts = list(call.arguments[:-1] if call.function.text in _OF_EVENTS else call.arguments)
+    for amount in (amount for term in call.terms for amount in term):
+        if isinstance(amount, Applied) and amount.function.text not in ("factor", "strata"):
+            amounts.append(amount)
     # A term that is asked for with no level has one coefficient, which is a slope.
     slopes = [name for name, level in _chosen(call, columns) if not level]
-    return [column.variable.text for column in measures] + slopes
-
-
-def _durations(call: Call) -> list[str]:
-    times = call.arguments[:-1]
-    return [times[0].variable.text] if len(times) == 1 else []
+    return [word.text for amount in amounts for word in columns_in(amount)] + slopes
 
 
 def _levels(calls: Iterable[Call], columns: Sequence[str]) -> dict[str, list[str]]:

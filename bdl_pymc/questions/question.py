@@ -15,6 +15,7 @@ import numpy as np
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.questions.measures import FollowUp
 from bdl_pymc.questions.terms import Term
 
 ROUNDING = 1e-12  # a result this small beside the numbers that made it is zero
@@ -120,6 +121,11 @@ class Estimand(Question):
     def columns(self) -> tuple[str, ...]:
         """The variables and covariates that it names."""
         return (*self.subject, *(term.variable for term in self.interventions + self.given))
+
+    @property
+    def follow_up(self) -> FollowUp | None:
+        """Its times, if it is about the time to an event."""
+        return None
 
     @property
     def focus(self) -> tuple[str, ...]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.questions.grammar import spelled_column
+from bdl_pymc.questions.measures import FollowUp, Measure
 from bdl_pymc.questions.question import Estimand
-from bdl_pymc.questions.terms import Measure, Term
+from bdl_pymc.questions.terms import Term
 
 INTERCEPT = "intercept"
 MAX_COEFFICIENTS = 300
@@ -32,7 +33,7 @@ class Predictor:
             return [f"{self.text}{number}" for number in range(1, len(SPLINE_KNOTS))]
         if not self.levels:
             return [self.text]
-        name = spelled_column(self.measure.variable)
+        name = spelled_column(self.measure.column)
         return [f"{name}={level.words[0]}" for level in self.coded_levels(in_full)]
 
 
@@ -41,11 +42,15 @@ class Formula:
     family: str  # "linear", "logistic", "poisson" or "cox"
     outcome: Measure | Term
     terms: tuple[tuple[Predictor, ...], ...]  # an interaction has several predictors
-    time: Measure | None = None
+    time: FollowUp | None = None
+    strata: tuple[str, ...] = ()  # columns, within whose levels Cox's model compares cases
+    offsets: tuple[Measure, ...] = ()
 
     def __str__(self) -> str:
         response = f"{self.time}, {self.outcome}" if self.time else str(self.outcome)
-        return f"{response} ~ {' + '.join(self.term_names)}"
+        strata = [f"strata({spelled_column(name)})" for name in self.strata]
+        offsets = [f"offset({offset})" for offset in self.offsets]
+        return f"{response} ~ {' + '.join([*self.term_names, *strata, *offsets])}"
 
     @property
     def term_names(self) -> list[str]:
@@ -97,8 +102,13 @@ class Coefficient(Estimand):
     def subject(self) -> tuple[str, ...]:
         formula = self.regression
         predictors = [predictor.measure for term in formula.terms for predictor in term]
-        measures = [formula.outcome, formula.time, *predictors]
-        return tuple(dict.fromkeys(measure.variable for measure in measures if measure))
+        parts = [formula.outcome, formula.time, *predictors, *formula.offsets]
+        names = [name for part in parts if part for name in part.variables]
+        return tuple(dict.fromkeys([*names, *formula.strata]))
+
+    @property
+    def follow_up(self) -> FollowUp | None:
+        return self.regression.time
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:
@@ -112,7 +122,7 @@ class Coefficient(Estimand):
         if self.regression.time:  # a risk set needs all the terms of its cases
             return self.columns
         named = [self.regression.outcome, *self.given, *(each.measure for each in self.predictors)]
-        return tuple(each.variable for each in named)
+        return tuple(name for each in named for name in each.variables)
 
     def formula(self) -> str:
         return f"{self.model}[{self.term}]"
@@ -126,24 +136,37 @@ class Coefficient(Estimand):
 
 @dataclass(frozen=True)
 class Risk(Estimand):
-    """One less the Kaplan-Meier estimate of staying free of an event up to a time."""
+    """The probability of an event by a time: Aalen and Johansen's, or one less Kaplan and Meier's.
 
-    time: Measure
+    Any of the `competing` events ends the risk. None means that the question does not say.
+    """
+
+    time: FollowUp
     event: Measure | Term
     horizon: float
     given: tuple[Term, ...] = ()
+    competing: tuple[Measure | Term, ...] | None = None
     interventions = ()
 
     is_positive = True
 
     @property
+    def follow_up(self) -> FollowUp:
+        return self.time
+
+    @property
     def subject(self) -> tuple[str, ...]:
-        return self.event.variable, self.time.variable
+        parts = [self.event, self.time, *(self.competing or ())]
+        return tuple(dict.fromkeys(name for part in parts for name in part.variables))
 
     def formula(self) -> str:
-        return f"risk({self.time}, {self.event}, {self.horizon:.15g}{self.conditions_text()})"
+        arguments = f"{self.time}, {self.event}, {self.horizon:.15g}"
+        if self.competing is not None:
+            arguments += f", competing({', '.join(map(str, self.competing))})"
+        return f"risk({arguments}{self.conditions_text()})"
 
     def in_words(self) -> str:
-        return (
-            f"the risk of {self.event} by {self.time} {self.horizon:g}{self.conditions_in_words()}"
-        )
+        words = f"the risk of {self.event} by {self.time.exit} {self.horizon:g}"
+        if self.competing:
+            words += f" before any {' or '.join(map(str, self.competing))}"
+        return words + self.conditions_in_words()

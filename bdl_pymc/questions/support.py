@@ -10,10 +10,11 @@ import numpy as np
 
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.applicability import conditions_of
+from bdl_pymc.questions.measures import Measure
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Estimand
 from bdl_pymc.questions.regressions import Coefficient, Predictor, Risk
-from bdl_pymc.questions.terms import Measure, Term
+from bdl_pymc.questions.terms import Term
 
 
 class Support(NamedTuple):
@@ -29,8 +30,8 @@ def support(posterior: Posterior, estimand: Estimand) -> Support:
     conditions = [*estimand.subgroup, *estimand.interventions, *applying]
     is_possible = np.ones(len(posterior.cases.ids), dtype=bool)
     for term in conditions:
-        is_possible &= _seen_to_hold(posterior, [term]) | (posterior.positions(term.variable) < 0)
-    is_member = _seen_to_hold(posterior, conditions)
+        is_possible &= seen_to_hold(posterior, [term]) | (posterior.positions(term.variable) < 0)
+    is_member = seen_to_hold(posterior, conditions)
     is_direct = is_member.copy()
     for column in estimand.columns:
         is_direct &= posterior.positions(column) >= 0
@@ -62,7 +63,7 @@ def reference_of(coefficient: Coefficient) -> list[Term]:
     return [predictor.levels[0] for predictor in compared]
 
 
-def _seen_to_hold(posterior: Posterior, terms: Iterable[Term]) -> np.ndarray:
+def seen_to_hold(posterior: Posterior, terms: Iterable[Term]) -> np.ndarray:
     holds = np.ones(len(posterior.cases.ids), dtype=bool)
     for term in terms:
         if term.numbers:
@@ -76,18 +77,21 @@ def _counted(posterior: Posterior, estimand: Estimand) -> Iterator[tuple[str, np
     """Its positives and events, each in words and as a mask (N,)."""
     match estimand:
         case Probability():
-            yield _in_words(estimand.event), _seen_to_hold(posterior, estimand.event)
+            yield _in_words(estimand.event), seen_to_hold(posterior, estimand.event)
         case Risk():
-            event = _as_event(estimand.event)
-            is_in_time = posterior.numbers(estimand.time.variable) <= estimand.horizon
-            yield f"{event} by {estimand.horizon:g}", _seen_to_hold(posterior, [event]) & is_in_time
+            exits = estimand.time.exit.values(posterior.numbers, len(posterior.cases.ids))
+            for event in (estimand.event, *(estimand.competing or ())):
+                words, has_it = _events(posterior, event)
+                yield f"{words} by {estimand.horizon:g}", has_it & (exits <= estimand.horizon)
         case Coefficient():
             formula = estimand.regression
-            events = [] if formula.family == "linear" else [(_as_event(formula.outcome),)]
-            levels = _compared(posterior, estimand)[:1]
-            both = [level + event for level in levels for event in events]
-            for terms in [*events, *levels, *both]:
-                yield _in_words(terms), _seen_to_hold(posterior, terms)
+            events = [] if formula.family == "linear" else [_events(posterior, formula.outcome)]
+            yield from events
+            for level in _compared(posterior, estimand)[:1]:
+                has_level = seen_to_hold(posterior, level)
+                yield _in_words(level), has_level
+                for words, has_it in events:
+                    yield f"{_in_words(level)} and {words}", has_level & has_it
 
 
 def _compared(posterior: Posterior, coefficient: Coefficient) -> list[tuple[Term, ...]]:
@@ -104,17 +108,24 @@ def _level_and_reference(
         named = zip(predictor.labels(in_full=True), predictor.levels, strict=True)
         level = next((level for label, level in named if label in labels), None)
         return (level, predictor.levels[0]) if level else None
-    name = predictor.measure.variable
+    if not (name := predictor.measure.column):
+        return None
     numbers = posterior.numbers(name)
     if not np.isin(numbers[~np.isnan(numbers)], (0, 1)).all():
         return None
     return Term(name, frozenset(), "=", ("1",), (1,)), Term(name, frozenset(), "=", ("0",), (0,))
 
 
-def _as_event(outcome: Measure | Term) -> Term:
+def has_event(posterior: Posterior, outcome: Measure | Term) -> np.ndarray:
+    """A mask (N,) of the cases that are seen to have an event, or a count above 0."""
     if isinstance(outcome, Term):
-        return outcome
-    return Term(outcome.variable, frozenset(), ">", ("0",), (0,))
+        return seen_to_hold(posterior, [outcome])
+    return outcome.values(posterior.numbers, len(posterior.cases.ids)) > 0
+
+
+def _events(posterior: Posterior, outcome: Measure | Term) -> tuple[str, np.ndarray]:
+    words = str(outcome) if isinstance(outcome, Term) else f"{outcome} > 0"
+    return words, has_event(posterior, outcome)
 
 
 def _in_words(terms: Iterable[Term]) -> str:

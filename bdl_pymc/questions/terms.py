@@ -1,4 +1,4 @@
-"""The pieces that estimands are made of: a condition on a column, and a column's numbers."""
+"""A condition on a column, of which events, groups and interventions are made."""
 
 from dataclasses import dataclass
 from operator import eq, ge, gt, le, lt, ne
@@ -7,7 +7,6 @@ import numpy as np
 
 from bdl_pymc.questions.grammar import (
     SET_OPERATORS,
-    spelled_column,
     spelled_state,
     spelled_variable,
 )
@@ -26,6 +25,10 @@ class Term:
     operator: str
     words: tuple[str, ...]
     numbers: tuple[float, ...] = ()  # the same words, for a column that is compared by value
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return (self.variable,)
 
     @property
     def is_exact(self) -> bool:
@@ -48,15 +51,3 @@ class Term:
         if self.operator == "=":
             return f"{variable}={words}"
         return f"{variable} {self.operator} {words}"
-
-
-@dataclass(frozen=True)
-class Measure:
-    """A column's numbers, or their logarithms."""
-
-    variable: str
-    is_logged: bool = False
-
-    def __str__(self) -> str:
-        name = spelled_column(self.variable)
-        return f"log({name})" if self.is_logged else name

@@ -11,6 +11,7 @@ from bdl_pymc.questions.confounders import confounders
 from bdl_pymc.questions.means import Quantile
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Estimand, Question
+from bdl_pymc.questions.regressions import Risk
 from bdl_pymc.two_phase.cohort import Cohort
 from bdl_pymc.two_phase.equations.rows import Rows
 from bdl_pymc.two_phase.estimates import SolvedEstimand
@@ -37,6 +38,10 @@ def of_estimand(solved: SolvedEstimand, draws: np.ndarray) -> list[str]:
     if estimand.interventions:
         adjusted = listing(confounders(cohort.net, estimand), 20)
         sentences.append(f"The effect is adjusted for {adjusted or 'nothing'}.")
+    if isinstance(estimand, Risk) and estimand.time.has_late_entries:
+        sentences.append(
+            "The risk counts from the earliest entry among the cases that it is about."
+        )
     for name in completion.weighting.variables:
         sentences.append(f"The answer is corrected for each case's chance of having {name}.")
         if cohort.rounds(name):

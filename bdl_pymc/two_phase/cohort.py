@@ -8,6 +8,7 @@ Shapes: N cases, V variables, C joint states of some variables, and T of the S d
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,12 +18,15 @@ import pandas as pd
 from bdl_pymc.constants import FOLDS, LEAST_PROPENSITY
 from bdl_pymc.data.design import Round, drawn_in
 from bdl_pymc.data.features import Features
-from bdl_pymc.errors import TooLargeError, listing
+from bdl_pymc.errors import BDLError, TooLargeError, listing
 from bdl_pymc.posterior.missing import joint_probabilities
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.questions.applicability import conditions_of, does_not_apply, fails_to_apply
+from bdl_pymc.questions.binding import queries_of
+from bdl_pymc.questions.question import Question, estimands_of
 from bdl_pymc.questions.terms import Term
+from bdl_pymc.questions.times import durations
 from bdl_pymc.two_phase.bootstrap import Bootstrap, bootstrap_of
 from bdl_pymc.two_phase.order import purchase_order
 
@@ -179,7 +183,22 @@ class Cohort:
         earlier = self.posterior.frame().mask(is_unknown)[self.bought_before(variable)]
         # A column that comes with this variable's result is a covariate only of later ones.
         covariates = self.net.specification[variable].prior.covariates or self.covariates.columns
-        return self.with_survey_weights(earlier.join(self.covariates[list(covariates)]))
+        known = earlier.join([self.covariates[list(covariates)], self._durations])
+        return self.with_survey_weights(known)
+
+    @cached_property
+    def own_questions(self) -> list[Question]:
+        """The study's, but for any that cannot be read. Whoever asks such a one is told why."""
+        questions = []
+        for text in self.net.study.question:
+            with suppress(BDLError):
+                questions += queries_of(self.net, text)
+        return questions
+
+    @cached_property
+    def _durations(self) -> pd.DataFrame:
+        """A nested case-control sample follows these, and not the dates that they are made of."""
+        return durations(self.posterior, estimands_of(self.own_questions))
 
     def with_survey_weights(self, columns: pd.DataFrame) -> pd.DataFrame:
         if self.cases.weights is None:

@@ -9,18 +9,19 @@ Shapes: N cases, C joint states of the variables that have gaps, and S draws.
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from bdl_pymc.errors import BDLError
+from bdl_pymc.errors import BDLError, NoSupportError
 from bdl_pymc.posterior.summary import slowest_entries
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.applicability import conditions_of
 from bdl_pymc.questions.confounders import confounders, refuse_unless_standardisable
 from bdl_pymc.questions.estimator import Caveats, Estimator
 from bdl_pymc.questions.question import Estimand, Question, estimands_of
-from bdl_pymc.questions.regressions import Coefficient
+from bdl_pymc.questions.regressions import Coefficient, Risk
 from bdl_pymc.questions.terms import Term
 from bdl_pymc.two_phase import caveats
 from bdl_pymc.two_phase.cohort import Cohort, Scope
@@ -150,17 +151,26 @@ class CaseEstimator(Estimator):
         if not self.imputations(estimand):
             return self.solved(estimand).draws()
         if estimand not in self._imputed_draws:
-            self._impute_for(estimand)
+            self._impute_for(estimand, _other_coefficients(estimand))
         return self._imputed_draws[estimand]
 
-    def _impute_for(self, asked: Estimand) -> None:
-        """The tables' rows are too many to keep, so one pass serves a regression's every term."""
-        estimands = [asked]
-        if isinstance(asked, Coefficient):
-            estimands = [replace(asked, term=name) for _, name in asked.regression.labels()]
+    def risk_curve(self, risk: Risk, horizons: Sequence[float]) -> dict[float, np.ndarray]:
+        """The draws (S,) of the same risk by each of some times, where the cases give them."""
+        points, found = [replace(risk, horizon=horizon) for horizon in horizons], {}
+        if self.imputations(risk):
+            self._impute_for(risk, points)
+            points = [point for point in points if point in self._imputed_draws]
+        for point in points:
+            with suppress(NoSupportError):
+                found[point.horizon] = self.draws(point)
+        return found
+
+    def _impute_for(self, asked: Estimand, others: Sequence[Estimand]) -> None:
+        """The tables' rows are too many to keep, so one pass serves `others` of the same rows."""
+        estimands = [asked, *others]
         completion, (count,) = self.completion(self.scope_of(asked)), self.imputations(asked)
         draws = {estimand: np.empty(len(self.posterior.draws)) for estimand in estimands}
-        tables = imputed_covariates(self.cohort, self._with_confounders(asked))
+        tables = imputed_covariates(self.cohort, asked, self._with_confounders(asked))
         for turn, filled in enumerate(tables):
             rows = Rows(replace(completion, filled=filled), asked.subgroup)
             for estimand in list(draws):
@@ -195,6 +205,12 @@ class CaseEstimator(Estimator):
                 conditions = ", ".join(map(str, terms))
                 raise BDLError(f"{estimand} is undefined: no case has {conditions}.")
         return SolvedEstimand(estimand, self._columns(estimand), rows)
+
+
+def _other_coefficients(estimand: Estimand) -> list[Coefficient]:
+    if not isinstance(estimand, Coefficient):
+        return []
+    return [replace(estimand, term=name) for _, name in estimand.regression.labels()]
 
 
 class Imputation(CaseEstimator):

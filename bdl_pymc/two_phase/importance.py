@@ -16,7 +16,6 @@ import numpy as np
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.questions.arithmetic import on_its_scale
-from bdl_pymc.questions.binding import queries_of
 from bdl_pymc.questions.question import Question
 from bdl_pymc.two_phase.cohort import Cohort, OutcomeModel, Scope
 from bdl_pymc.two_phase.completion import Completion, Weighting, complete
@@ -30,13 +29,12 @@ class Importance:
 
     def of(self, variable: str) -> np.ndarray:
         """The variance (N,) of each case's influence before this test, over its mean."""
-        net, by_question = self.cohort.net, []
-        for text in net.study.question:
+        by_question = []
+        for question in self.cohort.own_questions:
             with suppress(BDLError):  # whoever asks that question is told why it has no answer
-                for question in queries_of(net, text):
-                    variance = self._variance(on_its_scale(question), variable)
-                    if variance.any():
-                        by_question.append(variance / variance.mean())
+                variance = self._variance(on_its_scale(question), variable)
+                if variance.any():
+                    by_question.append(variance / variance.mean())
         return np.mean(by_question, axis=0) if by_question else np.ones(self.cohort.size)
 
     def _variance(self, question: Question, variable: str) -> np.ndarray:

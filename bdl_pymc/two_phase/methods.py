@@ -8,6 +8,8 @@ from bdl_pymc.errors import listing
 from bdl_pymc.questions.confounders import adjustment_in_words
 from bdl_pymc.questions.means import Quantile
 from bdl_pymc.questions.probability import Probability
+from bdl_pymc.questions.question import Estimand
+from bdl_pymc.questions.regressions import Risk
 from bdl_pymc.two_phase.bootstrap import bootstrap_in_words
 from bdl_pymc.two_phase.cohort import Cohort
 from bdl_pymc.two_phase.completion import Completion
@@ -20,6 +22,7 @@ def methods_of(solved: SolvedEstimand, imputations: Sequence[int]) -> list[str]:
     cohort = completion.model.cohort
     return [
         *_population(completion),
+        *_times(solved.estimand),
         *_covariates(completion, imputations),
         *_ranges(completion),
         *_variables(solved),
@@ -36,6 +39,22 @@ def _population(completion: Completion) -> Iterator[str]:
         yield f"The analysis was of the cases in which {where}, since it applies to no others."
     if cohort.cases.weights is not None:
         yield "Cases were weighted by their survey weights."
+
+
+def _times(estimand: Estimand) -> Iterator[str]:
+    if (time := estimand.follow_up) is None:
+        return
+    if time.has_late_entries:
+        yield f"Each row was at risk from {time.entry} to {time.exit}."
+    if not isinstance(estimand, Risk):
+        yield "Tied times followed Efron's rule [Efron 1977]."
+    elif estimand.competing:
+        yield (
+            f"The risk was the cumulative incidence, with {listing(estimand.competing)} competing "
+            "[Aalen and Johansen 1978]."
+        )
+    else:
+        yield "The risk was one less the Kaplan-Meier estimate, with all other exits as censoring."
 
 
 def _covariates(completion: Completion, imputations: Sequence[int]) -> Iterator[str]:

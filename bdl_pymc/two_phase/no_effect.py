@@ -138,9 +138,9 @@ def _thresholds(net: BeliefNet, estimand: Estimand, name: str) -> set[float]:
             parts += estimand.event
         case Coefficient():
             parts.append(estimand.regression.outcome)
-        case Risk() if estimand.time.variable == name:
+        case Risk() if name in estimand.time.variables:
             return {estimand.horizon}
         case Risk():
-            parts.append(estimand.event)
+            parts += [estimand.event, *(estimand.competing or ())]
     terms = [part for part in parts if isinstance(part, Term) and part.variable == name]
     return {number for term in terms for number in term.numbers}

@@ -4,7 +4,10 @@ People test by scores, by thresholds and by site, so no one model will do. Ridge
 pruned tree are fitted, and stacked by how well each predicts cases that it has not seen. The
 propensities are cross-fitted: a case's own always comes from fits without it.
 
-Shapes: N cases and P features.
+If clusters were tested whole, the choice was of clusters, and is fitted to what was known of each.
+So a subject's early rows share the propensity that a later event gave them.
+
+Shapes: N cases in G clusters, and P features.
 
 References
 ----------
@@ -16,6 +19,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bdl_pymc.constants import FOLDS, LEAST_LEAF, LEAST_PROPENSITY, LOWEST_TESTED, RIDGE_VARIANCES
 
@@ -46,10 +50,12 @@ def fitted_propensities(
     among = np.ones(size, dtype=bool) if among is None else among
     scores = np.empty((size, 0)) if scores is None else scores
     weights = np.ones(size) if weights is None else weights / weights[among].mean()
+    if clusters is not None and _were_taken_whole(clusters[among], is_tested[among]):
+        return _of_whole_clusters(features, is_tested, clusters, scores, among, weights)
     outcomes = is_tested[among]
     rate = np.average(outcomes, weights=weights[among])
     features = np.hstack([scores - scores[among].mean(axis=0), features])
-    folds = _folds(outcomes, None if clusters is None else clusters[among])
+    folds = _folds(outcomes)
     if folds is None or not features.shape[1]:
         return np.full(size, rate)
 
@@ -67,6 +73,35 @@ def fitted_propensities(
         return _stacking_weights(likelihoods, weights[among]) @ clipped
 
     return stacked(_floor(stacked(1 / size)[among], outcomes, rate))
+
+
+def _were_taken_whole(clusters: np.ndarray, is_tested: np.ndarray) -> bool:
+    count = len(np.unique(clusters))
+    return count < len(clusters) and len(np.unique(2 * clusters + is_tested)) == count
+
+
+def _of_whole_clusters(
+    features: np.ndarray,
+    is_tested: np.ndarray,
+    clusters: np.ndarray,
+    scores: np.ndarray,
+    among: np.ndarray,
+    weights: np.ndarray,
+) -> np.ndarray:
+    """A cluster (G,) is described by its size, and by each feature's mean and extremes in it."""
+    _, clusters = np.unique(clusters, return_inverse=True)
+    by_cluster = pd.DataFrame(features).groupby(clusters)
+    means, highest, lowest = (by_cluster.agg(how).to_numpy() for how in ("mean", "max", "min"))
+    varies, sizes = (highest != lowest).any(axis=0), np.bincount(clusters)
+    described = np.column_stack([means, highest[:, varies], lowest[:, varies], np.log(sizes)])
+    fitted = fitted_propensities(
+        described - described.mean(axis=0),
+        np.bincount(clusters, is_tested & among) > 0,
+        scores=pd.DataFrame(scores).groupby(clusters).mean().to_numpy(),
+        among=np.bincount(clusters, among) > 0,
+        weights=np.bincount(clusters, weights) / sizes,
+    )
+    return fitted[clusters]
 
 
 def _cross_fitted(
@@ -122,19 +157,12 @@ def subsample(rows: np.ndarray, is_tested: np.ndarray) -> tuple[np.ndarray, np.n
     return np.concatenate(kept), np.concatenate(weights)
 
 
-def _folds(is_tested: np.ndarray, clusters: np.ndarray | None) -> np.ndarray | None:
+def _folds(is_tested: np.ndarray) -> np.ndarray | None:
     """Each case's fold, with the tested spread evenly. None if they or the others are too few."""
-    units = np.arange(len(is_tested))
-    if clusters is not None:
-        labels, numbers = np.unique(clusters, return_inverse=True)
-        # A cluster that was tested as a whole stays in one fold, or it would give itself away.
-        if len(np.unique(2 * numbers + is_tested)) == len(labels):
-            units = numbers
-    unit_is_tested = np.bincount(units, is_tested) > 0
-    if min(unit_is_tested.sum(), (~unit_is_tested).sum()) < FOLDS:
+    if min(is_tested.sum(), (~is_tested).sum()) < FOLDS:
         return None
-    turns = np.lexsort((np.random.default_rng(0).random(len(unit_is_tested)), unit_is_tested))
-    return (np.argsort(turns) % FOLDS)[units]
+    turns = np.lexsort((np.random.default_rng(0).random(len(is_tested)), is_tested))
+    return np.argsort(turns) % FOLDS
 
 
 def _candidates(cases: float, width: int, scores: int) -> list[_Candidate]:

@@ -34,7 +34,7 @@ from bdl_pymc.constants import FIRST_ROUND_AT_RANDOM, MODEL_DOUBT
 from bdl_pymc.errors import BDLError
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.regressions import Coefficient, Predictor
-from bdl_pymc.two_phase.equations.regressions import design_matrix, generalised_linear
+from bdl_pymc.two_phase.equations.regressions import design_matrix, generalised_linear, offset_of
 from bdl_pymc.two_phase.equations.survival import RiskSets, cox_scores
 from bdl_pymc.two_phase.influence import variance_over_states
 from bdl_pymc.two_phase.no_effect import NoEffect
@@ -79,14 +79,17 @@ class RegressionPower:
         usable: np.ndarray,
     ) -> None:
         self._formula, self._exposure = coefficient.regression, exposure
-        name, count = predictor.measure.variable, len(exposure.values)
+        name, count = predictor.measure.variables[0], len(exposure.values)
         # They only set out the rows. The design then takes the exposure's own values.
         stand_ins = {name: 1.0 + np.arange(count)} if posterior.net.is_number(name) else {}
         estimator = NoEffect(posterior, [name], stand_ins, usable)
         rows = estimator.solved(coefficient).rows
         # A case that takes part has every other column, and so one row for each value.
         self._outcome = rows.values(self._formula.outcome)
-        self._risk_sets = RiskSets(self._formula.time, rows) if self._formula.time else None
+        time, strata = self._formula.time, self._formula.strata
+        self._risk_sets = RiskSets(time, rows, strata) if time else None
+        self._offset = offset_of(self._formula, rows)
+        self._offset -= self._offset.mean()
         self.has_event = self._outcome[::count] > 0  # (M,)
 
         self._place = [label for _, label in self._formula.labels()].index(coefficient.term)
@@ -164,18 +167,18 @@ class RegressionPower:
         self, coefficients: np.ndarray, counts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The scores (n, P) and the information (P, P)."""
+        predictor = self._design @ coefficients + self._offset
         if self._risk_sets is not None:
-            return cox_scores(self._design, self._outcome, self._risk_sets, counts, coefficients)
-        scores, information = generalised_linear(
-            "logistic", self._design, self._outcome, coefficients
-        )
+            return cox_scores(self._design, self._outcome, self._risk_sets, counts, predictor)
+        scores, information = generalised_linear("logistic", self._design, self._outcome, predictor)
         return scores, information(counts)
 
     def _log_likelihoods(self, coefficients: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """(n,), up to a constant for each case. The baseline hazard is Breslow's."""
-        predictor, sets = self._design @ coefficients, self._risk_sets
+        predictor, sets = self._design @ coefficients + self._offset, self._risk_sets
         if sets is None:
             return log_expit(np.where(self._outcome > 0, predictor, -predictor))
         risks = np.exp(predictor)
-        hazards = sets.ending(counts * self._outcome) / sets.at_risk(counts * risks)
+        at_risk = np.maximum(sets.at_risk(counts * risks), 1e-12)
+        hazards = sets.ending(counts * self._outcome) / at_risk
         return self._outcome * predictor - risks * sets.while_followed(hazards)

@@ -71,13 +71,13 @@ def widening(estimand: Estimand, rows: Rows, is_exact_for_cases: bool = False) -
 def _shown(estimand: Estimand, rows: Rows) -> np.ndarray:
     """Each row's share (n,) of its case; or 0, if that does not show what the estimand is about."""
     completion = rows.completion
-    cohort, shares = completion.model.cohort, rows.expected / rows.of_cases(completion.weights)
+    cohort = completion.model.cohort
     is_shown = np.ones(cohort.size, dtype=bool)
     if set(estimand.focus) & set(completion.scope.variables):
         is_shown &= completion.weighting.inverse_propensities > 0
     for name in set(estimand.focus) & set(completion.scope.incomplete):
         is_shown &= ~cohort.gaps_in(name)
-    return shares * rows.of_cases(is_shown)
+    return rows.shares * rows.of_cases(is_shown)
 
 
 def _by_design(by_case: np.ndarray, rows: Rows) -> Widening:

@@ -48,43 +48,90 @@ def effect(family, exposure, confounders, outcome, weights):
     return mean(arms[0] - arms[1], weights)
 
 
-def cox(terms, time, event, weights):
-    """The first term's log hazard ratio, by Breslow's partial likelihood."""
-    order = np.argsort(time)
-    terms = (terms - terms.mean(0))[order]
-    time, event, weights = time[order], event[order], weights[order]
-    first, last = _ends_of_ties(time)
-    coefficients = np.zeros(terms.shape[1])
+def cox(terms, time, event, weights, entry=None, strata=None):
+    """The first term's log hazard ratio, by Efron's partial likelihood."""
+    entry = np.full(len(time), -np.inf) if entry is None else entry
+    strata = np.zeros(len(time)) if strata is None else strata
+    parts = [np.flatnonzero(strata == stratum) for stratum in np.unique(strata)]
+    sets = [_RiskSets(entry[rows], time[rows], event[rows]) for rows in parts]
+    terms = terms - terms.mean(0)
+    coefficients, scores = np.zeros(terms.shape[1]), np.zeros(terms.shape)
     for _ in range(NEWTON_STEPS):
-        risk = np.exp(terms @ coefficients)
-        at_risk = _sums_onward(weights * risk)[first]
-        centre = _sums_onward((terms.T * weights * risk).T)[first] / at_risk[:, None]
-        jumps = weights * event / at_risk
-        hazard = np.cumsum(jumps)[last]
-        drift = np.cumsum(centre * jumps[:, None], 0)[last]
-        information = (terms.T * weights * risk * hazard) @ terms
-        information -= (centre.T * weights * event) @ centre
-        information += 1e-6 * np.eye(len(coefficients))
-        step = np.linalg.solve(information, (weights * event) @ (terms - centre))
+        information = 1e-6 * np.eye(len(coefficients))
+        for rows, each in zip(parts, sets, strict=True):
+            scores[rows], more = _efron(terms[rows], weights[rows], coefficients, each)
+            information += more
+        step = np.linalg.solve(information, weights @ scores)
         coefficients += step / max(1, np.abs(step * terms.std(0)).max())
         if np.abs(step).max() < TOLERANCE:
             break
-    scores = event[:, None] * (terms - centre) - risk[:, None] * (terms * hazard[:, None] - drift)
-    return coefficients[0], scores[np.argsort(order)] @ np.linalg.inv(information)[0]
+    return coefficients[0], scores @ np.linalg.inv(information)[0]
 
 
-def risk(time, event, horizon, weights):
-    """One less the Kaplan-Meier survival at the horizon."""
-    order = np.argsort(time)
-    time, weights = time[order], weights[order]
-    event = event[order] * (time <= horizon)
-    first, last = _ends_of_ties(time)
-    onward = _sums_onward(weights)
-    at_risk = onward[first]
-    deaths = np.bincount(first, weights * event, len(time))
-    survival = np.prod(1 - deaths / onward)
-    influence = survival * (event / at_risk - np.cumsum(weights * event / at_risk**2)[last])
-    return 1 - survival, influence[np.argsort(order)]
+def risk(time, event, horizon, weights, entry=None, competing=0):
+    """Aalen and Johansen's cumulative incidence at the horizon, with its influence."""
+    entry = np.full(len(time), -np.inf) if entry is None else entry
+    sets = _RiskSets(entry, time, np.maximum(event, competing) * (time <= horizon))
+    is_asked, at_risk = event[sets.rows], sets.at_risk(weights)
+    jumps = weights[sets.rows] / at_risk
+    # Tied events share a risk set, so each finds the survival from before them all.
+    steps = np.bincount(sets.first_tie, jumps, len(jumps))
+    survival = np.append(1, np.cumprod(1 - steps))[sets.first_tie]
+    curve = np.cumsum(survival * jumps * is_asked)
+    effects = (survival * is_asked - (curve[-1] - curve)) / at_risk
+    influence = -sets.while_followed(effects * jumps)
+    influence[sets.rows] += effects
+    return curve[-1], influence
+
+
+class _RiskSets:
+    """Sums for each of the events, whose `rows` are in order of time."""
+
+    def __init__(self, entry, time, event):
+        self.entry, self.time = entry, time
+        self.rows = np.flatnonzero(event)[np.argsort(time[event > 0])]
+        self.moments = time[self.rows]
+        self.first_tie = np.searchsorted(self.moments, self.moments)
+        self.end_of_ties = np.searchsorted(self.moments, self.moments, "right")
+        self.orders = np.argsort(time), np.argsort(entry)
+
+    def at_risk(self, values):
+        """Those that have entered, less those that have left."""
+        left, entered = (
+            _running(values[order])[np.searchsorted(times[order], self.moments)]
+            for times, order in zip((self.time, self.entry), self.orders, strict=True)
+        )
+        return entered - left
+
+    def over_ties(self, values):
+        sums = _running(values)
+        return sums[self.end_of_ties] - sums[self.first_tie]
+
+    def while_followed(self, values):
+        start, end = (np.searchsorted(self.moments, t, "right") for t in (self.entry, self.time))
+        sums = _running(values)
+        return sums[end] - sums[start]
+
+
+def _efron(terms, weights, coefficients, sets):
+    """One stratum's score residuals and information."""
+    rows, risk = sets.rows, np.exp(terms @ coefficients)
+    ties = (sets.end_of_ties - sets.first_tie)[:, None]
+    gone = (np.arange(len(rows)) - sets.first_tie)[:, None] / ties
+    masses = (weights * risk)[:, None] * np.column_stack([np.ones(len(terms)), terms])
+    totals = sets.at_risk(masses) - gone * sets.over_ties(masses[rows])
+    moments, mean_weights = totals / totals[:, :1], sets.over_ties(weights[rows, None]) / ties
+    jumps, centres = mean_weights / totals[:, :1] * moments, moments[:, 1:]
+    exposure = sets.while_followed(jumps)
+    exposure[rows] -= sets.over_ties(gone * jumps)
+    scores = -risk[:, None] * (terms * exposure[:, :1] - exposure[:, 1:])
+    scores[rows] += terms[rows] - sets.over_ties(centres) / ties
+    information = (terms.T * weights * risk * exposure[:, 0]) @ terms
+    return scores, information - (centres * mean_weights).T @ centres
+
+
+def _running(values):
+    return np.concatenate([np.zeros((1, *values.shape[1:])), np.cumsum(values, 0)])
 
 
 def _generalised_linear(family, design, outcome, weights):
@@ -104,12 +151,3 @@ def _generalised_linear(family, design, outcome, weights):
 
 def _with_intercept(terms):
     return np.column_stack([terms, np.ones(len(terms))])
-
-
-def _ends_of_ties(time):
-    """For each of some sorted times, the first and the last row that share it."""
-    return np.searchsorted(time, time), np.searchsorted(time, time, "right") - 1
-
-
-def _sums_onward(values):
-    return np.cumsum(values[::-1], 0)[::-1]

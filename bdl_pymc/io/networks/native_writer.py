@@ -35,7 +35,7 @@ _SETTINGS = {
     "per_cluster": "These have one value for a whole cluster, which is bought once.",
     "keep": "These columns predict the others, whatever else they look like.",
     "recut": "These numbers had few results or none, so each fit chooses their cut points afresh.",
-    "dates": 'The order of day, month and year in these columns: "dmy", "mdy" or "ymd".',
+    "dates": 'Columns of dates, with the order of their parts: "dmy", "mdy", "ymd" or "evident".',
     "levels": "The order of these columns' levels. The first is a regression's reference.",
     "adjust": "The confounders for which do() adjusts.",
     "corrected": "Answers allow for who was tested, and so need not trust the net.",

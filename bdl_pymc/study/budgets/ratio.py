@@ -47,7 +47,7 @@ def from_ratio(
 ) -> pd.DataFrame:
     coefficient = _coefficient(goal)
     predictor = _unmeasured_predictor(posterior, coefficient)
-    name = predictor.measure.variable
+    name = predictor.measure.variables[0]
     exposure, log_ratio = _assumptions(posterior, predictor, stated)
     usable = _usable(posterior, problem, coefficient, name)
     study = RegressionPower(posterior, coefficient, predictor, exposure, log_ratio, usable)
@@ -130,15 +130,18 @@ def _unmeasured_predictor(posterior: Posterior, coefficient: Coefficient) -> Pre
     if len(unmeasured) > 1:
         raise BDLError(f"A stated ratio is for one empty column, not for {listing(unmeasured)}.")
     (name,) = unmeasured
-    terms = [term for term in formula.terms if name in (each.measure.variable for each in term)]
-    elsewhere = [formula.outcome, formula.time, *coefficient.given]
-    is_read_elsewhere = any(part and part.variable == name for part in elsewhere)
+    terms = [term for term in formula.terms if any(name in each.measure.variables for each in term)]
+    elsewhere = [formula.outcome, formula.time, *formula.offsets, *coefficient.given]
+    is_read_elsewhere = any(part and name in part.variables for part in elsewhere)
+    is_read_elsewhere |= name in formula.strata
     if is_read_elsewhere or len(terms) != 1 or len(terms[0]) > 1 or terms[0][0].is_spline:
         raise BDLError(
             f"With a stated ratio, {name} must be one plain term of the regression. It cannot be "
             "in an interaction, a spline, the outcome or a condition. For those, fit a pilot."
         )
     (predictor,) = terms[0]
+    if predictor.measure.variables != (name,):
+        raise BDLError(f"With a stated ratio, the term of {name} can hold no other column.")
     if coefficient.term not in predictor.labels(in_full=False):
         raise BDLError(f"A stated ratio is for the term of {name}, not for {coefficient.term}.")
     return predictor
@@ -148,7 +151,7 @@ def _assumptions(
     posterior: Posterior, predictor: Predictor, stated: StatedRatio
 ) -> tuple[Exposure, float]:
     """The exposure's distribution, and the log ratio for one unit of its values."""
-    net, name = posterior.net, predictor.measure.variable
+    net, name = posterior.net, predictor.measure.variables[0]
     if stated.ratio is None:
         raise BDLError(f"The ratio is missing. {HOW_TO_STATE}")
     ratio = checked_price("The ratio", stated.ratio, finite=True)
@@ -175,7 +178,7 @@ def _assumptions(
 
 
 def _binary(posterior: Posterior, predictor: Predictor, stated: StatedRatio) -> Exposure:
-    name = predictor.measure.variable
+    name = predictor.measure.variables[0]
     states = posterior.net.states[name]
     if len(states) != 2:
         raise BDLError(
@@ -192,7 +195,7 @@ def _binary(posterior: Posterior, predictor: Predictor, stated: StatedRatio) -> 
     # States that spell numbers enter the regression as those numbers.
     if not predictor.levels:
         step = np.diff(posterior.numbers_of_states(name)).item()
-        if abs(step) != 1 or predictor.measure.is_logged:
+        if abs(step) != 1 or not predictor.measure.column:
             raise BDLError(f"Write factor({name}), so that the ratio compares its two states.")
         if step < 0:
             share = 1 - share

@@ -25,8 +25,9 @@ from bdl_pymc.data.scales import Ordered
 from bdl_pymc.errors import NoSupportError
 from bdl_pymc.questions.confounders import confounders
 from bdl_pymc.questions.means import Mean, Quantile
+from bdl_pymc.questions.measures import Measure
 from bdl_pymc.questions.question import Estimand
-from bdl_pymc.questions.terms import Measure, Term
+from bdl_pymc.questions.terms import Term
 from bdl_pymc.two_phase.equations.rows import Rows, Solution
 
 _NEWTON_STEPS = 100
@@ -201,7 +202,7 @@ def _exposure_columns(interventions: tuple[Term, ...], rows: Rows) -> tuple[np.n
 
 def _cells(rows: Rows, confounder: str) -> np.ndarray | pd.Categorical:
     if rows.net.is_number(confounder):
-        return rows.values(Measure(confounder))
+        return rows.values(Measure.of(confounder))
     levels, positions = rows.net.values_of(confounder), rows.positions(confounder)
     if isinstance(levels, Ordered):
         return np.where(positions < 0, np.nan, positions)

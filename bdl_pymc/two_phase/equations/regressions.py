@@ -21,9 +21,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from bdl_pymc.constants import FEWEST_EVENTS, MOST_CURVATURE
-from bdl_pymc.errors import BDLError, NoSupportError, TooLargeError
-from bdl_pymc.questions.regressions import SPLINE_KNOTS, Coefficient, Formula, Predictor
+from bdl_pymc.constants import FEWEST_EVENTS, MOST_CURVATURE, SMALL_STRATUM
+from bdl_pymc.errors import BDLError, NoSupportError, TooLargeError, listing
+from bdl_pymc.questions.regressions import INTERCEPT, SPLINE_KNOTS, Coefficient, Formula, Predictor
 from bdl_pymc.two_phase.equations.raking import Raking
 from bdl_pymc.two_phase.equations.rows import Rows, Solution
 from bdl_pymc.two_phase.equations.survival import LARGEST_LOGARITHM, RiskSets, cox_scores
@@ -41,9 +41,7 @@ def solve_coefficient(coefficient: Coefficient, rows: Rows) -> Solution:
 def bearing_on(coefficient: Coefficient, rows: Rows, counts: np.ndarray) -> np.ndarray:
     """How much each row's outcome (n,) would count in least squares on some of the rows (n,)."""
     fitted = _fitted(coefficient, rows)
-    basis = fitted.basis
-    if not coefficient.regression.has_intercept:
-        basis = basis - counts @ basis / counts.sum()
+    basis = fitted.risk_sets.centred(fitted.basis, counts) if fitted.risk_sets else fitted.basis
     inverse = np.linalg.pinv(basis.T * counts @ basis, hermitian=True)
     return basis @ (inverse @ fitted.from_basis[fitted.names.index(coefficient.term)])
 
@@ -64,6 +62,10 @@ def design_matrix(formula: Formula, rows: Rows) -> np.ndarray:
         by_predictor = [_columns(each, rows, formula.codes_in_full(term, each)) for each in term]
         columns += [reduce(np.multiply, factors) for factors in itertools.product(*by_predictor)]
     return np.column_stack(columns)
+
+
+def offset_of(formula: Formula, rows: Rows) -> np.ndarray:
+    return sum(map(rows.values, formula.offsets), np.zeros(len(rows.counts)))
 
 
 def _columns(predictor: Predictor, rows: Rows, in_full: bool) -> list[np.ndarray]:
@@ -97,10 +99,19 @@ class _FittedRegression:
         self.family, self.names = formula.family, [name for _, name in formula.labels()]
         self.design, self.outcome = design_matrix(formula, rows), rows.values(formula.outcome)
         self._check_outcome(formula, self.outcome)
+        self.offset = offset_of(formula, rows)
+        self._mean_offset = np.average(self.offset, weights=rows.expected)
+        self.offset -= self._mean_offset  # so that Newton's method starts near the intercept
+        self.risk_sets = None
+        if formula.time:
+            self.risk_sets = RiskSets(formula.time, rows, formula.strata)
+            self._check_strata(formula, self.risk_sets)
         # In orthonormal columns, Newton's steps are as accurate for years as for their squares.
-        self.from_basis = self._orthonormalising(self.design, formula.has_intercept)
-        self.basis = self.design @ self.from_basis
-        self.risk_sets = RiskSets(formula.time, rows) if formula.time else None
+        centred = self.design
+        if self.risk_sets:
+            centred = self.risk_sets.centred(self.design, rows.expected)
+        self.from_basis = self._orthonormalising(centred, formula)
+        self.basis = centred @ self.from_basis
 
         self._first = self._newton(rows.expected, np.zeros(len(self.names)))
         self._raking: Raking | None = None
@@ -119,6 +130,8 @@ class _FittedRegression:
             if np.linalg.norm(loadings) > 1e-4 * np.linalg.norm(to_term):
                 raise self._separation(flat @ loadings)
         value, influence = float(to_term @ self._fit.point), self._fit.influences @ to_term
+        if term == INTERCEPT:
+            value -= self._mean_offset
         if self._raking is None:
             return Solution.one_step_from(value, influence, self.rows)
         # Only the first fit has a say on the results that no tested case has.
@@ -159,9 +172,12 @@ class _FittedRegression:
 
     def _equations(self, point: np.ndarray, counts: np.ndarray) -> _Equations:
         """Only Cox's scores depend on the counts, by which its risk sets are weighted."""
+        predictor = self.basis @ point + self.offset
         if self.risk_sets is None:
-            return generalised_linear(self.family, self.basis, self.outcome, point)
-        scores, information = cox_scores(self.basis, self.outcome, self.risk_sets, counts, point)
+            return generalised_linear(self.family, self.basis, self.outcome, predictor)
+        scores, information = cox_scores(
+            self.basis, self.outcome, self.risk_sets, counts, predictor
+        )
         return _Equations(scores, lambda _: information)
 
     def _check_outcome(self, formula: Formula, outcome: np.ndarray) -> None:
@@ -180,16 +196,43 @@ class _FittedRegression:
                 f"for {len(self.names)} coefficients, the last of which is {self.names[-1]}."
             )
 
-    def _orthonormalising(self, design: np.ndarray, has_intercept: bool) -> np.ndarray:
+    def _check_strata(self, formula: Formula, sets: RiskSets) -> None:
+        """In small strata the rows' scores are tied to each other, and weights would bias them."""
+        if not formula.strata:
+            return
+        rows, strata = self.rows, listing(formula.strata)
+        clusters = rows.completion.model.cohort.cases.clusters
+        sizes = np.bincount(sets.strata, rows.shares * (rows.weighted > 0))[sets.strata]
+        events = rows.expected * self.outcome
+        if events @ (sizes < SMALL_STRATUM) < events.sum() / 2:
+            return
+        if not np.allclose(rows.weighted, rows.expected):
+            raise NoSupportError(
+                f"In {self.subject}, too few cases are tested in each stratum of {strata} for them "
+                "to be weighted. Leave out strata(). Or, if those are matched sets, analyse a "
+                "table of the tested sets alone."
+            )
+        pairs = np.zeros((0, 2))
+        if clusters is not None:
+            pairs = np.unique(np.column_stack([sets.strata, rows.of_cases(clusters)]), axis=0)
+        if len(pairs) != sets.strata.max() + 1:
+            raise BDLError(
+                f"In {self.subject}, the strata of {strata} are so small that the interval must "
+                "take each as a whole. Name that column as the clusters too (cluster_column, "
+                "--cluster-column)."
+            )
+
+    def _orthonormalising(self, centred: np.ndarray, formula: Formula) -> np.ndarray:
         """The matrix (P, P) that makes the design's columns so. A redundant one is refused."""
         shares = self.rows.expected / self.rows.expected.sum()
-        rooted = np.sqrt(shares)[:, None] * (design if has_intercept else design - shares @ design)
+        rooted = np.sqrt(shares)[:, None] * centred
         triangle = np.linalg.qr(rooted, mode="r")
-        sizes = np.sqrt(shares @ design**2)
+        sizes = np.sqrt(shares @ self.design**2)
         is_idle = np.abs(triangle.diagonal()) <= 1e-8 * sizes[: len(triangle)]
         if is_idle.any() or len(triangle) < len(sizes):
             place = int(np.argmax(np.append(is_idle, True)))
-            why = "is collinear with the terms before it" if sizes[place] else "holds for no case"
+            others = "the strata or the terms" if formula.strata else "the terms"
+            why = f"is collinear with {others} before it" if sizes[place] else "holds for no case"
             raise BDLError(
                 f"In {self.subject}, {self.names[place]} {why}. Drop it, or merge levels."
             )
@@ -217,9 +260,9 @@ def _guarded_inverse(information: np.ndarray, expected: np.ndarray) -> np.ndarra
 
 
 def generalised_linear(
-    family: str, design: np.ndarray, outcome: np.ndarray, coefficients: np.ndarray
+    family: str, design: np.ndarray, outcome: np.ndarray, predictor: np.ndarray
 ) -> _Equations:
-    mean, variance = design @ coefficients, np.ones(len(design))
+    mean, variance = predictor, np.ones(len(design))
     if family == "logistic":
         mean = expit(mean)
         variance = mean * (1 - mean)

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from bdl_pymc.errors import BDLError
-from bdl_pymc.questions.terms import Measure, Term
+from bdl_pymc.questions.measures import Measure
+from bdl_pymc.questions.terms import Term
 from bdl_pymc.two_phase.completion import Completion
 
 
@@ -51,6 +51,11 @@ class Rows:
         return np.repeat(values, self.mask.sum(axis=1))
 
     @property
+    def shares(self) -> np.ndarray:
+        """Each row's share (n,) of its case, whatever that case's weight."""
+        return self.expected / self.of_cases(self.completion.weights)
+
+    @property
     def is_augmented(self) -> bool:
         """Whether the outcome model's masses make some counts negative."""
         return bool(self.completion.weighting.variables) and bool((self.counts < 0).any())
@@ -71,12 +76,7 @@ class Rows:
         """A measure's numbers, or 1 where a term holds and 0 elsewhere."""
         if isinstance(what, Term):
             return self.holds([what]).astype(float)
-        numbers = self.completion.numbers(what.variable)[self.mask]
-        if not what.is_logged:
-            return numbers
-        if (numbers <= 0).any():
-            raise BDLError(f"{what} is undefined: {what.variable} holds {numbers.min():g}.")
-        return np.log(numbers)
+        return what.values(lambda name: self.completion.numbers(name)[self.mask], len(self.counts))
 
 
 class RakedInfluence(NamedTuple):

@@ -16,6 +16,8 @@ import pandas as pd
 from bdl_pymc.constants import FOLDS, IMPUTATIONS
 from bdl_pymc.data.covariates import is_factor
 from bdl_pymc.errors import NoSupportError
+from bdl_pymc.questions.question import Estimand
+from bdl_pymc.questions.times import durations
 from bdl_pymc.two_phase.cohort import Cohort
 from bdl_pymc.two_phase.imputation.chain import Chain, Filled
 
@@ -29,21 +31,28 @@ def imputation_count(cohort: Cohort, columns: Sequence[str]) -> int:
     return int(min(count, len(cohort.posterior.draws)))
 
 
-def imputed_covariates(cohort: Cohort, columns: Sequence[str]) -> Iterator[Filled]:
+def imputed_covariates(
+    cohort: Cohort, estimand: Estimand, columns: Sequence[str]
+) -> Iterator[Filled]:
     """They are the same for the same trace and columns, so that answers combine draw by draw."""
     seed = int(cohort.posterior.generator(None).integers(2**63))
     rng = np.random.default_rng([seed, zlib.crc32(repr(list(columns)).encode())])
-    chain = chain_for(cohort, columns, cohort.posterior.frame(), rng)
+    chain = chain_for(cohort, [estimand], columns, cohort.posterior.frame(), rng)
     for _ in range(imputation_count(cohort, columns)):
         filled = chain.next_table()
         yield {name: filled[name] for name in cohort.incomplete(columns)}
 
 
 def chain_for(
-    cohort: Cohort, columns: Sequence[str], variables: pd.DataFrame, rng: np.random.Generator
+    cohort: Cohort,
+    estimands: Sequence[Estimand],
+    columns: Sequence[str],
+    variables: pd.DataFrame,
+    rng: np.random.Generator,
 ) -> Chain:
-    """It fills some columns, but for any variable with too few results for a regression."""
-    table = cohort.with_survey_weights(variables.join(cohort.covariates))
+    """It fills the columns behind some estimands, but for any variable with too few results."""
+    times = durations(cohort.posterior, estimands)
+    table = cohort.with_survey_weights(variables.join([cohort.covariates, times]))
     gaps = {}
     for name in columns:
         seen = table[name].count()
@@ -54,7 +63,7 @@ def chain_for(
                 f"Too few cases have {name} for its gaps to be imputed: {seen}, where {FOLDS} are "
                 "needed."
             )
-    return Chain(table, gaps, columns, cohort.cases.clusters, rng)
+    return Chain(table, gaps, [*times, *columns], cohort.cases.clusters, rng)
 
 
 def typical_covariates(cohort: Cohort, names: Sequence[str]) -> Filled:

@@ -41,7 +41,6 @@ class ColumnProfile(NamedTuple):
     seen: int  # cells that are not empty
     ranges: list[str]  # the values such as <0.5
     words: list[str]  # and those that are neither
-    is_dates: bool
     barred: Unusable | None = None  # by something other than its cells
 
     @classmethod
@@ -62,7 +61,6 @@ class ColumnProfile(NamedTuple):
             seen=int(parsed.counts[is_present].sum()),
             ranges=texts[is_present & parsed.is_range].tolist(),
             words=sorted(set(texts[is_present & is_word])),
-            is_dates=bool(np.isfinite(parsed.days).sum() > is_present.sum() / 2),
         )
 
     @property

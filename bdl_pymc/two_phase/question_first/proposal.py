@@ -31,12 +31,15 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.tables.pooled import Pooled
 from bdl_pymc.network.tables.regression import Regression
 from bdl_pymc.network.variable import DEFAULT_COST, checked_costs
+from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.applicability import does_not_apply
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.outline import outline, use_of
+from bdl_pymc.questions.question import estimands_of
+from bdl_pymc.questions.times import refuse_unsound_times
 from bdl_pymc.two_phase.question_first import cuts
 from bdl_pymc.two_phase.question_first.columns import ColumnProfile, Unusable, describe_left_out
-from bdl_pymc.two_phase.question_first.date_columns import date_orders, duration_stop
+from bdl_pymc.two_phase.question_first.date_columns import date_orders
 from bdl_pymc.two_phase.question_first.design_columns import design_stop
 from bdl_pymc.two_phase.question_first.predictors import Predictors, choose_predictors
 from bdl_pymc.two_phase.question_first.stops import Stop, ask
@@ -182,7 +185,9 @@ def propose(
     # A state that the table lacks, or a regression that is too large, is refused now.
     cases = encode_table(net, columns.table, net.study).cases
     does_not_apply(net, cases)
-    all_queries(net.for_cases(cases.covariates), study.question)
+    unfitted = Posterior(net, cases, theta=np.empty((0, 0, net.layout.size)))
+    for estimand in estimands_of(all_queries(unfitted.net, study.question)):
+        refuse_unsound_times(unfitted, estimand)
     columns.warn_of_doubts(net)
     reasons = {name: [role, columns.reason(name, found[name])] for name, role in roles.items()}
     unpriced = [name for name in roles if name not in columns.costs and math.isinf(net.costs[name])]
@@ -279,7 +284,8 @@ class _Columns:
         self.table = settled(table, self._in_use, self.study)
         self._check_left_out(headings)
         positions = self.table.find(name for name in headings if name not in study.left_out)
-        self.study = self.study.but(dates=date_orders(self.table, positions, self.study))
+        numbers = [name for each in self.outlines for name in each.numbers]
+        self.study = self.study.but(dates=date_orders(self.table, positions, self.study, numbers))
         self.all = {
             name: ColumnProfile.of(name, self.table, positions[name], self.study)
             for name in headings
@@ -360,16 +366,13 @@ class _Columns:
                 )
 
     def stops_by_heading(self) -> list[Stop]:
-        """Ask about weights and clusters that were not named, and dates that stand for a time."""
+        """Ask about weights and clusters that were not named."""
         ids = self.table.column(self.table.require(self.ids, "for the ids")) if self.ids else None
-        durations = {name for question in self.outlines for name in question.durations}
         found = []
         for name, column in self.all.items():
             if name in self.study.keep:
                 continue
-            if name in durations and column.is_dates:
-                found.append(duration_stop(name))
-            elif name not in self.wanted and (stop := design_stop(column, self.study, ids)):
+            if name not in self.wanted and (stop := design_stop(column, self.study, ids)):
                 found.append(stop)
         return found
 
@@ -480,6 +483,8 @@ class _Columns:
 
         One that is seen less often than a priced one may have followed its result.
         """
+        if name in self.study.dates:  # which only a covariate can hold
+            return True
         if not self.for_sale or name not in self.all:
             return False
         column = self.all[name]

@@ -24,6 +24,7 @@ class Choice:
     favoured: str = ""  # who has the higher chance
     writings: tuple[Writing, ...] = (Writing(),)
     is_by_outcome: bool = False
+    is_nested: bool = False  # the controls come from those at risk at each death
     is_costly: bool = False  # the column that chooses is itself known for only a few
     then: str = ""  # what the product does after the first fit, as in `product.ROUNDS`
 
@@ -90,6 +91,7 @@ CHOICES = [
     Choice("site", "site", "site.str[-1].isin(['1', '3', '5'])", SITES),
     Choice("date", "day", "day > 525", DATES),
     Choice("case-cohort", is_by_outcome=True),
+    Choice("nested case-control", is_by_outcome=True, is_nested=True),
     Choice("earlier test", "first", "first == 1", is_costly=True),
     Choice("given probabilities", "screen", "screen == 'pos'", PROBABILITIES),
     Choice("our plan", then="plan"),

@@ -12,6 +12,9 @@ WORSE_OFF = {
     "sbp": "sbp > 123",
     "pain": "pain > 11",
     "visits": "visits > 1",
+    "onset": "onset == 1",
+    "end": "end == 'cancer'",
+    "falls": "falls > 1",
     "age": "age > 60",
 }
 RATIO, MOST = 2.5, 0.75  # their chance over the others', and the cap on it

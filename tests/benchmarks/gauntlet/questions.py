@@ -18,6 +18,7 @@ class Question:
     adjust: tuple[str, ...] = ()
     is_sparse: bool = False  # its cases are too few to be thinned further
     step: float = 0.0  # between its possible answers
+    has_periods: bool = False  # its table has several rows for each subject's follow-up
 
     @property
     def words(self):
@@ -130,6 +131,64 @@ QUESTIONS = [
         routes.risk(5),
         where="marker == 1",
         roles={"outcome": "died"},
+    ),
+    Question(
+        "late entry",
+        "binary",
+        "cox(entry, exit, onset=1 ~ marker + age)[marker]",
+        routes.hazard("marker", "age", time="exit", event="onset", entry="entry"),
+        roles={"confounder": "age"},
+    ),
+    Question(
+        "risk with late entry",
+        "binary",
+        "risk(entry, exit, onset=1, 5 | marker=0)",
+        routes.risk(5, "exit", "onset", "entry"),
+        where="marker == 0",
+    ),
+    Question(
+        "periods",
+        "binary",
+        "cox(start, stop, event=1 ~ marker + age)[marker]",
+        routes.hazard("marker", "age", time="stop", event="event", entry="start"),
+        has_periods=True,
+    ),
+    Question(
+        "competing events",
+        "binary",
+        "risk(followed, end=cancer, 5, competing(end=other) | marker=1)",
+        routes.risk(5, "followed", "end == 'cancer'", competing="end == 'other'"),
+        where="marker == 1",
+        roles={"outcome": "end"},
+    ),
+    Question(
+        "tied times",
+        "number",
+        "cox(visit, died=1 ~ log(marker) + age | male=0)[log(marker)]",
+        routes.hazard("log(marker)", "age", time="visit"),
+        where="male == 0",
+        roles={"confounder": "age", "outcome": "died"},
+    ),
+    Question(
+        "dates and strata",
+        "binary",
+        "cox(last_seen - enrolled, died=1 ~ age + marker + strata(male))[age]",
+        routes.hazard("age", "marker", time="days", strata="male"),
+        roles={"confounder": "male", "outcome": "died"},
+    ),
+    Question(
+        "costly event",
+        "binary",
+        "cox(years, marker=1 ~ drug + age)[drug]",
+        routes.hazard("drug", "age", event="marker"),
+        roles={"confounder": "age"},
+    ),
+    Question(
+        "offset",
+        "number",
+        "poisson(falls ~ log(marker + 1) + offset(log(years)))[log(marker + 1)]",
+        routes.rate("falls", "years", "log(marker + 1)"),
+        roles={"outcome": "falls"},
     ),
     Question(
         "do, costly exposure",

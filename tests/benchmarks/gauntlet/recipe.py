@@ -6,13 +6,19 @@ from tests.benchmarks.gauntlet import gaps
 from tests.benchmarks.gauntlet.choices import CHOICES
 from tests.benchmarks.gauntlet.questions import PLAINEST, QUESTIONS
 from tests.benchmarks.gauntlet.results import RESULTS
-from tests.benchmarks.gauntlet.samples import SAMPLES
+from tests.benchmarks.gauntlet.samples import PERIODS, SAMPLES
 from tests.benchmarks.gauntlet.world import World
 
 VARIANTS = [(choice, writing) for choice in CHOICES for writing in choice.writings]
 THIN, LATE, CAUSED = "thin", "asked after the fit", "gaps by another column"
 TABLES = [QUESTIONS, CHOICES, [writing for _, writing in VARIANTS], SAMPLES, RESULTS, gaps.GAPS]
-ROWS = [*(row.name for table in TABLES for row in table if row.name), CAUSED, LATE, THIN]
+ROWS = [
+    *(row.name for table in TABLES for row in table if row.name),
+    PERIODS.name,
+    CAUSED,
+    LATE,
+    THIN,
+]
 
 
 class Recipe:
@@ -20,7 +26,8 @@ class Recipe:
         self.seed = seed
         rng = np.random.default_rng([2026, seed])
         self.choice, self.writing = VARIANTS[seed % len(VARIANTS)]
-        self.question = QUESTIONS[rng.integers(len(QUESTIONS))]
+        possible = [each for each in QUESTIONS if PERIODS.fits(self) or not each.has_periods]
+        self.question = possible[rng.integers(len(possible))]
 
         # The study is set up for the first question. `adjust` can be given only then.
         plainest = PLAINEST[self.question.marker]
@@ -34,7 +41,7 @@ class Recipe:
         is_rare = rng.random() < 0.5 and self.is_thin and self.question.marker == "binary"
         self.world = World(self.question.marker, 0.06 if is_rare else 0.25)
 
-        self.sample = self._one_of(SAMPLES, rng)
+        self.sample = PERIODS if self.question.has_periods else self._one_of(SAMPLES, rng)
         self.results = self._one_of(RESULTS, rng)
         self.gaps = self._one_of(gaps.GAPS, rng)
         self.gap_column = self.gaps.column_for(self.question)

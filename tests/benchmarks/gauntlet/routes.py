@@ -10,6 +10,8 @@ import numpy as np
 
 from tests.benchmarks import solvers
 
+ZERO = "0 * age"
+
 
 @dataclass
 class Solution:
@@ -39,15 +41,30 @@ def effect(family, outcome, exposure, *confounders):
     return _route(lambda *arrays: solvers.effect(family, *arrays), exposure, confounders, outcome)
 
 
-def hazard(*terms):
-    return _route(solvers.cox, terms, "years", "died")
+def rate(outcome, exposure, *terms):
+    """Poisson regression with an offset is that of the rate, weighted by the exposure."""
+
+    def solver(terms, counts, exposures, weights):
+        value, influence = solvers.regression(
+            "poisson", terms, counts / exposures, weights * exposures
+        )
+        return value, influence * exposures
+
+    return _route(solver, terms, outcome, exposure)
 
 
-def risk(horizon):
-    def solver(time, event, weights):
-        return solvers.risk(time, event, horizon, weights)
+def hazard(*terms, time="years", event="died", entry=ZERO, strata=ZERO):
+    def solver(terms, time, event, entry, strata, weights):
+        return solvers.cox(terms, time, event, weights, entry, strata)
 
-    return _route(solver, "years", "died")
+    return _route(solver, terms, time, event, entry, strata)
+
+
+def risk(horizon, time="years", event="died", entry=ZERO, competing=ZERO):
+    def solver(time, event, entry, competing, weights):
+        return solvers.risk(time, event, horizon, weights, entry, competing)
+
+    return _route(solver, time, event, entry, competing)
 
 
 def quantile(column, level):

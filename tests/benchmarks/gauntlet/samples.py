@@ -60,6 +60,20 @@ def clustered(column, count_for, share_of_traits=CORRELATION):
     return draw
 
 
+def in_periods(world, rng, size):
+    """Each subject's follow-up is cut into equal parts, and only the last can end in the event."""
+    subjects = independent_people(world, rng, size // ROWS_FOR_A_SUBJECT + 1)
+    table = subjects.loc[subjects.index.repeat(ROWS_FOR_A_SUBJECT)]
+    part = np.arange(len(table)) % ROWS_FOR_A_SUBJECT
+    table = table.assign(
+        subject=[f"C{number:04}" for number in table.index],
+        start=(table["years"] * part / ROWS_FOR_A_SUBJECT).round(6),
+        stop=(table["years"] * (part + 1) / ROWS_FOR_A_SUBJECT).round(6),
+        event=table["died"] * (part == ROWS_FOR_A_SUBJECT - 1),
+    )
+    return table[-size:].reset_index(drop=True)
+
+
 def _suits_clusters(recipe):
     # A protocol's new cases come one by one.
     return not recipe.writing.is_cluster and recipe.choice.then != "protocol"
@@ -94,3 +108,11 @@ SAMPLES = [
         fits=_suits_subjects,
     ),
 ]
+
+PERIODS = Sample(
+    "a row for each period",
+    in_periods,
+    {"cluster_column": "subject"},
+    is_per_cluster=True,
+    fits=_suits_clusters,
+)

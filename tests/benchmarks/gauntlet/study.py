@@ -6,6 +6,8 @@ import pandas as pd
 from tests.benchmarks.gauntlet import gaps
 from tests.benchmarks.gauntlet.results import exact
 
+EVENTS = ("died", "onset", "ill")
+
 
 class Study:
     """
@@ -61,10 +63,15 @@ class Study:
 
     @property
     def _event(self):
-        return "died" if "died" in self.recipe.question.words else "ill"
+        recipe = self.recipe
+        if recipe.choice.is_nested or recipe.question.has_periods:
+            return "died"
+        return next(word for word in [*recipe.question.words, "ill"] if word in EVENTS)
 
     def _chances_of_marker(self, known):
         recipe, choice = self.recipe, self.recipe.choice
+        if choice.is_nested:
+            return _nested_chances(known)
         usual = 0.1
         if choice.then and not recipe.is_thin:
             usual = 0.04
@@ -96,7 +103,9 @@ class Study:
         recipe, chooser = self.recipe, self.recipe.choice.column
         wanted = ["age", "male", *recipe.question.words, recipe.gap_cause, chooser]
         wanted += recipe.sample.columns.values()
-        if recipe.choice.is_by_outcome:
+        if recipe.choice.is_nested:
+            wanted += ["years", "died"]
+        elif recipe.choice.is_by_outcome and not recipe.question.has_periods:
             wanted.append(self._event)
         if recipe.results.applies:
             wanted.append(recipe.results.applies[0])
@@ -123,3 +132,13 @@ class Study:
         if recipe.writing.option:
             options |= recipe.writing.option(recipe.heading)
         return options
+
+
+def _nested_chances(known):
+    """Of being a death, or the one control that is drawn for some death (Samuelsen 1997)."""
+    years, is_case = known["years"].to_numpy(), (known["died"] == 1).to_numpy()
+    deaths = np.sort(years[is_case])
+    at_risk = len(years) - np.searchsorted(np.sort(years), deaths)
+    passed_over = np.append(1, np.cumprod(1 - 1 / np.maximum(at_risk - 1, 1)))
+    chances = 1 - passed_over[np.searchsorted(deaths, years, "right")]
+    return np.where(is_case, 1, np.maximum(chances, 0.02))

@@ -69,7 +69,7 @@ def people(world, traits, outcomes):
     time = -np.log(outcomes.uniform()) / (0.03 * np.exp(push + 0.3 * age))
     censoring = 2 + 8 * outcomes.uniform()
     frailty = np.exp(0.4 * outcomes.normal())
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "age": (55 + 12 * age).round(1),
             "male": male,
@@ -89,13 +89,41 @@ def people(world, traits, outcomes):
             "sbp": (120 + 8 * push + 6 * age + 5 * outcomes.normal()).round(1),
             "pain": (10 - treated + 2 * dose + scan + age + 1.5 * outcomes.normal()).round(1),
             "visits": outcomes.rng.poisson(frailty * np.exp(0.2 + 0.4 * push + 0.2 * age)),
-            # Times are hardly ever tied, so that Breslow's and Efron's answers agree.
             "years": np.minimum(time, censoring).round(4).clip(0.0001),
             "died": 1 * (time < censoring),
             "scan": 1.0 * scan,
             "marker": marker,
         }
     )
+    return table.assign(**_histories(table, dose, push, age, outcomes))
+
+
+def _histories(table, dose, push, age, outcomes):
+    """The other ways in which times to events are recorded."""
+    # The hazard rises with time, and those with a higher marker join later.
+    entry = np.maximum(1 + 1.5 * dose + 2 * outcomes.normal(), 0).round(2)
+    hazard = -np.log(outcomes.uniform()) / (0.02 * np.exp(push))
+    onset, lost = np.log(np.exp(0.2 * entry) + 0.2 * hazard) / 0.2, entry + 6 * outcomes.uniform()
+    other_cause = -np.log(outcomes.uniform()) / (0.1 * np.exp(0.5 * age))
+    own_cause = np.where(table["died"] == 1, "cancer", "alive")
+    enrolled = pd.Timestamp("2010-01-01") + pd.to_timedelta(table["day"], "D")
+    days = np.ceil(365 * table["years"])
+    return {
+        "entry": entry,
+        "exit": (np.minimum(onset, lost) + 0.001).round(3),
+        "onset": 1 * (onset < lost),
+        "followed": np.minimum(table["years"], other_cause).round(4).clip(0.0001),
+        "end": np.where(other_cause < table["years"], "other", own_cause),
+        "visit": np.ceil(table["years"] / 2),
+        "enrolled": enrolled,
+        "last_seen": enrolled + pd.to_timedelta(days, "D"),
+        "days": days,
+        "falls": outcomes.rng.poisson(0.2 * table["years"] * np.exp(0.4 * push)),
+        # One period for each person, which a sample may split.
+        "start": 0.0,
+        "stop": table["years"],
+        "event": table["died"],
+    }
 
 
 def independent_people(world, rng, size):

@@ -233,12 +233,6 @@ def test_dates_that_do_not_show_their_order_are_asked_about(tmp_path):
         assert np.ptp(bdl.read_cases(few, net)["seen"]) == days
 
 
-def test_a_date_is_no_duration(score):
-    frame = pd.DataFrame({"last": dated("%Y-%m-%d")(score), "died": score % 2, "x": score % 3})
-    with pytest.raises(bdl.BDLError, match=r"(?s)needs a duration.*--keep last"):
-        bdl.net_for("cox(last, died=1 ~ x)[x]", frame)
-
-
 def test_a_file_with_dates_and_no_ids_takes_its_results(score, tmp_path):
     frame, _ = study(score > 560)
     cases, worklist = tmp_path / "cases.csv", tmp_path / "work.csv"
