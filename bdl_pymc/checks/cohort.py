@@ -4,7 +4,7 @@ These tables are for handing on, so no group of one to nine cases can be read or
 them. A small group is merged with others, and a column that cannot be shown so is left out.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,8 +58,11 @@ def cohort_table(posterior: Posterior, tested: Tested) -> pd.DataFrame:
         columns |= dict(cases.covariates)
     described = []
     for column in columns.values():
-        describe = _of_levels if _has_levels(column) else _of_numbers
-        described.append(describe(column, tested.mask))
+        is_dates = column.name in posterior.net.study.dates
+        if _has_levels(column) and not is_dates:
+            described.append(_of_levels(column, tested.mask))
+        else:
+            described.append(_of_numbers(column, tested.mask, _month if is_dates else _rounded))
     described.sort(key=lambda description: -description[0])
     rows = [row for _, column_rows in described[:_MOST_COLUMNS] for row in column_rows]
     headings = f"Tested ({tested.mask.sum():,})", f"Not tested ({(~tested.mask).sum():,})"
@@ -73,15 +76,22 @@ def _has_levels(column: pd.Series) -> bool:
     return is_factor(column) or column.head(1_000).nunique() <= FEW_LEVELS // 2
 
 
-def _of_numbers(column: pd.Series, mask: np.ndarray) -> Rows:
+def _rounded(value: float) -> str:
+    return f"{float(f'{value:.4g}'):,.10g}"
+
+
+def _month(day: float) -> str:
+    return str(np.datetime64(int(day), "D").astype("datetime64[M]"))
+
+
+def _of_numbers(column: pd.Series, mask: np.ndarray, spell: Callable[[float], str]) -> Rows:
     sides = [column[side].dropna().to_numpy() for side in (mask, ~mask)]
     if min(map(len, sides)) < SMALLEST_GROUP:
         return 0, []
     cells = []
     for values in sides:
-        quantiles = np.quantile(values, [0.5, 0.25, 0.75])
-        median, lower, upper = (float(f"{quantile:.4g}") for quantile in quantiles)
-        cells.append(f"{median:,.10g} ({lower:,.10g} to {upper:,.10g})")
+        median, lower, upper = map(spell, np.quantile(values, [0.5, 0.25, 0.75]))
+        cells.append(f"{median} ({lower} to {upper})")
     difference = abs(sides[0].mean() - sides[1].mean()) / (column.std() or 1)
     return difference, [(f"{column.name}, median (quartiles)", *cells)]
 

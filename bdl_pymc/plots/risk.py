@@ -36,10 +36,11 @@ def _draw(risks: dict[Risk, CaseEstimator]) -> Axes:
         start = _start(estimator, risk)
         curve = estimator.risk_curve(risk, np.linspace(start, risk.horizon, _POINTS + 1).tolist())
         draws = np.array(list(curve.values()))
-        lower, upper = np.quantile(draws, [0.025, 0.975], axis=1)
+        # Each time has its own raked weights, so noise could make the risk dip.
+        lower, middle, upper = np.sort(np.quantile(draws, [0.025, 0.5, 0.975], axis=1))
         group = literal(", ".join(map(str, risk.given)) or "All cases")
         ax.fill_between(list(curve), lower, upper, color=color, alpha=0.2, linewidth=0)
-        ax.plot(list(curve), draws.mean(axis=1), ".-", color=color, label=group)
+        ax.plot(list(curve), middle, ".-", color=color, label=group)
         ax.update_datalim([(start, 0)])
     ax.set(xlabel=literal(risk.time.exit), ylabel=literal(f"Risk of {risk.event}"))
     ax.set_ylim(bottom=0)

@@ -166,7 +166,7 @@ class Risk(Estimand):
         return f"risk({arguments}{self.conditions_text()})"
 
     def in_words(self) -> str:
-        words = f"the risk of {self.event} by {self.time.exit} {self.horizon:g}"
+        words = f"the risk of {self.event} by {self.time.exit} = {self.horizon:g}"
         if self.competing:
-            words += f" before any {' or '.join(map(str, self.competing))}"
+            words += f" (with {' and '.join(map(str, self.competing))} competing)"
         return words + self.conditions_in_words()

@@ -281,4 +281,4 @@ def test_the_reports_curve_is_the_risk_at_each_time(idata):
     (ax,) = draw_risks(answers, questions)
     assert len(ax.lines) == len(ax.collections) == 2
     points = dict(ax.lines[1].get_xydata())
-    assert points[500] == pytest.approx(bdl.query(idata, "risk(days, ill=1, 500 | x=1)").mean())
+    assert points[500] == pytest.approx(bdl.query(idata, "risk(days, ill=1, 500 | x=1)").median())

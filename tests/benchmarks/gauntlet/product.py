@@ -22,16 +22,16 @@ def answers(study, folder):
     own, *later = recipe.asked
     is_pilot = recipe.choice.then == "protocol"
     _write(study.table[: study.pilot_size] if is_pilot else study.table, cases)
-    net = bdl.net_for(own.text, cases, **study.options)
+    net = bdl.net_for(recipe.text_of(own), cases, **study.options)
     idata = _fit(net, cases, recipe.seed)
     if recipe.choice.then:
         ROUNDS[recipe.choice.then](study, net, idata, cases)
         idata = _fit(net, cases, recipe.seed)
 
-    found = [_answer(idata, own)]
+    found = [_answer(idata, recipe.text_of(own))]
     for question in later:
         try:
-            found.append(_answer(idata, question))
+            found.append(_answer(idata, recipe.text_of(question)))
         except Exception as error:
             found.append(LateError(error, [name for name in study.table if name in question.words]))
     return found
@@ -46,8 +46,8 @@ def _fit(net, cases, seed):
     return bdl.fit(net, bdl.read_cases(cases, net), random_seed=seed, **quick)
 
 
-def _answer(idata, question):
-    summary = bdl.query_summary(idata, question.text, ci_prob=0.95)
+def _answer(idata, text):
+    summary = bdl.query_summary(idata, text, ci_prob=0.95)
     (row,) = summary[["mean", "lower", "upper"]].to_numpy(float)
     return Answer(*row)
 
@@ -76,7 +76,7 @@ def _buy(study, net, plan, cases):
 
 
 def follow_plan(study, net, idata, cases):
-    _buy(study, net, _plan(study, net, idata, study.recipe.asked[0].text), cases)
+    _buy(study, net, _plan(study, net, idata, study.recipe.text_of(study.recipe.asked[0])), cases)
 
 
 def follow_other_plan(study, net, idata, cases):

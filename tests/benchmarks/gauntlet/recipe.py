@@ -54,6 +54,12 @@ class Recipe:
         frequencies = np.array([row.frequency * row.fits(self) for row in table])
         return table[rng.choice(len(table), p=frequencies / frequencies.sum())]
 
+    def text_of(self, question):
+        """A subject's rows are separate spells, unless the question has a time of entry."""
+        if self.sample.is_per_cluster and not {"entry", "start"} & set(question.words):
+            return question.text.replace("cox(", "cox(0, ").replace("risk(", "risk(0, ")
+        return question.text
+
     @property
     def heading(self):
         """Of the column that chose, as it is written."""
