@@ -35,6 +35,10 @@ MISSED_TESTS = 12
 each condition that it takes to describe it. Luck leaves such a group empty with probability
 exp(-12), which allows for the many groups that a tree tries."""
 
+SURELY_MISSED = 40
+"""An answer with no bounds is refused if such a group is a whole level of some column, and would
+have had this many results. Below that, or in a number's tail, it may merely have been unlucky."""
+
 # Estimating equations
 
 JEFFREYS = 0.5
@@ -63,6 +67,11 @@ FEWEST_EVENTS = 5
 SMALL_STRATUM = 10
 """Cox's model is refused if most events are in strata with fewer tested cases, unless all were
 tested and each stratum lies in one cluster. For pairs, the variance would be half of what it is."""
+
+POOLED_CASES = 20
+"""A linear coefficient's robust variance may be too small by luck, as when a small group has no
+event. If the classical one is larger, the share (this / (this + m))^2 of the excess is added, for m
+cases. That is two fifths at 12 cases, and nothing to speak of at 200."""
 
 LEAST_QUANTILE_COVER = 0.95
 """A quantile's interval lies among the values that were seen. It is refused unless the most extreme

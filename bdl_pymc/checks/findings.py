@@ -318,6 +318,8 @@ def forecast_in_words(plan: pd.DataFrame, questions: Sequence[Question]) -> list
         if isinstance(question, Coefficient):
             name = f"the coefficient of {question.term}"
         which = f" for {name}" if len(questions) > 1 else ""
+        if isinstance(question, Coefficient) and question.is_log_ratio:
+            which = f" for the log {question.ratio_name} of {question.term}"
         sentences.append(
             f"The 95% interval{which} should narrow from a width of {before:.3g} to "
             f"{after.iloc[-1]:.3g}."

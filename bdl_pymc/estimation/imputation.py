@@ -83,12 +83,14 @@ def _completed_in_turn(
 ) -> pd.DataFrame:
     """First the ranges are drawn, then the questions' columns, and then the rest given those."""
     posterior = answers.posterior
-    variables, covariates = _with_ranges_drawn(posterior, rng), _covariates(posterior)
+    columns = columns_behind(posterior.net, asked)
+    variables, covariates = _with_ranges_drawn(posterior, columns, rng), _covariates(posterior)
     if asked:
-        cohort, columns = answers.instance(AIPW).cohort, columns_behind(posterior.net, asked)
+        cohort = answers.instance(AIPW).cohort
         chain = chain_for(cohort, estimands_of(asked), columns, variables, rng)
         for name, cells in chain.next_table().items():
-            (variables if name in variables else covariates)[name] = cells
+            if name in columns:
+                (variables if name in variables else covariates)[name] = cells
     (frame,) = completed_by_net(_with_cells(posterior, variables), np.array([draw]), rng)
     return frame.join(covariates)
 
@@ -98,13 +100,17 @@ def _covariates(posterior: Posterior) -> pd.DataFrame:
     return pd.DataFrame(index=cases.ids) if cases.covariates is None else cases.covariates.copy()
 
 
-def _with_ranges_drawn(posterior: Posterior, rng: np.random.Generator) -> pd.DataFrame:
+def _with_ranges_drawn(
+    posterior: Posterior, asked: list[str], rng: np.random.Generator
+) -> pd.DataFrame:
     variables = posterior.frame()
     known = variables.join(_covariates(posterior))
     for name in posterior.net.variables:
         if (limits := posterior.cases.limits_of(name)) is not None:
             numbers, others = posterior.numbers(name).copy(), known.drop(columns=name)
-            points, log_weights = inside_ranges(numbers, limits, others, (NUMBERS_A_RANGE, 1), rng)
+            points, log_weights = inside_ranges(
+                numbers, limits, others, asked, (NUMBERS_A_RANGE, 1), rng
+            )
             chosen = (log_weights[..., 0] + rng.gumbel(size=points.shape)).argmax(axis=1)
             numbers[~np.isnan(limits[:, 0])] = points[np.arange(len(points)), chosen]
             variables[name] = numbers

@@ -3,13 +3,17 @@
 Shapes: N cases.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from bdl_pymc.data.labels import label
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.questions.applicability import conditions_of
+from bdl_pymc.questions.applicability import conditions_of, fails_to_apply
+from bdl_pymc.questions.confounders import confounders
+from bdl_pymc.questions.means import Quantile
 from bdl_pymc.questions.measures import Measure
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Estimand
@@ -26,15 +30,7 @@ class Support(NamedTuple):
 
 
 def support(posterior: Posterior, estimand: Estimand) -> Support:
-    applying = [term for name in estimand.columns for term in conditions_of(posterior.net, name)]
-    conditions = [*estimand.subgroup, *estimand.interventions, *applying]
-    is_possible = np.ones(len(posterior.cases.ids), dtype=bool)
-    for term in conditions:
-        is_possible &= seen_to_hold(posterior, [term]) | (posterior.positions(term.variable) < 0)
-    is_member = seen_to_hold(posterior, conditions)
-    is_direct = is_member.copy()
-    for column in estimand.columns:
-        is_direct &= posterior.positions(column) >= 0
+    is_possible, is_member, is_direct = _cases_behind(posterior, estimand)
     clusters = posterior.cases.clusters
     return Support(
         int(is_possible.sum()),
@@ -45,15 +41,30 @@ def support(posterior: Posterior, estimand: Estimand) -> Support:
     )
 
 
+def _cases_behind(posterior: Posterior, estimand: Estimand) -> tuple[np.ndarray, ...]:
+    """Masks (N,) of the first three counts."""
+    applying = [term for name in estimand.columns for term in conditions_of(posterior.net, name)]
+    conditions = [*estimand.subgroup, *estimand.interventions, *applying]
+    is_possible = np.ones(len(posterior.cases.ids), dtype=bool)
+    for term in conditions:
+        is_possible &= seen_to_hold(posterior, [term]) | (posterior.positions(term.variable) < 0)
+    is_member = seen_to_hold(posterior, conditions)
+    is_direct = is_member.copy()
+    for column in estimand.columns:
+        is_direct &= posterior.positions(column) >= 0
+    for column in confounders(posterior.net, estimand):
+        is_excused = fails_to_apply(posterior.net, posterior.cases, column)
+        is_direct &= (posterior.positions(column) >= 0) | is_excused
+    return is_possible, is_member, is_direct
+
+
 def smallest_group(posterior: Posterior, estimand: Estimand) -> int:
-    """The fewest cases that an answer describes: its own group, or a level that it compares."""
-    found = support(posterior, estimand)
-    if not isinstance(estimand, Coefficient):
-        return found.direct
-    sides = [found.direct]
-    for terms in _compared(posterior, estimand):
-        sides.append(support(posterior, Probability(terms[:1], (*terms, *estimand.given))).direct)
-    return min(sides)
+    """The fewest cases that an answer describes: its group, a level that it compares, or a tail."""
+    *_, is_direct = _cases_behind(posterior, estimand)
+    if isinstance(estimand, Quantile):
+        return math.ceil(is_direct.sum() * min(estimand.level, 1 - estimand.level) - 1e-9)
+    sides = _compared(posterior, estimand) if isinstance(estimand, Coefficient) else []
+    return min(int((is_direct & seen_to_hold(posterior, terms)).sum()) for terms in [(), *sides])
 
 
 def reference_of(coefficient: Coefficient) -> list[Term]:
@@ -108,12 +119,14 @@ def _level_and_reference(
         named = zip(predictor.labels(in_full=True), predictor.levels, strict=True)
         level = next((level for label, level in named if label in labels), None)
         return (level, predictor.levels[0]) if level else None
-    if not (name := predictor.measure.column):
+    if len(predictor.measure.variables) > 1:
         return None
+    (name,) = predictor.measure.variables
     numbers = posterior.numbers(name)
-    if not np.isin(numbers[~np.isnan(numbers)], (0, 1)).all():
+    if len(values := np.unique(numbers[~np.isnan(numbers)])) != 2:
         return None
-    return Term(name, frozenset(), "=", ("1",), (1,)), Term(name, frozenset(), "=", ("0",), (0,))
+    lower, higher = (Term(name, frozenset(), "=", (label(value),), (value,)) for value in values)
+    return higher, lower
 
 
 def has_event(posterior: Posterior, outcome: Measure | Term) -> np.ndarray:

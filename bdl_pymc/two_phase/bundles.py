@@ -32,7 +32,7 @@ class VariableBundle:
         seen_first: list[int] | None = None,
     ) -> None:
         self.cohort = cohort = estimator.cohort
-        completion = estimator.completion(estimator.scope(variables))
+        completion = estimator.completion(estimator.scope(sorted(variables)))
         self.model = model = completion.model
         self.variables, self.bought = variables, bought
         self.is_bought = np.isin(cohort.net.variables, list(bought))

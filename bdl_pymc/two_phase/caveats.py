@@ -92,23 +92,24 @@ def _ranges_that_matter(cases: Cases, estimand: Estimand, draws: np.ndarray, nam
 def positivity_doubts(
     question: Question,
     solved: Sequence[SolvedEstimand],
-    untested: Sequence[list[tuple[str, Group]]],
+    untested: Sequence[tuple[str, Group]],
 ) -> list[str]:
-    """A sentence, if any of the `untested` groups of each of its estimands bears on a question."""
-    places, masks = [], []
-    for estimand, groups in zip(solved, untested, strict=True):
-        for name, group in groups:
-            if estimand.influence[group.members].any():
-                count = group.members.sum()
-                places.append(f"{name} is never seen where {group.words} ({count:,} cases)")
-                masks.append(group.members)
-    if not places:
+    """A sentence, if there are groups that bear on a question and never show one of its columns."""
+    if not untested:
         return []
+    places = [
+        f"{name} is never seen where {group.words} ({group.members.sum():,} cases)"
+        for name, group in untested
+    ]
+    advice = ""
+    if all(name in solved[0].rows.net.states for name, _ in untested):
+        is_unknown = np.any([group.members for _, group in untested], axis=0)
+        advice = (
+            f"{_bounds_in_words(question, solved, is_unknown)}The next plan will buy there first. "
+        )
     return [
-        f"{question} is not identified: {listing(dict.fromkeys(places), 3)}. Its interval "
-        "assumes that the tested cases speak for those. "
-        f"{_bounds_in_words(question, solved, np.any(masks, axis=0))}"
-        "The next plan will buy there first. "
+        f"{question} is not identified: {listing(dict.fromkeys(places), 3)}. Its interval assumes "
+        f"that the other cases speak for those. {advice}"
         "If the column does not apply there, say so in the study (applies=, --applies)."
     ]
 

@@ -10,7 +10,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -42,6 +42,7 @@ class Scope(NamedTuple):
     incomplete: tuple[str, ...]  # covariates with gaps
     ranged: tuple[str, ...]  # columns in which some results are ranges
     conditions: tuple[Term, ...]  # under which all of the columns apply
+    read: tuple[str, ...] = ()  # all the columns, if any are ranged, since they predict its inside
 
 
 class Cohort:
@@ -52,6 +53,8 @@ class Cohort:
         self.net, self.cases, self.size = posterior.net, posterior.cases, len(posterior.cases.ids)
         self.is_seen = dict(zip(self.net.variables, (self.cases.codes != MISSING).T, strict=True))
         self._outcome_models: dict[tuple[tuple[str, ...], bool], OutcomeModel] = {}
+        # By some columns, the groups in which they are never seen, which all estimators share.
+        self.untested: dict[tuple[str, ...], Any] = {}
         self._gaps: dict[str, np.ndarray] = {}
 
     @cached_property
@@ -127,6 +130,7 @@ class Cohort:
 
     def scope(self, columns: Iterable[str], with_earlier_phases: bool) -> Scope:
         """An earlier phase is a variable that a case must have had before it got one of these."""
+        columns = tuple(dict.fromkeys(columns))
         names = set(columns)
         conditions = tuple(term for name in sorted(names) for term in conditions_of(self.net, name))
         names.update(term.variable for term in conditions)
@@ -137,7 +141,9 @@ class Cohort:
                 if later in names:
                     names.update(name for name in with_gaps[:place] if self._follows(later, name))
         variables = tuple(name for name in with_gaps if name in names)
-        return Scope(variables, self.incomplete(names), ranged, conditions)
+        return Scope(
+            variables, self.incomplete(names), ranged, conditions, columns if ranged else ()
+        )
 
     def incomplete(self, columns: Collection[str]) -> tuple[str, ...]:
         """The covariates among some columns that have gaps."""

@@ -160,7 +160,7 @@ def complete(cohort: Cohort, scope: Scope, weights: np.ndarray, weighting: Weigh
 
     inside: dict[str, np.ndarray] = {}
     if scope.ranged:
-        inside, rows, is_drawn = _draw_inside_ranges(model, scope.ranged)
+        inside, rows, is_drawn = _draw_inside_ranges(model, scope)
         masses[rows, states:] = is_drawn * inverse_propensities[rows, None, None]
         as_seen[rows, states:] = is_drawn.mean(axis=2)
     weighting = weighting._replace(augmentation=None)  # it is large, and is in the masses now
@@ -180,7 +180,7 @@ def _impute(model: OutcomeModel, case_masses: np.ndarray, masses: np.ndarray) ->
 
 
 def _draw_inside_ranges(
-    model: OutcomeModel, ranged: tuple[str, ...]
+    model: OutcomeModel, scope: Scope
 ) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
     """Numbers (N, K - C) by column; the rows with a range; and which (rows, K - C, T) is drawn."""
     cohort, posterior = model.cohort, model.cohort.posterior
@@ -188,12 +188,12 @@ def _draw_inside_ranges(
     known = posterior.frame().join(cohort.covariates)
     log_weights = np.zeros((cohort.size, NUMBERS_A_RANGE, len(model.tables)), dtype=np.float32)
     inside, has_range = {}, np.zeros(cohort.size, dtype=bool)
-    for name in ranged:
+    for name in scope.ranged:
         numbers, limits = posterior.numbers(name), cohort.cases.limits_of(name)
         assert limits is not None
         is_range = ~np.isnan(limits[:, 0])
         candidates, their_log_weights = inside_ranges(
-            numbers, limits, known.drop(columns=name), log_weights.shape[1:], rng
+            numbers, limits, known.drop(columns=name), scope.read, log_weights.shape[1:], rng
         )
         inside[name] = np.repeat(numbers[:, None], NUMBERS_A_RANGE, axis=1)
         inside[name][is_range] = candidates

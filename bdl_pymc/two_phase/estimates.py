@@ -20,7 +20,7 @@ from bdl_pymc.two_phase.equations.means import solve_mean, solve_mean_of_numbers
 from bdl_pymc.two_phase.equations.regressions import solve_coefficient
 from bdl_pymc.two_phase.equations.rows import Rows, Solution
 from bdl_pymc.two_phase.equations.survival import solve_risk
-from bdl_pymc.two_phase.small_samples import widening
+from bdl_pymc.two_phase.small_samples import pooled_variance, widening
 
 
 def solve(estimand: Estimand, rows: Rows) -> Solution:
@@ -28,6 +28,8 @@ def solve(estimand: Estimand, rows: Rows) -> Solution:
     match estimand:
         case Probability():
             return solve_mean(estimand, rows, rows.holds(estimand.event)).as_probability(rows.size)
+        case Mean() if _is_share(estimand, rows):
+            return solve_mean(estimand, rows, rows.values(estimand.measure))
         case Mean():
             return solve_mean_of_numbers(estimand, rows)
         case Quantile():
@@ -55,10 +57,15 @@ class SolvedEstimand:
     def draws(self) -> np.ndarray:
         if isinstance(self.estimand, Probability) and not self.estimand.interventions:
             return self._draws_of_share(self.rows.holds(self.estimand.event))
+        if isinstance(self.estimand, Mean) and _is_share(self.estimand, self.rows):
+            return self._draws_of_share(self.rows.values(self.estimand.measure) == 1)
         posterior, solution = self.completion.model.cohort.posterior, self.solution
         shape = len(posterior.draws), len(solution.prior_noise)
         from_priors = _generator(posterior, b"prior").standard_normal(shape) @ solution.prior_noise
-        change = (self._sums_of_influence() + from_priors) * self._factors()
+        sums = self._sums_of_influence()
+        pooled = pooled_variance(self.estimand, self.rows, float(sums.var()))
+        from_others = np.sqrt(pooled) * _generator(posterior, b"pooled").standard_normal(len(sums))
+        change = (sums + from_priors + from_others) * self._factors()
         return solution.finish(change) if solution.finish else solution.value + change
 
     def _sums_of_influence(self) -> np.ndarray:
@@ -89,6 +96,14 @@ class SolvedEstimand:
 
         events, others = total(has_event), total(~has_event)
         return events / (events + others)
+
+
+def _is_share(mean: Mean, rows: Rows) -> bool:
+    """Whether it is the plain mean of a column that holds only 0 and 1."""
+    if mean.interventions or not mean.measure.column:
+        return False
+    numbers = rows.completion.numbers(mean.measure.column)[rows.completion.is_used]
+    return bool(np.isin(numbers, (0, 1)).all())
 
 
 def _generator(posterior: Posterior, purpose: bytes) -> np.random.Generator:

@@ -34,7 +34,7 @@ from bdl_pymc.two_phase.imputation.tables import (
     typical_covariates,
 )
 from bdl_pymc.two_phase.methods import methods_of
-from bdl_pymc.two_phase.positivity import Group, untested_groups
+from bdl_pymc.two_phase.positivity import Group, unseen_groups, untested_groups
 
 # Each case's propensity (N,) of having some columns, given that it has some earlier ones.
 type Propensities = dict[tuple[tuple[str, ...], tuple[str, ...]], np.ndarray]
@@ -53,7 +53,6 @@ class CaseEstimator(Estimator):
         self._rows: dict[tuple[Scope, tuple[Term, ...]], Rows] = {}
         self._solved: dict[Estimand, SolvedEstimand] = {}
         self._imputed_draws: dict[Estimand, np.ndarray] = {}
-        self._untested: dict[tuple[str, ...], list[tuple[str, Group]]] = {}
 
     @abstractmethod
     def scope(self, columns: Iterable[str]) -> Scope:
@@ -106,9 +105,19 @@ class CaseEstimator(Estimator):
         return sentences
 
     def untested_groups(self, variables: tuple[str, ...]) -> list[tuple[str, Group]]:
-        if variables not in self._untested:
-            self._untested[variables] = untested_groups(self.cohort, variables)
-        return self._untested[variables]
+        if variables not in self.cohort.untested:
+            self.cohort.untested[variables] = untested_groups(self.cohort, variables)
+        return self.cohort.untested[variables]
+
+    def groups_behind(self, estimand: Estimand) -> list[tuple[str, Group]]:
+        """Each column that it reads, with each group that bears on it and never shows that."""
+        scope, influence = self.scope_of(estimand), self.solved(estimand).influence
+        groups = list(self.untested_groups(scope.variables))
+        for name in scope.incomplete:
+            if (name,) not in self.cohort.untested:
+                self.cohort.untested[name,] = unseen_groups(self.cohort, name)
+            groups += self.cohort.untested[name,]
+        return [(name, group) for name, group in groups if influence[group.members].any()]
 
     def groups_to_test_first(self, variables: tuple[str, ...]) -> list[Group]:
         """Those for which a plan must not take the outcome model's word."""
@@ -116,7 +125,7 @@ class CaseEstimator(Estimator):
 
     def positivity_doubts(self, question: Question) -> list[str]:
         solved = [self.solved(estimand) for estimand in question.estimands]
-        groups = [self.untested_groups(each.completion.scope.variables) for each in solved]
+        groups = [found for each in question.estimands for found in self.groups_behind(each)]
         return caveats.positivity_doubts(question, solved, groups)
 
     def caveats(self, questions: Sequence[Question]) -> Caveats:

@@ -55,7 +55,7 @@ class _Preliminary(CaseEstimator):
     name = "preliminary"
 
     def scope(self, columns: Iterable[str]) -> Scope:
-        return self.cohort.scope(columns, with_earlier_phases=True)._replace(ranged=())
+        return self.cohort.scope(columns, with_earlier_phases=True)._replace(ranged=(), read=())
 
     def _complete(self, scope: Scope) -> Completion:
         unweighted = Weighting.none(self.cohort.size)

@@ -25,7 +25,7 @@ def methods_of(solved: SolvedEstimand, imputations: Sequence[int]) -> list[str]:
         *_times(solved.estimand),
         *_covariates(completion, imputations),
         *_ranges(completion),
-        *_variables(solved),
+        *_variables(solved, bool(imputations)),
         *adjustment_in_words(cohort.net, solved.estimand, "an outcome regression"),
         bootstrap_in_words(cohort.cases),
         *_intervals(solved),
@@ -62,7 +62,7 @@ def _covariates(completion: Completion, imputations: Sequence[int]) -> Iterator[
     if imputations:
         yield (
             f"Missing values of {names} were imputed {imputations[0]} times by chained equations "
-            "[Van Buuren and Groothuis-Oudshoorn 2011], from all the other columns and the "
+            "[Van Buuren and Groothuis-Oudshoorn 2011], from the other columns and the "
             "products of those in the analysis, and the draws were pooled over the imputations."
         )
     elif names:
@@ -80,7 +80,7 @@ def _ranges(completion: Completion) -> Iterator[str]:
         )
 
 
-def _variables(solved: SolvedEstimand) -> Iterator[str]:
+def _variables(solved: SolvedEstimand, has_imputations: bool) -> Iterator[str]:
     completion = solved.completion
     cohort, weighted = completion.model.cohort, completion.weighting.variables
     if imputed := [name for name in completion.scope.variables if name not in weighted]:
@@ -91,10 +91,11 @@ def _variables(solved: SolvedEstimand) -> Iterator[str]:
         return
     propensity = f"each case's propensity to have {listing(names)} measured"
     if solved.solution.raked:
+        subject = "a time to an event" if solved.estimand.follow_up else solved.estimand
         yield (
-            f"We weighted the measured cases by the inverse of {propensity}, and raked those "
-            "weights on influence functions from the outcome model [Breslow and others 2009]. Such "
-            "an estimate is consistent if the propensities are right."
+            f"For {subject}, we weighted the measured cases by the inverse of {propensity}, and "
+            "raked those weights on influence functions from the outcome model [Breslow and others "
+            "2009]. Such an estimate is consistent if the propensities are right."
         )
     elif solved.rows.is_augmented:
         yield (
@@ -107,6 +108,8 @@ def _variables(solved: SolvedEstimand) -> Iterator[str]:
             f"We weighted the measured cases by the inverse of {propensity}, with no outcome "
             "model. Such an estimate is consistent if the propensities are right."
         )
+    if has_imputations or completion.scope.ranged:
+        yield "That also needs the models for the imputed cells to be right."
     yield from _propensities(cohort, names, completion.weighting.propensities)
 
 

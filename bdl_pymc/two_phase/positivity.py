@@ -17,6 +17,7 @@ from bdl_pymc.two_phase.cohort import Cohort
 from bdl_pymc.two_phase.propensities import pruned_tree, subsample
 
 _MOST_LEAVES = 24
+_EMPTY = " empty"
 
 type _Path = list[tuple[int, float, bool]]  # splits: a column, a cut point, and whether above it
 
@@ -24,6 +25,7 @@ type _Path = list[tuple[int, float, bool]]  # splits: a column, a cut point, and
 class Group(NamedTuple):
     words: str  # such as "screen=neg, age < 40"
     members: np.ndarray  # a mask (N,)
+    is_level: bool = False  # whether it is all of one level of a column, as against a tail
 
 
 class _Splitter(NamedTuple):
@@ -37,7 +39,7 @@ class _Splitter(NamedTuple):
         members = (self.values > cut) == is_above
         if self.level is not None:
             words = self.name + self.level
-            return Group(words if is_above else f"not {words}", members)
+            return Group(words if is_above else f"not {words}", members, self.level != _EMPTY)
         if is_above:
             return Group(f"{self.name} >= {self.values[members].min():.6g}", members)
         return Group(f"{self.name} <= {self.values[members].max():.6g}", members)
@@ -51,9 +53,22 @@ def untested_groups(cohort: Cohort, variables: tuple[str, ...]) -> list[tuple[st
         for group in never_tested(cohort.known_before(name, variables)[among], is_tested[among]):
             members = np.zeros(cohort.size, dtype=bool)
             members[among] = group.members
-            found.append((name, Group(group.words, members)))
+            found.append((name, group._replace(members=members)))
         if is_tested[reached].sum() >= FOLDS:  # later variables are looked for among these
             reached = reached & is_tested
+    return found
+
+
+def unseen_groups(cohort: Cohort, covariate: str) -> list[tuple[str, Group]]:
+    """The same for a covariate with gaps, by the columns that have none."""
+    known = cohort.posterior.frame().join(cohort.covariates).dropna(axis="columns")
+    is_gap = cohort.gaps_in(covariate)
+    among = is_gap | cohort.covariates[covariate].notna().to_numpy()
+    found = []
+    for group in never_tested(known[among], ~is_gap[among]):
+        members = np.zeros(cohort.size, dtype=bool)
+        members[among] = group.members
+        found.append((covariate, group._replace(members=members)))
     return found
 
 
@@ -80,7 +95,8 @@ def never_tested(known: pd.DataFrame, is_tested: np.ndarray) -> list[Group]:
                 conditions = others
         members = _meeting_all(conditions, size)
         if (members & ~covered).sum() >= least * len(conditions):
-            groups.append(Group(", ".join(condition.words for condition in conditions), members))
+            words = ", ".join(condition.words for condition in conditions)
+            groups.append(Group(words, members, len(conditions) == 1 and conditions[0].is_level))
             covered |= members
     return groups
 
@@ -97,7 +113,7 @@ def _splitters(known: pd.DataFrame) -> list[_Splitter]:
         else:
             splitters.append(_Splitter(name, None, column.fillna(column.median()).to_numpy()))
         if column.hasnans:
-            splitters.append(_Splitter(name, " empty", column.isna().to_numpy()))
+            splitters.append(_Splitter(name, _EMPTY, column.isna().to_numpy()))
     return splitters
 
 

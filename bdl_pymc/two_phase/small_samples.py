@@ -23,9 +23,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
+from bdl_pymc.constants import POOLED_CASES
 from bdl_pymc.questions.question import Estimand
 from bdl_pymc.questions.regressions import Coefficient
-from bdl_pymc.two_phase.equations.regressions import bearing_on
+from bdl_pymc.two_phase.equations.regressions import bearing_on, classical_variance
 from bdl_pymc.two_phase.equations.rows import Rows
 
 _RAREST_SCALE = 0.005  # the tails beyond would leave the draws without a usable mean
@@ -66,6 +67,14 @@ def widening(estimand: Estimand, rows: Rows, is_exact_for_cases: bool = False) -
     variance = max(1 / (1 - 1 / max(cases, fewest)), shown.sum() / spare)
     freedom = max(min(cases - 1, spare), 1)
     return Widening(max(variance, by_design.variance), min(freedom, by_design.freedom))
+
+
+def pooled_variance(estimand: Estimand, rows: Rows, robust: float) -> float:
+    """What to add to the `robust` variance of a linear coefficient on which few cases bear."""
+    if not isinstance(estimand, Coefficient) or estimand.regression.family != "linear":
+        return 0.0
+    excess = max(classical_variance(estimand, rows) - robust, 0)
+    return excess * (POOLED_CASES / (POOLED_CASES + widening(estimand, rows).freedom)) ** 2
 
 
 def _shown(estimand: Estimand, rows: Rows) -> np.ndarray:

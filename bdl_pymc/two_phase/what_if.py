@@ -78,9 +78,13 @@ class Weighted(_Variant):
         cohort, key = self.cohort, (scope.incomplete, ())
         has_them = ~np.any([cohort.gaps_in(name) for name in scope.incomplete], axis=0)
         if key not in self.propensities:
-            complete_variables = cohort.posterior.frame().dropna(axis="columns")
-            others = cohort.covariates.drop(columns=list(scope.incomplete))
-            known = cohort.with_survey_weights(complete_variables.join(others))
+            # A column that is seen less often may have been measured later, and by their values.
+            table = cohort.posterior.frame().join(cohort.covariates)
+            most = table[list(scope.incomplete)].count().max()
+            earlier = table.loc[:, table.count() > most].drop(
+                columns=list(scope.variables), errors="ignore"
+            )
+            known = cohort.with_survey_weights(earlier)
             features, clusters = Features(known).of(known), cohort.cases.clusters
             self.propensities[key] = fitted_propensities(features, has_them, clusters)
         return np.divide(1, self.propensities[key], out=np.zeros(cohort.size), where=has_them)

@@ -21,16 +21,20 @@ def page_of(idata, path, **options):
     return html.unescape(re.sub(r'base64,[^"]*', "", path.read_text()))
 
 
-@pytest.mark.parametrize("question", ["mean(pay | job)", "linear(pay ~ job)"])
+@pytest.mark.parametrize(
+    "question",
+    ["mean(pay | job)", "linear(pay ~ job)", "linear(pay ~ boss)", "quantile(pay, 0.97)"],
+)
 def test_one_persons_value_is_not_shown(question, tmp_path):
     rng = np.random.default_rng(0)
     jobs = ["director", *rng.choice(["clerk", "nurse"], 99)]
     table = pd.DataFrame({"job": jobs, "pay": [987_000, *rng.normal(40_000, 500, 99).round()]})
-    idata = bdl.fit(bdl.net_for(question, table), table, **FIT)
+    table["boss"] = 1 + (table["job"] == "director")
+    idata = bdl.fit(bdl.net_for([question, "P(job=nurse)"], table), table, **FIT)
     page = page_of(idata, tmp_path / "page.html")
-    assert "job=director" in re.search("The answer to (.*) is not shown", page)[1]
+    assert "pay" in re.search("The answer to (.*) is not shown", page)[1]
     assert not re.search(r"\b9\d\d,\d{3}\b", page)
-    assert "nurse" in page
+    assert "job is nurse is about" in page
 
 
 def test_a_record_of_the_costly_column_gets_its_table(tmp_path):

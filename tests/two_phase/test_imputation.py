@@ -111,3 +111,53 @@ def test_one_odd_value_does_not_change_the_scale_of_ranges(odd):
     table = pd.DataFrame({"x": np.append(cells, odd)})
     net = bdl.net_for("mean(x)", table, costs={"x": 1}, literal={"x": [odd]})
     assert_near(bdl.fit(net, table, **FIT), "mean(x)", np.exp(0.5))
+
+
+def test_a_test_that_followed_a_confounder_does_not_bias_its_imputation():
+    rng, size = np.random.default_rng(0), 6000
+    age, has_age = rng.normal(size=size), rng.random(size) < 0.6
+    is_tested = rng.random(size) < np.where(has_age & (age > 0.2), 0.95, 0.05)
+    table = pd.DataFrame(
+        {
+            "age": np.where(has_age, age, np.nan),
+            "drug": 1 * (rng.random(size) < expit(1.4 * age)),
+            "out": age + rng.normal(size=size),
+            "x": np.where(is_tested, rng.random(size) < 0.3, np.nan),
+        }
+    )
+    question = "linear(out ~ drug + age)[drug]"
+    idata = bdl.fit(bdl.net_for(question, table, costs={"x": 1}), table, **FIT | {"draws": 100})
+    assert_near(idata, question, 0)
+
+
+def test_a_cheap_column_that_may_follow_the_result_is_asked_about():
+    rng, size = np.random.default_rng(0), 2000
+    x, is_tested = rng.random(size) < 0.3, rng.random(size) < 0.3
+    has_z = rng.random(size) < np.where(is_tested & x, 0.95, 0.2)
+    table = pd.DataFrame({"x": np.where(is_tested, x, np.nan), "z": rng.normal(size=size)})
+    with pytest.raises(bdl.BDLError, match=r"(?s)'z' is filled in a way .* give it a price"):
+        bdl.net_for("P(x=1)", table.assign(z=table["z"].where(has_z)), costs={"x": 1})
+
+
+@pytest.mark.parametrize(
+    "question",
+    ["mean(bmi)", "linear(out ~ drug + bmi)[drug]", "mean(out | do(drug=1))", "linear(bmi ~ drug)"],
+)
+def test_a_cheap_column_that_a_whole_level_lacks_is_not_made_up(question):
+    rng, drug = np.random.default_rng(0), np.arange(400) % 2
+    bmi = np.where(drug, np.nan, rng.normal(size=400))
+    gene = np.where(np.arange(400) % 5 == 0, rng.integers(2, size=400), np.nan)
+    table = pd.DataFrame({"drug": drug, "bmi": bmi, "out": rng.normal(size=400), "gene": gene})
+    net = bdl.net_for(question, table, ["bmi"] if "do(" in question else [], costs={"gene": 1})
+    with pytest.raises(bdl.BDLError, match="not identified"):
+        bdl.query(bdl.fit(net, table, **FIT | {"draws": 20, "tune": 20}), question)
+
+
+def test_ranges_keep_the_questions_interaction():
+    rng, size = np.random.default_rng(0), 3000
+    level, group = rng.normal(size=size), rng.integers(2, size=size)
+    cells = np.where(np.exp(level) < 0.8, "<0.8", np.exp(level).round(3).astype(str))
+    out = level * (2 * group - 1) + 0.5 * rng.normal(size=size)
+    table, question = pd.DataFrame({"x": cells, "g": group, "out": out}), "linear(out ~ log(x)*g)"
+    idata = bdl.fit(bdl.net_for("mean(x)", table, costs={"x": 1}), table, **FIT | {"draws": 100})
+    assert_near(idata, f"{question}[log(x):g]", 2)

@@ -146,3 +146,15 @@ def test_the_counts_and_the_reference_are_printed(tmp_path, capsys):
         "200 complete cases (70 with ill=1, 80 with smoking=now, 40 with smoking=now and ill=1)"
     ) in printed
     assert "The tested cases, weighted: " in printed
+
+
+def test_a_small_arm_with_no_event_is_no_certainty():
+    table = pd.DataFrame({"drug": 1 * (np.arange(400) < 10), "ill": 1 * (np.arange(400) >= 360)})
+    table["age"] = np.arange(400) % 37
+    idata = bdl.fit(bdl.net_for("P(drug=1)", table), table, **FIT)
+    assert bdl.query_summary(idata, "linear(ill ~ drug)")["upper"].item() > 0
+    share = bdl.query_summary(idata, "mean(ill | drug=1)").iloc[0]
+    assert share["lower"] >= 0
+    assert share["upper"] == pytest.approx(stats.beta.ppf(0.975, 0.5, 10.5), rel=0.15)
+    with pytest.raises(bdl.BDLError, match="Too few cases"):
+        bdl.query(idata, "linear(ill ~ age | drug=1, age < 2)")

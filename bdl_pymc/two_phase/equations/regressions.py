@@ -46,6 +46,18 @@ def bearing_on(coefficient: Coefficient, rows: Rows, counts: np.ndarray) -> np.n
     return basis @ (inverse @ fitted.from_basis[fitted.names.index(coefficient.term)])
 
 
+def classical_variance(coefficient: Coefficient, rows: Rows) -> float:
+    """A linear coefficient's, if every case were complete and all had one residual variance."""
+    fitted = _fitted(coefficient, rows)
+    variance = np.average(fitted.residuals() ** 2, weights=rows.expected)
+    squares = (
+        rows.shares
+        @ (rows.of_cases(rows.completion.weights) * bearing_on(coefficient, rows, rows.expected))
+        ** 2
+    )
+    return float(variance * squares)
+
+
 def _fitted(coefficient: Coefficient, rows: Rows) -> "_FittedRegression":
     if coefficient.regression not in rows.shared_work:
         rows.shared_work[coefficient.regression] = _FittedRegression(coefficient, rows)
@@ -138,18 +150,24 @@ class _FittedRegression:
         raked = self._raking.split(influence)
         return Solution(value, self._first.influences @ to_term, raked=raked)
 
+    def residuals(self) -> np.ndarray:
+        return self.outcome - self.offset - self.basis @ self._first.point
+
     def _newton(self, counts: np.ndarray, point: np.ndarray) -> _Fit:
         """The solution under counts (n,) that are not negative. It leaves flat directions be."""
+        step, reach = np.zeros(len(point)), 1.0
         for _ in range(_NEWTON_STEPS):
             scores, information = self._equations(point, counts)
             curvatures, directions = np.linalg.eigh(information(counts))
             is_flat = curvatures < _FLAT * counts.sum()
             settled = directions[:, ~is_flat]
             inverse = settled / curvatures[~is_flat] @ settled.T
-            step = inverse @ (counts @ scores)
+            before, step = step, inverse @ (counts @ scores)
+            if step @ before < 0:  # it has overshot, as it may where a few cases have huge risks
+                reach /= 2
             if np.linalg.norm(step) < 1e-6 * (1 + np.linalg.norm(point)):
                 return _Fit(point, scores @ inverse, settled, directions[:, is_flat])
-            point = point + self._damped(step)
+            point = point + self._damped(step, reach)
         raise self._separation(step)
 
     def _corrected(self) -> _Fit | None:
@@ -167,8 +185,8 @@ class _FittedRegression:
             return None
         return self._first._replace(point=point, influences=influences)
 
-    def _damped(self, step: np.ndarray) -> np.ndarray:
-        return step if self.family == "linear" else step / max(np.linalg.norm(step), 1)
+    def _damped(self, step: np.ndarray, reach: float = 1.0) -> np.ndarray:
+        return step if self.family == "linear" else step / max(np.linalg.norm(step) / reach, 1)
 
     def _equations(self, point: np.ndarray, counts: np.ndarray) -> _Equations:
         """Only Cox's scores depend on the counts, by which its risk sets are weighted."""
@@ -243,6 +261,11 @@ class _FittedRegression:
         moves = np.abs(self.from_basis @ direction) * np.ptp(self.design, axis=0)
         name = self.names[int(np.argmax(moves))]
         cases = "tested cases" if self.rows.completion.weighting.variables else "cases"
+        if self.family == "linear":
+            return NoSupportError(
+                f"In {self.subject}, {name} is collinear with the other terms among the {cases}. "
+                "Drop it, merge levels, or get more such cases."
+            )
         return NoSupportError(
             f"In {self.subject}, {name} separates the outcome: some of its levels or values have "
             f"no event among the {cases}, or nothing else. So its coefficient has no bound. Drop "

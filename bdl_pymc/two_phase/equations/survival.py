@@ -165,7 +165,10 @@ class _RiskCurve:
     def _check_follow_up(self, is_counted: np.ndarray) -> None:
         risk, sets = self.risk, self.sets
         if (last := sets.exits[is_counted].max()) < risk.horizon:
-            raise NoSupportError(f"{risk} is undefined: no such case is followed past {last:g}.")
+            raise NoSupportError(
+                f"{risk} is undefined: no such case is followed past {last:g}. Ask for an earlier "
+                "time or, if every case was followed to its event, for the share that had it."
+            )
         if not self.event[is_counted].any():
             raise NoSupportError(
                 f"{risk} cannot be estimated: no such case has {risk.event} by then."

@@ -1,8 +1,11 @@
 """Chained equations: each column's gaps are drawn in turn, given all the other columns.
 
 An imputation model must hold whatever the analysis will look for, or it shrinks that away. So the
-question's *own* columns are never shrunk as predictors, and their products two by two are
-predictors as well. Any other column enters as in a regression table, with a mark for its gaps.
+question's *own* columns are never shrunk as predictors, and their products are predictors as well.
+
+Which of a case's cells are empty is no predictor. One test often follows another's result, and to
+take that as telling of the first test's own gaps would bias them. So any other column with gaps is
+filled too, or else left out.
 
 Shapes: N cases, and P features.
 
@@ -14,7 +17,6 @@ Meng (1994), "Multiple-imputation inferences with uncongenial sources of input",
 Science 9.
 """
 
-import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -22,11 +24,12 @@ import pandas as pd
 
 from bdl_pymc.data.covariates import is_factor
 from bdl_pymc.data.features import MAIN_EFFECTS, choose_encoding
+from bdl_pymc.data.interactions import Effects, interactions
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.two_phase.imputation.conditionals import LevelGivenOthers, NumberGivenOthers
 
 MAX_LEVELS = 100  # of a factor that is imputed, since each has its own regression
-_MOST_PRODUCTS = 120  # those of the first columns, which are the outcome and the exposure
+_MOST_PRODUCTS = 100
 _MOST_FITTED = 20_000  # cases, which are plenty for one regression
 _WARM_UP, _SWEEPS = 4, 2  # before the first table, and for each; one column alone needs neither
 
@@ -34,7 +37,7 @@ type Filled = dict[str, pd.Series]
 
 
 class Chain:
-    """It fills the `gaps` (N,) of some columns of a table, all of which are among the `own`."""
+    """It fills the `gaps` (N,) of some columns. Any other empty cell is one that does not apply."""
 
     def __init__(
         self,
@@ -88,23 +91,16 @@ class Chain:
 
     def _design(self, target: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The features (rows, P) that predict a column, and a mask (P,) of those never shrunk."""
-        blocks, is_free, main_effects = [np.ones((len(rows), 1))], [True], {}
+        blocks, is_free, effects = [np.ones((len(rows), 1))], [True], {}
         for name, features in self._features.items():
             if name != target:
-                described = self._encodings[name].described
-                is_main = np.array([each.group == MAIN_EFFECTS for each in described], dtype=bool)
-                if name in self._gaps:
-                    is_main[-1] = False  # the mark for its gaps, which are now filled
+                encoding = self._encodings[name]
                 blocks.append(features[rows])
-                is_free += list(is_main & (name in self._own))
-                main_effects[name] = blocks[-1][:, is_main].T
-        own = [main_effects[name] for name in self._own if name != target]
-        products = (
-            (first * second)[:, None]
-            for one, other in itertools.combinations(own, 2)
-            for first, second in itertools.product(one, other)
-        )
-        design = np.hstack([*blocks, *itertools.islice(products, _MOST_PRODUCTS)])
+                is_main = [each.group == MAIN_EFFECTS for each in encoding.described]
+                is_free += is_main if name in self._own else [False] * len(is_main)
+                effects[name] = Effects.of(encoding, blocks[-1])
+        own = [effects[name] for name in self._own if name != target]
+        design = np.hstack([*blocks, interactions(own, len(rows), _MOST_PRODUCTS)])
         return design, np.append(is_free, np.zeros(design.shape[1] - len(is_free), dtype=bool))
 
     def _values(self, name: str) -> np.ndarray:
@@ -117,4 +113,7 @@ class Chain:
         values[is_gap] = drawn
         held = pd.Categorical.from_codes(values, dtype=cells.dtype) if is_factor(cells) else values
         self._columns[name] = pd.Series(held, cells.index, name=name)
-        self._features[name][is_gap] = self._encodings[name].of(self._columns[name][is_gap])
+        encoding = self._encodings[name]
+        self._features[name][is_gap] = encoding.of(self._columns[name][is_gap])
+        if self._columns[name].notna().all():  # its mark for a gap now tells nothing
+            self._features[name][:, -1] = 0

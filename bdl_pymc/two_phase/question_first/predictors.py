@@ -14,7 +14,12 @@ import pandas as pd
 
 from bdl_pymc.data.covariates import is_factor, levels_of, positions_in
 from bdl_pymc.two_phase.question_first.columns import ColumnProfile, Unusable
-from bdl_pymc.two_phase.question_first.leaks import comes_with, leak_in, records_of_testing
+from bdl_pymc.two_phase.question_first.leaks import (
+    comes_with,
+    filled_after,
+    leak_in,
+    records_of_testing,
+)
 from bdl_pymc.two_phase.question_first.raw_text import example_of_loss, rows_to_examine
 from bdl_pymc.two_phase.question_first.selection import Selection
 from bdl_pymc.two_phase.question_first.stops import Stop, name_it_as
@@ -72,6 +77,13 @@ def choose_predictors(
             selection = Selection(result.notna().to_numpy(), in_use)
             chosen.stops += filter(None, (leak_in(in_use[name], result) for name in asked_about))
             chosen.stops += records_of_testing(in_use, asked_about, result)
+            for name in names:
+                if name not in kept and name != cluster:
+                    stop = filled_after(in_use[name], result, selection)
+                    if stop:
+                        chosen.stops.append(
+                            stop._replace(leave_out_if="") if name in wanted else stop
+                        )
         chosen.by_variable[variable] = names
         if clusters and (variable in per_cluster or not _clusters_predict(clusters, selection)):
             chosen.by_variable[variable] = [name for name in names if name != cluster]

@@ -42,6 +42,12 @@ class Selection:
             return False
         return any(_differs(groups, self._residuals) for groups in groupings)
 
+    def among_tested(self, is_marked: np.ndarray) -> "Selection":
+        """Give the same columns as predictors of something else (N,), in the tested cases."""
+        rows = self.is_tested
+        in_use = {name: cells[rows].reset_index(drop=True) for name, cells in self._in_use.items()}
+        return Selection(is_marked[rows], in_use)
+
     def without(self, name: str) -> "Selection":
         """Give the same choice, with one column no longer in use."""
         if name not in self._in_use:
@@ -120,7 +126,8 @@ def _clearly_differs(groups: np.ndarray, residuals: np.ndarray, least: float) ->
     """Test too that the sum of squares between groups exceeds its share by at `least` so much."""
     sizes = np.bincount(groups)
     between = (np.bincount(groups, residuals) ** 2 / np.maximum(sizes, 1)).sum()
-    by_chance = (np.count_nonzero(sizes) - 1) * residuals.var()
+    # Each group has its own variance, which is small where hardly anyone is tested.
+    by_chance = (np.bincount(groups, residuals**2) / np.maximum(sizes, 1)).sum()
     return bool(between - by_chance > least) and _differs(groups, residuals, _CLEAR_LEVEL)
 
 
