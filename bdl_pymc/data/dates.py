@@ -1,4 +1,4 @@
-"""Dates as numbers: the days since 1970.
+"""Dates as numbers: the days since 1970, with any time of day as a fraction.
 
 pandas parses them. This module only says which texts are dates, since pandas would also take "May"
 or "3rd" for one, and whether a column shows which of its numbers is the day.
@@ -20,7 +20,7 @@ _TIME = r"(?:[ T:,]+\d\d?:\d\d.*)?"
 _IN_DOUBT = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2({_YEAR})")
 _DATE = re.compile(
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]{_YEAR}|{_DAY}{_GAP}{_MONTH}{_GAP}{_YEAR}"
-    rf"|{_MONTH}{_GAP}{_DAY}[-/., ]+{_YEAR}|{_MONTH}{_GAP}\d{{4}}){_TIME}",
+    rf"|{_MONTH}{_GAP}{_DAY}[-/., ]+{_YEAR}|{_MONTH}{_GAP}\d{{4}}|\d{{4}}-{_MONTH}-\d\d?){_TIME}",
     re.IGNORECASE,
 )
 _MONTHS, _MOST_DAYS = 12, 31
@@ -65,7 +65,25 @@ def days(texts: Sequence[str], order: str | None = None) -> np.ndarray:
     found = _parsed(dates.where(~needs_order, ""), None)
     if order is not None:
         found = found.fillna(_parsed(dates.where(needs_order, ""), order))
-    return found.to_numpy(dtype=float)
+    return found.to_numpy(dtype=float) + _times_of_day(texts, dates)
+
+
+def _times_of_day(texts: Sequence[str], dates: pd.Series) -> np.ndarray:
+    """Give what follows each date as a fraction of a day, which is 0 if nothing does."""
+    clocks = [
+        text[len(date) :].lstrip(" T:,") if date else ""
+        for text, date in zip(texts, dates, strict=True)
+    ]
+    if not any(clocks):
+        return np.zeros(len(texts))
+    spelled = pd.Series([f"1970-01-01 {clock}" for clock in clocks])
+    times = pd.to_datetime(spelled, errors="coerce", format="mixed", utc=True)
+    return ((times - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).fillna(0).to_numpy()
+
+
+def has_short_year(text: str) -> bool:
+    """Say whether a text is a date that does not show its century."""
+    return bool(date := date_in(text)) and not re.search(r"\d{4}", date)
 
 
 def _parsed(dates: pd.Series, order: str | None) -> pd.Series:

@@ -38,6 +38,13 @@ def without_unit(texts: Sequence[str], fewest: int = MANY_VALUES + 1) -> list[st
     ]
 
 
+def units_in(texts: Sequence[str]) -> set[str]:
+    """List the units of the numbers among some texts, with "" for any but 0 that has none."""
+    found = filter(None, (_WITH_UNIT.fullmatch(_in_days(text)) for text in texts))
+    counted = (parts for parts in found if parts["unit"] or number(parts["digits"]) != 0)
+    return {_singular((parts["unit"] or "").lower()) for parts in counted}
+
+
 def _in_days(text: str) -> str:
     """Spell a duration such as "412 days 06:00:00" with its one unit."""
     if not (parts := _DAYS_AND_CLOCK.fullmatch(text)):

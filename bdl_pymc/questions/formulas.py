@@ -52,11 +52,20 @@ class Formulas:
                     terms.setdefault(frozenset(predictors), predictors)
         if not terms and call.function.text == "cox":
             raise self._fault(call.function, "cox() needs a term, beside any strata() or offset().")
+        time = self._follow_up(call)
+        for predictor in (each for term in terms.values() for each in term):
+            if time and set(time.exit.variables) <= set(predictor.measure.variables):
+                raise self._fault(
+                    call.function,
+                    f"{predictor.text} is known only when follow-up ends, so it cannot be a term. "
+                    "For an effect that changes with time, give each period a row and a column "
+                    "that names it.",
+                )
         return Formula(
             call.function.text,
             self._outcome(call, call.arguments[-1]),
             tuple(terms.values()),
-            self._follow_up(call),
+            time,
             tuple(dict.fromkeys(strata)),
             tuple(offsets),
         )
@@ -119,8 +128,11 @@ class Formulas:
         if isinstance(amount, Clause):
             raise self._fault(amount.variable, "This must be a time, and not an event.")
         if not (measure := self.measure(amount)).variables:
-            fault = f"The number {measure} stands where a column must. Every regression has its "
-            raise self._fault(call.function, f"{fault}intercept already, and cannot go without.")
+            raise self._fault(
+                call.function,
+                f"The number {measure} stands where a column must. A regression has its intercept "
+                "already, and cannot go without. To multiply a term, write value(2 * dose).",
+            )
         return measure
 
     def _predictor(self, call: Call, amount: Amount) -> Predictor:

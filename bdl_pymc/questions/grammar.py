@@ -46,7 +46,7 @@ formula: sum
 ?base: measure | "(" amount ")"
 measure: (COLUMN | QUOTED) | TRANSFORM amount ("," amount)* ")"
 terms: crossing ("+" crossing)*
-crossing: interaction ("*" interaction)*
+crossing: interaction (TIMES interaction)*
 interaction: scaled (":" scaled)*
 ?scaled: measure | measure OVER measure -> quotient | measure _POWER measure -> power
 
@@ -407,7 +407,7 @@ def _call(text: str, tree: lark.Tree) -> Call:
 
 def _crossed(crossing: lark.Tree) -> list[tuple[Amount, ...]]:
     """Expand a * b into the terms a, b and a:b."""
-    factors = [tuple(map(_amount, interaction.children)) for interaction in crossing.children]
+    factors = [tuple(map(_amount, interaction.children)) for interaction in crossing.children[::2]]
     if len(factors) > _MOST_CROSSED:
         raise TooLargeError(f"At most {_MOST_CROSSED} columns can be crossed by *.")
     return [

@@ -9,7 +9,7 @@ _ADVICE = {
     "Surv": "Write the times and the event before the ~, as in cox(years, died=1 ~ age), or "
     "cox(entry, exit, died=1 ~ age).",
     "I": "Write age^2 or age / 10 as a term, and any other arithmetic inside value(), as in "
-    "value(weight / height^2).",
+    "value(weight / height^2). A comparison needs a column of its own.",
     "C": f"Write factor(stage). {_LEVELS}",
     "as.factor": "Write factor(stage).",
     "as.numeric": "A column of numbers is a number already.",
@@ -45,12 +45,19 @@ def fault_at(text: str, place: int) -> str | None:
     if is_in_terms and text[place] == "-":
         return (
             "Taking a term or the intercept away with - is not supported. For a difference of "
-            "numbers, write value(after - before)."
+            "numbers or a negative power, write value(after - before) or value(dose^-1)."
         )
     if is_in_terms and text[place] == "(":
         return (
             "Brackets around terms are not supported. Write a*c + b*c for (a + b)*c, and "
             f"value(a + b) for a sum of numbers. There are no random effects. {_CLUSTERS}"
+        )
+    if is_in_terms and text[place] in "<>=!":
+        return "A comparison is not supported as a term. Put its result in a column of the table."
+    if is_in_terms and text[place] == ",":
+        return (
+            "A regression takes no options. Ties follow Efron, weights and clusters belong to the "
+            "study, and a subset is written after |, as in linear(sbp ~ age | sex=F)."
         )
     return None
 

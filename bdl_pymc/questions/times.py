@@ -3,7 +3,7 @@
 Shapes: N cases.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,13 @@ from bdl_pymc.data.id_column import names_a_case
 from bdl_pymc.errors import BDLError
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.applicability import conditions_of
-from bdl_pymc.questions.measures import FollowUp
 from bdl_pymc.questions.question import Estimand
 from bdl_pymc.questions.regressions import Coefficient, Risk
 from bdl_pymc.questions.support import has_event, seen_to_hold
 
-_FEWEST_PAIRS, _NEARLY_ALL = 5, 0.9  # of rows that start where their subject's last one stopped
+_FEWEST_PAIRS, _NEARLY_ALL = 5, 0.9  # of rows that start where the one before them stopped
+_CHANCE = 1e-4  # a pattern that luck would give more often than this proves nothing
+_YEAR_2200, _SERIAL_DATES = 84_000, (30_000, 60_000)  # in days since 1970, and since 1900
 
 
 def refuse_unsound_times(posterior: Posterior, estimand: Estimand) -> None:
@@ -40,14 +41,20 @@ def refuse_unsound_times(posterior: Posterior, estimand: Estimand) -> None:
         raise BDLError(
             f"The time {time.exit} {fault} in {_some(posterior, rows[exits < entries])}."
         )
+    if time.entry and net.study.dates.keys() & set(time.entry.variables) and (entries < 0).any():
+        raise BDLError(
+            f"The time {time.entry} is negative in {_some(posterior, rows[entries < 0])}."
+        )
     if time.has_late_entries and (is_instant := events & (exits == entries)).any():
         raise BDLError(
             f"{time.exit} equals {time.entry} in {_some(posterior, rows[is_instant])}, so the "
             "event came in no time at risk. If it came on the day of entry, add half a day to the "
             "exit."
         )
+    spells = pd.DataFrame({"entry": entries, "exit": exits, "event": events}, rows)
+    if time.entry is None:
+        _refuse_rows_that_join_up(posterior, estimand, spells)
     if posterior.cases.clusters is not None:
-        spells = pd.DataFrame({"entry": entries, "exit": exits, "event": events}, rows)
         spells = spells.assign(subject=posterior.cases.clusters[rows])
         _refuse_repeated_subjects(posterior, estimand, spells.sort_values(["subject", "exit"]))
 
@@ -70,7 +77,22 @@ def _refuse_column(posterior: Posterior, name: str, rows: np.ndarray, stands_alo
             "of several columns needs them all. For a case with no event, give the time at which "
             "it was last seen."
         )
+    if posterior.cases.limits_of(name) is not None:
+        raise BDLError(
+            f"Some times in {name} are ranges, such as 412+. Write the time alone, since the "
+            "event's column says whether follow-up ended with no event."
+        )
     seen = numbers[~np.isnan(numbers)]
+    if name in posterior.net.study.dates and (seen > _YEAR_2200).any():
+        raise BDLError(
+            f"{name} has a date after 2200 in {_some(posterior, rows[numbers > _YEAR_2200])}. For "
+            "a case with no event, give the date on which it was last seen."
+        )
+    if stands_alone and len(seen) and ((seen > _SERIAL_DATES[0]) & (seen < _SERIAL_DATES[1])).all():
+        raise BDLError(
+            f"{name} seems to hold a spreadsheet's numbers for dates, and no durations. Subtract "
+            f"the date from which time is counted, as in {name} - enrolled."
+        )
     is_year, months, days = abs(seen // 10_000 - 2000) <= 100, seen // 100 % 100, seen % 100
     if len(seen) and (is_year & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)).all():
         raise BDLError(
@@ -79,26 +101,53 @@ def _refuse_column(posterior: Posterior, name: str, rows: np.ndarray, stands_alo
         )
 
 
+def _refuse_rows_that_join_up(
+    posterior: Posterior, estimand: Estimand, spells: pd.DataFrame
+) -> None:
+    """If some column holds the exit of the row above, wherever it is not at its least."""
+    if posterior.cases.clusters is not None:
+        order = np.lexsort((spells["exit"], posterior.cases.clusters[spells.index]))
+        arrangements = [spells, spells.iloc[order]]
+    else:
+        arrangements = [spells]
+    for name in posterior.net.covariates:
+        if name in estimand.columns or not posterior.net.is_number(name):
+            continue
+        for rows in arrangements:
+            starts = pd.Series(posterior.numbers(name)[rows.index], rows.index)
+            is_later = starts > starts.min()
+            joins_up = np.isclose(starts, rows["exit"].shift()) & (starts < rows["exit"])
+            if joins_up[is_later].sum() >= max(_FEWEST_PAIRS, _NEARLY_ALL * is_later.sum()):
+                raise _no_entry(estimand, name)
+
+
 def _refuse_repeated_subjects(
     posterior: Posterior, estimand: Estimand, spells: pd.DataFrame
 ) -> None:
-    """A cluster may be a clinic. It is a subject if its heading says so, or its rows join up."""
-    time, heading = estimand.follow_up, posterior.net.study.cluster_column or ""
+    """A cluster may be a clinic. It is a subject if its heading, or its events, say so."""
+    time, by_subject = estimand.follow_up, spells.groupby("subject")
     assert time is not None
-    before = spells.groupby("subject").shift()
-    later = spells.index[before["exit"].notna()]
-    starts = list(_columns_of_starts(posterior, time, before["exit"][later]))
-    if not len(later) or not (starts or names_a_case(heading)):
+    before, sizes = by_subject.shift(), by_subject["exit"].transform("size")
+    is_last = spells["exit"] == by_subject["exit"].transform("max")
+    ends_in_events = is_last[spells["event"]].all() and (
+        np.log(is_last.groupby(spells["subject"]).transform("sum") / sizes)[spells["event"]].sum()
+        < np.log(_CHANCE)
+    )
+    is_named = names_a_case(posterior.net.study.cluster_column or "")
+    if time.entry is None and sizes.max() > 1 and (is_named or ends_in_events):
+        raise _no_entry(estimand, "start")
+    if not time.has_late_entries:
         return
-    if time.entry is None:
-        start = starts[0] if starts else "start"
+    if ends_in_events and (overlaps := spells["entry"] < before["exit"] - 1e-9).any():
         raise BDLError(
-            f"A subject has several rows, and {estimand} gives them no time of entry. If each row "
-            f"is one period of follow-up, put its start before its end: ({start}, {time}, ...). If "
-            f"they are separate spells, each timed from zero, say so: (0, {time}, ...)."
+            "A subject's periods overlap in "
+            f"{_some(posterior, spells.index[overlaps].to_numpy())}, which would count it twice. "
+            f"Each {time.entry} must be no earlier than the last {time.exit}."
         )
     follows_event = before["event"].eq(True) & (spells["entry"] >= before["exit"])
-    if isinstance(estimand, Risk) and time.has_late_entries and follows_event.any():
+    joins_up = np.isclose(spells["entry"], before["exit"])[before["exit"].notna()]
+    is_subject = is_named or (len(joins_up) >= _FEWEST_PAIRS and joins_up.mean() >= _NEARLY_ALL)
+    if isinstance(estimand, Risk) and is_subject and follows_event.any():
         raise BDLError(
             f"{estimand} is the risk of a first event, but follow-up goes on after one in "
             f"{_some(posterior, spells.index[follows_event].to_numpy())}. Keep to the rows up to "
@@ -106,13 +155,15 @@ def _refuse_repeated_subjects(
         )
 
 
-def _columns_of_starts(posterior: Posterior, time: FollowUp, exits: pd.Series) -> Iterator[str]:
-    """Those in which some rows hold the `exits` of the rows before them."""
-    for name in posterior.net.covariates:
-        if len(exits) >= _FEWEST_PAIRS and name not in time.exit.variables:
-            joins_up = np.isclose(posterior.numbers(name)[exits.index], exits)
-            if joins_up.mean() >= _NEARLY_ALL:
-                yield name
+def _no_entry(estimand: Estimand, start: str) -> BDLError:
+    assert estimand.follow_up is not None
+    time = estimand.follow_up.exit
+    return BDLError(
+        f"A subject has several rows, and {estimand} gives them no time of entry. If each row is "
+        f"one period of follow-up, put its start before its end: ({start}, {time.variables[0]}, "
+        f"...), with the subject as the cluster column. If they are separate spells, each timed "
+        f"from zero, say so: (0, {time}, ...)."
+    )
 
 
 def _some(posterior: Posterior, rows: np.ndarray) -> str:

@@ -38,6 +38,11 @@ def of_estimand(solved: SolvedEstimand, draws: np.ndarray) -> list[str]:
     if estimand.interventions:
         adjusted = listing(confounders(cohort.net, estimand), 20)
         sentences.append(f"The effect is adjusted for {adjusted or 'nothing'}.")
+    if isinstance(estimand, Risk) and estimand.competing is None:
+        sentences.append(
+            "The risk takes any other end of follow-up as censoring. If one rules the event out, "
+            "as death does, name it in competing()."
+        )
     if isinstance(estimand, Risk) and estimand.time.has_late_entries:
         sentences.append(
             "The risk counts from the earliest entry among the cases that it is about."

@@ -4,8 +4,8 @@ People test by scores, by thresholds and by site, so no one model will do. Ridge
 pruned tree are fitted, and stacked by how well each predicts cases that it has not seen. The
 propensities are cross-fitted: a case's own always comes from fits without it.
 
-If clusters were tested whole, the choice was of clusters, and is fitted to what was known of each.
-So a subject's early rows share the propensity that a later event gave them.
+If many clusters have no test at all, the choice was first of clusters and then of their rows, and
+each is fitted in turn. So a subject's early rows share the propensity that a later event gave them.
 
 Shapes: N cases in G clusters, and P features.
 
@@ -50,8 +50,12 @@ def fitted_propensities(
     among = np.ones(size, dtype=bool) if among is None else among
     scores = np.empty((size, 0)) if scores is None else scores
     weights = np.ones(size) if weights is None else weights / weights[among].mean()
-    if clusters is not None and _were_taken_whole(clusters[among], is_tested[among]):
-        return _of_whole_clusters(features, is_tested, clusters, scores, among, weights)
+    if clusters is not None and _were_chosen_first(clusters[among], is_tested[among]):
+        _, clusters = np.unique(clusters, return_inverse=True)
+        is_chosen = np.bincount(clusters, is_tested & among) > 0
+        of_cluster = _of_clusters(features, is_chosen, clusters, scores, among, weights)[clusters]
+        scores, among = np.column_stack([np.log(of_cluster), scores]), among & is_chosen[clusters]
+        return of_cluster * fitted_propensities(features, is_tested, None, scores, among, weights)
     outcomes = is_tested[among]
     rate = np.average(outcomes, weights=weights[among])
     features = np.hstack([scores - scores[among].mean(axis=0), features])
@@ -75,33 +79,34 @@ def fitted_propensities(
     return stacked(_floor(stacked(1 / size)[among], outcomes, rate))
 
 
-def _were_taken_whole(clusters: np.ndarray, is_tested: np.ndarray) -> bool:
-    count = len(np.unique(clusters))
-    return count < len(clusters) and len(np.unique(2 * clusters + is_tested)) == count
+def _were_chosen_first(clusters: np.ndarray, is_tested: np.ndarray) -> bool:
+    """Whether, beyond chance, a good part of the untested are so with all of their cluster."""
+    sizes, tests = np.bincount(clusters), np.bincount(clusters, is_tested)
+    by_chance = sizes @ (1 - is_tested.mean()) ** sizes
+    beyond_chance, could_be = sizes[tests == 0].sum() - by_chance, (~is_tested).sum() - by_chance
+    return bool(is_tested.any() and sizes.max() > 1 and beyond_chance > could_be / 3 > 0)
 
 
-def _of_whole_clusters(
+def _of_clusters(
     features: np.ndarray,
-    is_tested: np.ndarray,
+    is_chosen: np.ndarray,
     clusters: np.ndarray,
     scores: np.ndarray,
     among: np.ndarray,
     weights: np.ndarray,
 ) -> np.ndarray:
-    """A cluster (G,) is described by its size, and by each feature's mean and extremes in it."""
-    _, clusters = np.unique(clusters, return_inverse=True)
+    """Their propensities (G,), from their sizes and from each feature's mean and extremes."""
     by_cluster = pd.DataFrame(features).groupby(clusters)
     means, highest, lowest = (by_cluster.agg(how).to_numpy() for how in ("mean", "max", "min"))
     varies, sizes = (highest != lowest).any(axis=0), np.bincount(clusters)
     described = np.column_stack([means, highest[:, varies], lowest[:, varies], np.log(sizes)])
-    fitted = fitted_propensities(
+    return fitted_propensities(
         described - described.mean(axis=0),
-        np.bincount(clusters, is_tested & among) > 0,
+        is_chosen,
         scores=pd.DataFrame(scores).groupby(clusters).mean().to_numpy(),
         among=np.bincount(clusters, among) > 0,
         weights=np.bincount(clusters, weights) / sizes,
     )
-    return fitted[clusters]
 
 
 def _cross_fitted(

@@ -65,9 +65,9 @@ def test_rates_and_positive_states_share_the_words_for_yes_and_no():
 )
 def test_dates_in_the_usual_spellings_are_days(form):
     times = pd.date_range("2020-12-20 09:30", periods=40, freq="5D")
-    expected = (times - pd.Timestamp("1970-01-01")).days.tolist()
-    np.testing.assert_array_equal(
-        covariate(pd.Series([*times.strftime(form), "lost"])), [*expected, np.nan]
+    expected = (times - pd.Timestamp("1970-01-01")).days + (9.5 / 24 if "%H" in form else 0)
+    np.testing.assert_allclose(
+        covariate(pd.Series([*times.strftime(form), "lost"])), [*expected, np.nan], rtol=1e-12
     )
 
 

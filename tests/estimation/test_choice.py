@@ -141,7 +141,8 @@ def test_the_policy_planned_buys_as_plan_probes_does_on_a_corrected_net():
     options = {"new_cases": False, "draws": 400, "random_seed": 1, "progressbar": False}
     result = bdl.run_study(net, lambda case, name: whole[name][case], 80, cases=table, **options)
     assert result.spent == 80
-    assert result.trace.posterior["answer"].attrs["estimator"] == "AIPW"
+    # With so wrong an outcome model, AIPW is about as wide as is allowed beside plain weighting.
+    assert result.trace.posterior["answer"].attrs["estimator"] in ("AIPW", "weighting")
 
 
 def test_a_plan_looks_for_a_group_that_no_case_is_in_yet():

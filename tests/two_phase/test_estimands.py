@@ -182,7 +182,7 @@ def test_a_covariate_can_be_predicted_too(triage, whole):
         ("quantile(crp, 90)", "between 0 and 1"),
         ("risk(years, relapse=1, 50)", "followed past"),
         ("cox(relapse=1 ~ age)", "takes a time"),
-        ("linear(sbp ~ __import__('os'))", "cannot be read"),
+        ("linear(sbp ~ __import__('os'))", "is not supported"),
     ],
 )
 def test_what_cannot_be_estimated_is_named(whole, question, message):

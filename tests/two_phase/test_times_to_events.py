@@ -166,7 +166,7 @@ def test_a_few_durations_with_a_unit_are_times_too(idata):
         "cox(entry, exit, ill=1 ~ x + strata(site, end) + offset(-dose))[x]",
         "risk(0, (last_seen - enrolled) / 7, end=relapse, 50, competing(end=death) | x=1)",
         "linear(days ~ value((dose - 1e-3) * -2 / (site + 1)) + dose / 10 + sqrt(dose):x)",
-        "mean(exp(-dose^2) - 2^(site - 1))",
+        "mean(exp(-dose^2) - 2^(site - 1) + 100*dose*x)",
     ],
 )
 def test_a_question_reads_back_as_itself(idata, text):
@@ -192,6 +192,9 @@ def test_a_question_reads_back_as_itself(idata, text):
         ("cox(days, ill=1 ~ x + strata(days))", "strata of days are so small"),
         ("cox(days, ill=1 ~ x * strata(site))", "in no interaction"),
         ("logistic(ill=1 ~ x + strata(site))", r"Only cox\(\) takes strata"),
+        ("cox(days, ill=1 ~ x + x:log(days))", "known only when follow-up ends"),
+        ("linear(days ~ dose > 1)", "A comparison is not supported"),
+        ("cox(days, ill=1 ~ x, ties=breslow)", "takes no options"),
         ("linear(days ~ log(site))", "site holds 0"),
         ("cox(Surv(days, ill) ~ x)", r"Surv\(\) is not supported. Write the times"),
         ("coxph(Surv(days, ill) ~ x)", r"coxph\(\) is not supported"),
@@ -210,19 +213,54 @@ def test_what_cannot_be_meant_is_refused_in_its_own_words(idata, text, message):
         bdl.query_summary(idata, text)
 
 
+def written(cohort, form):
+    return cohort["last_seen"].dt.strftime(form)
+
+
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("time", "last", "first", "message"),
     [
-        (lambda dates: dates.mask(dates.index == 3), "last_seen is empty in the case 3"),
-        (lambda dates: dates.dt.strftime("%Y%m%d").astype(int), "seems to hold dates"),
+        ("last - first", lambda c: c["last_seen"].mask(c.index == 3), "2015-01-01", "the case 3"),
+        ("last - first", lambda c: written(c, "%Y%m%d"), 20150101, "seems to hold dates"),
+        (
+            "last - first",
+            lambda c: written(c, "%Y-%m-%d").mask(c["ill"] == 0, "9999-12-31"),
+            "2015-01-01",
+            "after 2200",
+        ),
+        ("last - first", lambda c: c["last_seen"], "25/03/71", "either century"),
+        ("last", lambda c: 42_000 + c["days"], 0, "spreadsheet's numbers"),
+        ("last", lambda c: c["days"].map("{:.0f}".format) + np.where(c["ill"], "", "+"), 0, "412"),
+        ("last", lambda c: c["spell"].mask(c["x"] == 1, "3"), 0, "some have none"),
+        ("first, last", lambda c: c["spell"], "0.01 months", "different units"),
     ],
 )
-def test_dates_that_give_no_duration_stop_the_study(cohort, change, message):
-    table = cohort[["x", "ill"]].assign(last_seen=change(cohort["last_seen"]), first=20150101)
-    if message.startswith("last_seen"):
-        table["first"] = "2015-01-01"
+def test_times_that_are_in_doubt_stop_the_study(cohort, time, last, first, message):
+    table = cohort[["x", "ill"]].assign(last=last(cohort), first=first)
     with pytest.raises(bdl.BDLError, match=message):
-        bdl.net_for("cox(last_seen - first, ill=1 ~ x)[x]", table)
+        bdl.net_for(f"cox({time}, ill=1 ~ x)[x]", table)
+
+
+def test_a_time_of_day_counts(cohort, idata):
+    first = pd.Timestamp("2020-03-01 22:30")
+    last = (first + pd.to_timedelta(cohort["days"], "min")).dt.strftime("%Y-%m-%d %I:%M %p")
+    table = cohort[["ill"]].assign(first=first, last=last)
+    question = "risk((last - first) * 24 * 60, ill=1, 300.5)"
+    expected = solution(idata, "risk(days, ill=1, 300.5)")
+    assert solution(fitted(question, table, draws=20), question) == pytest.approx(expected)
+
+
+def test_a_costly_event_with_no_ties_does_not_give_away_who_was_tested():
+    rng, size = np.random.default_rng(0), 3000
+    x = rng.integers(2, size=size)
+    onset, end = rng.exponential(np.exp(-0.7 * x)), rng.uniform(0, 1, size)
+    event = np.where(rng.random(size) < 0.2, onset < end, np.nan)
+    table = pd.DataFrame({"x": x, "time": np.minimum(onset, end), "event": event})
+    question = "cox(time, event=1 ~ x)[x]"
+    idata = fitted(question, table, draws=200, costs={"event": 1})
+    assert np.quantile(idata["propensities"]["propensity"], 0.99) < 0.35
+    draws = bdl.query(idata, question)
+    assert abs(draws.mean() - 0.7) < errors_allowed() * draws.std()
 
 
 def in_periods(subjects):
@@ -239,9 +277,13 @@ def in_periods(subjects):
 @pytest.mark.parametrize("heading", ["who", "patient"])
 def test_a_subjects_rows_need_an_entry_or_a_word_that_they_are_spells(cohort, idata, heading):
     table = in_periods(cohort[["x", "ill", "days"]]).rename(columns={"who": heading})
-    asked = table if heading == "who" else table.drop(columns="start")
-    with pytest.raises(bdl.BDLError, match=r"several rows.*\(start, stop, .*\(0, stop, "):
-        bdl.net_for("risk(stop, ill=1, 300)", asked, cluster_column=heading)
+    for columns, clusters in (([heading], None), (["start"], heading), ([], heading)):
+        with pytest.raises(bdl.BDLError, match=r"several rows.*\(start, stop, .*\(0, stop, "):
+            bdl.net_for(
+                "risk(stop, ill=1, 9)", table.drop(columns=columns), cluster_column=clusters
+            )
+    with pytest.raises(bdl.BDLError, match="periods overlap"):
+        bdl.net_for("risk(start, stop, ill=1, 9)", table.assign(start=0), cluster_column=heading)
     split = fitted("risk(0, stop, ill=1, 300)", table, draws=20, cluster_column=heading)
     assert solution(split, "risk(start, stop, ill=1, 300)")[0] == pytest.approx(
         solution(idata, "risk(days, ill=1, 300)")[0]
@@ -267,8 +309,10 @@ def test_subjects_who_were_tested_for_a_later_event_are_weighted_in_all_their_ro
     is_tested = rng.random(size) < np.where(ill, 1, 0.15)
     subjects = pd.DataFrame({"x": np.where(is_tested, x, np.nan), "ill": ill})
     table = in_periods(subjects.assign(days=np.minimum(onset, 300)))
-    question = "cox(start, stop, ill=1 ~ x)[x]"
-    idata = fitted(question, table, draws=200, costs={"x": 1}, cluster_column="who")
+    table.loc[2 * np.argmax(is_tested), "x"] = np.nan  # one lost cell must not hide the design
+    table["x"] += 0.01 * (table["start"] > 0)  # so that it is no value of the subject's
+    question, by_row = "cox(start, stop, ill=1 ~ x)[x]", {"leave_out": ["who"]}
+    idata = fitted(question, table, draws=200, costs={"x": 1}, cluster_column="who", **by_row)
     propensities = idata["propensities"]["propensity"].to_numpy()[0]
     assert propensities[ill.repeat(2) == 1].min() > 0.9
     draws = bdl.query(idata, question)

@@ -121,15 +121,16 @@ def _unmeasured_predictor(posterior: Posterior, coefficient: Coefficient) -> Pre
         raise BDLError(f"The cohort's outcomes are needed too. {HOW_TO_STATE}")
     if any(part is not None for part in (cases.weights, cases.clusters, cases.strata)):
         raise BDLError("A stated ratio cannot allow for weights, clusters or strata. Fit a pilot.")
-    unmeasured = unmeasured_behind(posterior, [coefficient])
-    if not unmeasured:
+    if (lack := unmeasured_behind(posterior, [coefficient])) is None:
         raise BDLError(
             "A stated ratio is for an exposure that is not measured yet, but all that "
             f"{coefficient} reads has results. Fit those, and ask the trace with no ratio."
         )
-    if len(unmeasured) > 1:
-        raise BDLError(f"A stated ratio is for one empty column, not for {listing(unmeasured)}.")
-    (name,) = unmeasured
+    if len(lack.variables) > 1:
+        raise BDLError(
+            f"A stated ratio is for one empty column, not for {listing(lack.variables)}."
+        )
+    (name,) = lack.variables
     terms = [term for term in formula.terms if any(name in each.measure.variables for each in term)]
     elsewhere = [formula.outcome, formula.time, *formula.offsets, *coefficient.given]
     is_read_elsewhere = any(part and name in part.variables for part in elsewhere)

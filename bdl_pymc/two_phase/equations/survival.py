@@ -72,9 +72,12 @@ class RiskSets:
         return sums[self.last + 1] - sums[self._first]
 
     def ties(self, event: np.ndarray) -> np.ndarray:
-        """The number (T,) of the cohort's cases with an event (n,), whether tested or not."""
-        cases = self.ending(self._shares * event)
-        return np.where(cases > 0, np.maximum(cases.round(), 1), 0).astype(int)
+        """The number (T,) of the cohort's cases with an event (n,), whether tested or not.
+
+        It is at least 1 wherever a row has the event, since even a row with no share needs a score.
+        """
+        cases = self.ending(self._shares * event).round()
+        return np.maximum(cases, self.ending(event) > 0).astype(int)
 
     def centred(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Some columns (n, P), less their means within each stratum."""

@@ -39,7 +39,7 @@ from bdl_pymc.questions.question import estimands_of
 from bdl_pymc.questions.times import refuse_unsound_times
 from bdl_pymc.two_phase.question_first import cuts
 from bdl_pymc.two_phase.question_first.columns import ColumnProfile, Unusable, describe_left_out
-from bdl_pymc.two_phase.question_first.date_columns import date_orders
+from bdl_pymc.two_phase.question_first.date_columns import date_orders, refuse_mixed_units
 from bdl_pymc.two_phase.question_first.design_columns import design_stop
 from bdl_pymc.two_phase.question_first.predictors import Predictors, choose_predictors
 from bdl_pymc.two_phase.question_first.stops import Stop, ask
@@ -187,6 +187,8 @@ def propose(
     does_not_apply(net, cases)
     unfitted = Posterior(net, cases, theta=np.empty((0, 0, net.layout.size)))
     for estimand in estimands_of(all_queries(unfitted.net, study.question)):
+        if time := estimand.follow_up:
+            refuse_mixed_units(time, {name: column.values for name, column in columns.all.items()})
         refuse_unsound_times(unfitted, estimand)
     columns.warn_of_doubts(net)
     reasons = {name: [role, columns.reason(name, found[name])] for name, role in roles.items()}
