@@ -131,10 +131,13 @@ class Completion:
         return np.concatenate([run @ totals for run, totals in zip(runs, by_table, strict=True)])
 
     def effective_size(self, counts: np.ndarray) -> float:
-        """Kish's effective number of the tested cases among some weighted counts (N,)."""
-        inverse_propensities = self.weighting.inverse_propensities
-        tested = counts * inverse_propensities
-        squares = tested @ (self.weights * inverse_propensities)
+        """Kish's effective number of the tests among some weighted counts (N,)."""
+        cohort, inverse_propensities = self.model.cohort, self.weighting.inverse_propensities
+        tested, weights = counts * inverse_propensities, self.weights * inverse_propensities
+        clusters, variables = cohort.cases.clusters, set(self.scope.variables)
+        if clusters is not None and variables and variables <= set(cohort.net.study.per_cluster):
+            tested, weights = np.bincount(clusters, tested), np.bincount(clusters, weights)
+        squares = tested @ weights
         return float(tested.sum() ** 2 / squares) if squares else 0.0
 
 

@@ -1,14 +1,15 @@
 """How far an interval must widen, when few cases or clusters bear on its estimand.
 
 The bootstrap takes the spread of the influences as known, and that spread is too small by what was
-fitted. With b the square of how much each unit's outcome counts in the answer, the units are worth
+fitted. With b the square of how much each unit's outcome counts in the answer, over its propensity,
+the units are worth
 
     m = sum(b)^2 / sum(b^2)
 
-equal ones. For a mean that is the number of tested cases in the group, and for the coefficient of a
-rare level it is about the number that have that level. The variance is scaled by m / (m - 1), and
-the draws get the tails of Student's t on m - 1 degrees of freedom. A survey's clusters are counted
-in the same way, and each of its strata takes one degree.
+equal ones. For a mean that is Kish's number of tested cases in the group, and for the coefficient
+of a rare level it is about the number that have that level. The variance is scaled by m / (m - 1),
+and the draws get the tails of Student's t on m - 1 degrees of freedom. A survey's clusters are
+counted in the same way, and each of its strata takes one degree.
 
 Shapes: N cases in G clusters, n rows, and S draws.
 
@@ -54,6 +55,8 @@ def widening(estimand: Estimand, rows: Rows, is_exact_for_cases: bool = False) -
         squares = shown * bearing_on(estimand, rows, shown) ** 2
         parameters = len(estimand.regression.labels())
     by_case = rows.by_case(squares).sum(axis=1)
+    if _is_weighted(estimand, rows):
+        by_case *= rows.completion.weighting.inverse_propensities
     if not by_case.any():
         return Widening()
     by_design = _by_design(by_case, rows)
@@ -77,12 +80,17 @@ def pooled_variance(estimand: Estimand, rows: Rows, robust: float) -> float:
     return excess * (POOLED_CASES / (POOLED_CASES + widening(estimand, rows).freedom)) ** 2
 
 
+def _is_weighted(estimand: Estimand, rows: Rows) -> bool:
+    """Whether it rests on the tested cases. If it is only adjusted for their results, all count."""
+    return bool(set(estimand.focus) & set(rows.completion.scope.variables))
+
+
 def _shown(estimand: Estimand, rows: Rows) -> np.ndarray:
     """Each row's share (n,) of its case; or 0, if that does not show what the estimand is about."""
     completion = rows.completion
     cohort = completion.model.cohort
     is_shown = np.ones(cohort.size, dtype=bool)
-    if set(estimand.focus) & set(completion.scope.variables):
+    if _is_weighted(estimand, rows):
         is_shown &= completion.weighting.inverse_propensities > 0
     for name in set(estimand.focus) & set(completion.scope.incomplete):
         is_shown &= ~cohort.gaps_in(name)
