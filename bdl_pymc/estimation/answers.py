@@ -31,6 +31,7 @@ from bdl_pymc.two_phase.aipw import AIPW
 from bdl_pymc.two_phase.estimator import Imputation
 from bdl_pymc.two_phase.second_route import Routes
 from bdl_pymc.two_phase.unmeasured import WHAT_TO_DO, Lack, unmeasured_behind
+from bdl_pymc.two_phase.unsupported import unsupported
 
 _MOST_REASONS = 3
 
@@ -74,7 +75,7 @@ class Answers:
                 found = unmeasured_behind(self.posterior, [question])
             is_answered = question.formula() in self._reported
             if isinstance(estimator, AIPW) and not found and not is_answered:
-                found = self.routes.lack(question)
+                found = unsupported(self.routes, question)
             self._lacks[question] = found
         return self._lacks[question]
 

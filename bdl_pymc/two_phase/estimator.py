@@ -11,6 +11,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -46,6 +47,8 @@ _WATCHED_MASSES = 1_000_000  # the same, for watching the chains
 class CaseEstimator(Estimator):
     """`propensities` starts with any that were fitted before, and takes in those fitted now."""
 
+    imputes_covariates: ClassVar[bool] = True  # if not, it must give their gaps no weight
+
     def __init__(self, cohort: Cohort, propensities: Propensities) -> None:
         super().__init__(cohort.posterior)
         self.cohort, self.propensities = cohort, propensities
@@ -62,16 +65,18 @@ class CaseEstimator(Estimator):
     def _complete(self, scope: Scope) -> Completion: ...
 
     def completion(self, scope: Scope) -> Completion:
-        if scope not in self._completions:
-            self._completions[scope] = self._completion_with_gaps(scope)
-        return self._completions[scope]
-
-    def _completion_with_gaps(self, scope: Scope) -> Completion:
-        """Gaps in covariates do not change the masses, so those are shared."""
-        if not scope.incomplete:
-            return self._complete(scope)
-        filled = typical_covariates(self.cohort, scope.incomplete)
-        return replace(self.completion(scope._replace(incomplete=())), scope=scope, filled=filled)
+        if scope in self._completions:
+            return self._completions[scope]
+        if scope.incomplete and self.imputes_covariates:
+            # Gaps in covariates do not change the masses, so those are shared.
+            filled = typical_covariates(self.cohort, scope.incomplete)
+            found = replace(
+                self.completion(scope._replace(incomplete=())), scope=scope, filled=filled
+            )
+        else:
+            found = self._complete(scope)
+        self._completions[scope] = found
+        return found
 
     def completions(self, questions: Sequence[Question]) -> list[Completion]:
         """The different ones that some questions are answered from."""

@@ -46,19 +46,19 @@ class CompleteCases(_Variant):
     """The tested cases alone, with no weights but the survey's."""
 
     name = "complete cases"
+    imputes_covariates = False
 
     def _complete(self, scope: Scope) -> Completion:
         weights = self.usual.completion(scope).is_tested * self.cohort.survey_weights
         unweighted = Weighting.none(self.cohort.size)
         return complete(self.cohort, scope, weights / (weights.mean() or 1), unweighted)
 
-    _completion_with_gaps = _complete
-
 
 class Weighted(_Variant):
     """Inverse probability weighting, for the costly variables and for any covariates with gaps."""
 
     name = "weighting"
+    imputes_covariates = False
     description = (
         "The answer comes from the tested cases, weighted by their chance of being tested. The "
         "usual one, by AIPW, was much wider here, so the net's predictions were only adding noise."
@@ -70,8 +70,6 @@ class Weighted(_Variant):
             weights = weights * self._inverse_propensities(scope)
         weighting = self.usual.completion(scope).weighting
         return complete(self.cohort, scope, weights / (weights.mean() or 1), weighting)
-
-    _completion_with_gaps = _complete
 
     def _inverse_propensities(self, scope: Scope) -> np.ndarray:
         """(N,), of having the covariates; 0 in a case that lacks any."""

@@ -165,6 +165,7 @@ def test_attach_refuses_what_it_cannot_know(sampled):
         bdl.attach(without, COIN, cases, model=model)
 
 
+@pytest.mark.slow
 def test_an_explicit_model_gives_its_own_draws_of_the_cells():
     _, y, cases = regression_data()
     with pm.Model() as model:

@@ -84,6 +84,7 @@ def test_the_step_draws_pooled_rows_given_the_points_hyperparameters(study):
     assert_moments(draws, mean.ravel(), (mean * (1 - mean) / (totals + 1)).ravel())
 
 
+@pytest.mark.slow
 def test_the_step_draws_the_hyperparameters_as_fit_does(study):
     names = ["theta_reading", "scale[reading]", "concentration[reading]"]
     with pytensor.config.change_flags(mode="FAST_COMPILE"):

@@ -67,6 +67,7 @@ def named(net, terms):
     return [(term.variable, net.states[term.variable][min(term.states)]) for term in terms]
 
 
+@pytest.mark.slow
 def test_names_that_hold_the_grammars_signs_need_no_quotes():
     rng, accepted = np.random.default_rng(0), 0
     for _ in range(100):

@@ -195,6 +195,7 @@ def test_the_command_refuses_before_it_reads(tmp_path, capsys):
     assert "--forbidden" in second
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_whatever_the_hash_seed(tmp_path):
     table, results = tmp_path / "cases.csv", []
     oracles.masked_sample(oracles.lopsided_net(4, 7), 150, 0.05, 1).to_csv(table, index=False)

@@ -58,6 +58,7 @@ def test_the_predicted_width_is_reached(question):
     assert reached == pytest.approx(predicted, rel=TOLERANCE * (1 + ("median" in question)))
 
 
+@pytest.mark.slow
 def test_no_purchase_lowers_what_the_clusters_add():
     rng, school = np.random.default_rng(0), np.arange(12_000) // 30
     z = rng.random(12_000) < expit(rng.normal(0, 1.5, 400)[school])

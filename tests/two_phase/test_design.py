@@ -85,6 +85,7 @@ def test_a_worklist_tells_nothing_of_the_other_cells(plan, whole, tmp_path):
     assert abs(np.corrcoef(work.index, probabilities)[0, 1]) < 4 / np.sqrt(len(work))
 
 
+@pytest.mark.slow
 def test_the_record_survives_moves_sorting_and_a_half_finished_list(
     pilot, whole, tmp_path, monkeypatch, capsys
 ):
@@ -257,6 +258,7 @@ def test_two_lists_that_were_out_together_combine_as_independent_draws():
     assert inclusion == pytest.approx(1 - 0.3**2)
 
 
+@pytest.mark.slow
 def test_the_record_still_serves_when_a_second_variable_is_bought(pilot, whole):
     rng = np.random.default_rng(2)
     whole = whole.assign(w=rng.integers(2, size=len(whole)))
@@ -289,6 +291,7 @@ def test_survey_weights_that_happen_to_add_up_are_let_through():
     assert "bdl_weight" in bdl.read_cases(table, bdl.BeliefNet({"pcr": [0, 1]}), weight_column="w")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", ["AB", "BA"])
 def test_a_second_test_that_follows_the_first_is_put_second(names):
     """The second is seen more often, so the counts alone would put it first."""

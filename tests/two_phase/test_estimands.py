@@ -163,6 +163,7 @@ def test_impute_and_predict_give_numbers(triage, whole, tmp_path):
     assert found["mean"].mean() == pytest.approx(whole["crp"].mean(), rel=0.08)
 
 
+@pytest.mark.slow
 def test_a_covariate_can_be_predicted_too(triage, whole):
     found = bdl.predict(triage, whole, "drug").query("state == '1'")
     assert np.corrcoef(found["probability"], expit((whole["age"] - 55) / 12))[0, 1] > 0.75

@@ -98,6 +98,7 @@ def test_a_plan_is_neymans_allocation(full, pilot):
     assert plan["cost"].sum() == 6000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("explore", [0, 0.3, 1])
 def test_probabilities_are_frequencies_and_nothing_overspends(pair, explore):
     posterior, runs = from_trace(pair), 150

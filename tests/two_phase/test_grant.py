@@ -60,6 +60,7 @@ def test_a_ratio_and_a_power_match_their_textbook_formulas():
         assert cases == pytest.approx(arcsine, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strength", [None, 300])
 @pytest.mark.parametrize(("kind", "level"), [("width", 0.08), ("power", 0.8)])
 def test_simulated_studies_get_what_was_promised(kind, level, strength):

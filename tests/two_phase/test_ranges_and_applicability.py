@@ -19,6 +19,7 @@ QUESTIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tested", [1, 0.5])
 def test_a_third_censored_gives_what_the_numbers_themselves_do(tested, tmp_path):
     rng = np.random.default_rng(0)

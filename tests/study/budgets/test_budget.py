@@ -69,6 +69,7 @@ def test_a_goal_from_the_prior_matches_the_closed_form():
     assert np.all(np.abs(needed["with_new_cases"] - flips) < 4 * needed["with_new_cases_mcse"])
 
 
+@pytest.mark.slow
 def test_goals_within_beyond_and_behind_the_cohort(wilms_trace):
     within = bdl.budget_needed(wilms_trace, expected_kl=0.00423, new_cases=False)
     assert abs(within.at["planned", "cohort"] - 200) < 4 * within.at["planned", "cohort_mcse"]
@@ -107,6 +108,7 @@ def test_bad_requests_are_refused(call, message):
         call(coin(1))
 
 
+@pytest.mark.slow
 def test_one_dear_variable_does_not_blur_a_small_budget(wilms_trace):
     costs = {"central": 40, "age": 5000}
     needed = bdl.budget_needed(wilms_trace, expected_kl=0.0043, costs=costs).loc["planned"]
@@ -136,6 +138,7 @@ def test_a_goal_within_a_few_cases_is_judged_by_simulation(goal, cases):
     assert np.ceil(needed.at["planned", "with_new_cases"]) == cases
 
 
+@pytest.mark.slow
 def test_a_goal_may_be_for_a_parameter(wilms_trace):
     aim = {"target": bdl.query(wilms_trace, QUERY).to_numpy(), "new_cases": False}
     variance = bdl.budget_curve(wilms_trace, [600], **aim).at[600, "round_robin"]

@@ -187,6 +187,7 @@ def test_round_robin_runs_on_until_it_matches():
 SMALL_RACE = (NET, ["greedy", "random", "round_robin"], 4, 3)
 
 
+@pytest.mark.slow
 def test_joblib_gives_the_same_results_without_loading_pymc():
     def frugal(study):
         return None if "pytensor" in sys.modules else study.offers()[0]
