@@ -196,6 +196,7 @@ class CaseEstimator(Estimator):
                     del draws[estimand]
                 else:
                     draws[estimand][turn::count] = solved.draws()[turn::count]
+            rows.shared_work.clear()  # it refers back to the rows, which would keep both in memory
         self._imputed_draws |= draws
 
     def _columns(self, estimand: Estimand) -> list[str]:
