@@ -64,7 +64,8 @@ class SolvedEstimand:
         from_priors = _generator(posterior, b"prior").standard_normal(shape) @ solution.prior_noise
         sums = self._sums_of_influence()
         pooled = pooled_variance(self.estimand, self.rows, float(sums.var()))
-        from_others = np.sqrt(pooled) * _generator(posterior, b"pooled").standard_normal(len(sums))
+        own_rng = _generator(posterior, self.estimand.formula().encode())
+        from_others = np.sqrt(pooled) * own_rng.standard_normal(len(sums))
         change = (sums + from_priors + from_others) * self._factors()
         return solution.finish(change) if solution.finish else solution.value + change
 
