@@ -127,6 +127,9 @@ def fit(
         say(f"Saved the trace to {output}.{caution}")
     else:
         say("The trace was not saved. Add -o study.nc to use it in other commands.")
+    # While tests can still bring an answer, the study goes on to `bdl next`.
+    if not answerable and (lack := answers.lack(questions)) and not lack.variables:
+        raise BDLError(unanswered)
 
     if json:
         kl = bdl.expected_kl(idata)

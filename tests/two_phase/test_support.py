@@ -158,3 +158,14 @@ def test_a_small_arm_with_no_event_is_no_certainty():
     assert share["upper"] == pytest.approx(stats.beta.ppf(0.975, 0.5, 10.5), rel=0.15)
     with pytest.raises(bdl.BDLError, match="Too few cases"):
         bdl.query(idata, "linear(ill ~ age | drug=1, age < 2)")
+
+
+def test_a_fit_fails_if_no_test_could_bring_its_answer(tmp_path, capsys):
+    cases, study, trace = (str(tmp_path / name) for name in ("cases.csv", "study.toml", "study.nc"))
+    pd.DataFrame({"pay": np.arange(30) * 1.7, "grade": np.arange(30) % 3}).to_csv(
+        cases, index=False
+    )
+    main(["init", cases, "--question", "quantile(pay, 0.99)", "-o", study])
+    assert main(["fit", study, cases, "-o", trace, "--draws", "20", "--no-progressbar"]) != 0
+    assert "Too few cases" in capsys.readouterr().err
+    assert "posterior" in bdl.read_trace(trace)
