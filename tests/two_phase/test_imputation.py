@@ -137,6 +137,8 @@ def test_a_cheap_column_that_may_follow_the_result_is_asked_about():
     table = pd.DataFrame({"x": np.where(is_tested, x, np.nan), "z": rng.normal(size=size)})
     with pytest.raises(bdl.BDLError, match=r"(?s)'z' is filled in a way .* give it a price"):
         bdl.net_for("P(x=1)", table.assign(z=table["z"].where(has_z)), costs={"x": 1})
+    with_words = table.assign(z=table["z"].round(2).astype(str).where(has_z, "undetectable"))
+    assert bdl.net_for("P(x=1)", with_words, costs={"x": 1}).covariates == ("z",)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pandas as pd
 from bdl_pymc.data.cases import COUNT_NAMES, covariate_at
 from bdl_pymc.data.covariates import are_too_many, is_factor, names_a_group
 from bdl_pymc.data.doubts import Values, is_measurement
-from bdl_pymc.data.labels import folded, is_missing, label
+from bdl_pymc.data.labels import distinct, folded, is_missing, label
 from bdl_pymc.data.parsing import ParsedColumn
 from bdl_pymc.data.settling import value_counts
 from bdl_pymc.data.study import Study
@@ -86,6 +86,12 @@ class ColumnProfile(NamedTuple):
         parts = self.cells.astype(str).str.extract(r"^(\D*)(\d+)$")
         numbers = parts[1].astype(float)
         return parts[0].nunique() == 1 and numbers.is_unique and numbers.is_monotonic_increasing
+
+    @property
+    def is_filled(self) -> pd.Series:
+        """1 for each cell that holds anything, even a word among numbers, and otherwise 0."""
+        codes, values = distinct(self.cells)
+        return pd.Series(np.array([not is_missing(value) for value in values], dtype=float)[codes])
 
     @property
     def gaps(self) -> float:

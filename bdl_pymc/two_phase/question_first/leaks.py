@@ -13,6 +13,7 @@ import pandas as pd
 from bdl_pymc.data.covariates import FEW_LEVELS, is_factor, levels_of, positions_in
 from bdl_pymc.data.labels import folded, label
 from bdl_pymc.data.words import FINDINGS
+from bdl_pymc.two_phase.question_first.columns import ColumnProfile
 from bdl_pymc.two_phase.question_first.selection import Selection
 from bdl_pymc.two_phase.question_first.stops import Stop
 
@@ -52,23 +53,23 @@ def leak_in(column: pd.Series, result: pd.Series) -> Stop | None:
     return None
 
 
-def filled_after(column: pd.Series, result: pd.Series, selection: Selection) -> Stop | None:
+def filled_after(column: ColumnProfile, result: pd.Series, selection: Selection) -> Stop | None:
     """Ask about a column whose being filled goes both with having a result, and with that result.
 
     So it would if a finding led to its measurement, and then its gaps would give the result away.
     """
-    is_filled, others = column.notna(), selection.without(str(column.name))
-    if is_filled[selection.is_tested].nunique() < 2 or not others.is_told_by(1.0 * is_filled):
+    is_filled, others = column.is_filled, selection.without(column.name)
+    if is_filled[selection.is_tested].nunique() < 2 or not others.is_told_by(is_filled):
         return None
     usual = result.mode().iloc[0] if is_factor(result) else result.median()
     is_high = result == usual if is_factor(result) else result > usual
     if not is_factor(result) and not is_high.any():
         is_high = result == usual
     of_results = others.among_tested(is_high.to_numpy())
-    if not of_results.is_told_by(1.0 * is_filled[selection.is_tested].reset_index(drop=True)):
+    if not of_results.is_told_by(is_filled[selection.is_tested].reset_index(drop=True)):
         return None
     return Stop(
-        str(column.name),
+        column.name,
         f"is filled in a way that goes with who was tested for {result.name}, and with the result",
         "it is of no use",
         "it was measured before that test",

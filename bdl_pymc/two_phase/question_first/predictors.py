@@ -79,7 +79,7 @@ def choose_predictors(
             chosen.stops += records_of_testing(in_use, asked_about, result)
             for name in names:
                 if name not in kept and name != cluster:
-                    stop = filled_after(in_use[name], result, selection)
+                    stop = filled_after(usable[name], result, selection)
                     if stop:
                         chosen.stops.append(
                             stop._replace(leave_out_if="") if name in wanted else stop
