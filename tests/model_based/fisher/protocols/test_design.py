@@ -51,6 +51,7 @@ def pilot(size, prior=1):
     ],
 )
 @pytest.mark.slow
+@pytest.mark.may_skip  # the fixture for asia is asked for by name, and needs the shared folder
 def test_the_reference_protocols_reach_their_asymptotic_leads(request, study, event, given, lead):
     net, (costs, fee) = request.getfixturevalue(study), WILMS if study == "wilms" else ASIA
     protocol = bdl.design_protocol(sure_trace(net), 1e11, costs, question(event, given), fee)
