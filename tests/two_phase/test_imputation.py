@@ -139,6 +139,8 @@ def test_a_cheap_column_that_may_follow_the_result_is_asked_about():
         bdl.net_for("P(x=1)", table.assign(z=table["z"].where(has_z)), costs={"x": 1})
     with_words = table.assign(z=table["z"].round(2).astype(str).where(has_z, "undetectable"))
     assert bdl.net_for("P(x=1)", with_words, costs={"x": 1}).covariates == ("z",)
+    with_none = table.assign(z=np.where(has_z, "Cough", "None"))
+    assert bdl.net_for("P(x=1)", with_none, costs={"x": 1}).covariates == ("z",)
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,8 @@ class ColumnProfile(NamedTuple):
     def is_filled(self) -> pd.Series:
         """1 for each cell that holds anything, even a word among numbers, and otherwise 0."""
         codes, values = distinct(self.cells)
-        return pd.Series(np.array([not is_missing(value) for value in values], dtype=float)[codes])
+        has_text = np.array([not is_missing(value) for value in values])[codes]
+        return 1.0 * (self.as_covariate.notna() | has_text)  # "None" may be a level
 
     @property
     def gaps(self) -> float:
