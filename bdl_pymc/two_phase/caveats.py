@@ -128,9 +128,9 @@ def _bounds_in_words(
         return ""
     ends = []
     for each in solved:
-        if not isinstance(each.estimand, Probability) or each.estimand.interventions:
+        if each.has_event is None:
             return ""
-        ends.append(_bounds_of_share(each.estimand, each.rows, is_unknown))
+        ends.append(_bounds_of_share(each.has_event, each.rows, is_unknown))
     corners = np.array(list(itertools.product(*ends))).T
     try:
         values = question.combined(dict(zip(question.estimands, corners, strict=True)))
@@ -140,7 +140,9 @@ def _bounds_in_words(
     return f"Without that, it could be anything from about {low:.2g} to {high:.2g}. "
 
 
-def _bounds_of_share(share: Probability, rows: Rows, is_unknown: np.ndarray) -> tuple[float, float]:
+def _bounds_of_share(
+    has_event: np.ndarray, rows: Rows, is_unknown: np.ndarray
+) -> tuple[float, float]:
     """Its extremes, if the gaps of some cases (N,) could hold anything."""
     completion, is_possible = rows.completion, rows.completion.model.is_possible
     weights = completion.weights * is_unknown
@@ -152,7 +154,6 @@ def _bounds_of_share(share: Probability, rows: Rows, is_unknown: np.ndarray) -> 
         must, may = (meets | ~is_possible).all(axis=1), (meets & is_possible).any(axis=1)
         return known + weights @ must, known + weights @ may
 
-    has_event = rows.holds(share.event)
     least_events, most_events = least_and_most(has_event)
     least_others, most_others = least_and_most(~has_event)
     lower = least_events / (least_events + most_others or 1)

@@ -2,7 +2,7 @@
 
 A new kind of question needs an `Estimand` in `questions/`, and a line in `solve`.
 
-Shapes: N cases, C joint states of the variables that have gaps, and S draws.
+Shapes: N cases, C joint states of the variables that have gaps, n rows, and S draws.
 """
 
 import zlib
@@ -23,12 +23,12 @@ from bdl_pymc.two_phase.equations.survival import solve_risk
 from bdl_pymc.two_phase.small_samples import pooled_variance, widening
 
 
-def solve(estimand: Estimand, rows: Rows) -> Solution:
+def solve(estimand: Estimand, rows: Rows, is_share: bool) -> Solution:
     """Its value and its influence function, among the rows that meet its conditions."""
     match estimand:
         case Probability():
             return solve_mean(estimand, rows, rows.holds(estimand.event)).as_probability(rows.size)
-        case Mean() if _is_share(estimand, rows):
+        case Mean() if is_share:
             return solve_mean(estimand, rows, rows.values(estimand.measure))
         case Mean():
             return solve_mean_of_numbers(estimand, rows)
@@ -46,7 +46,13 @@ class SolvedEstimand:
 
     def __init__(self, estimand: Estimand, columns: list[str], rows: Rows) -> None:
         self.estimand, self.columns, self.rows = estimand, columns, rows
-        self.completion, self.solution = rows.completion, solve(estimand, rows)
+        # For a share, a mask (n,) of the rows that it counts. For anything else, None.
+        self.has_event = _event_of_share(estimand, rows)
+        self.completion, self.solution = rows.completion, solve(estimand, rows, self.is_share)
+
+    @property
+    def is_share(self) -> bool:
+        return self.has_event is not None
 
     @cached_property
     def influence(self) -> np.ndarray:
@@ -55,10 +61,8 @@ class SolvedEstimand:
         return len(by_case) * by_case[:, : self.completion.state_count]
 
     def draws(self) -> np.ndarray:
-        if isinstance(self.estimand, Probability) and not self.estimand.interventions:
-            return self._draws_of_share(self.rows.holds(self.estimand.event))
-        if isinstance(self.estimand, Mean) and _is_share(self.estimand, self.rows):
-            return self._draws_of_share(self.rows.values(self.estimand.measure) == 1)
+        if self.has_event is not None:
+            return self._draws_of_share(self.has_event)
         posterior, solution = self.completion.model.cohort.posterior, self.solution
         shape = len(posterior.draws), len(solution.prior_noise)
         from_priors = _generator(posterior, b"prior").standard_normal(shape) @ solution.prior_noise
@@ -99,12 +103,17 @@ class SolvedEstimand:
         return events / (events + others)
 
 
-def _is_share(mean: Mean, rows: Rows) -> bool:
-    """Whether it is the plain mean of a column that holds only 0 and 1."""
-    if mean.interventions or not mean.measure.column:
-        return False
-    numbers = rows.completion.numbers(mean.measure.column)[rows.completion.is_used]
-    return bool(np.isin(numbers, (0, 1)).all())
+def _event_of_share(estimand: Estimand, rows: Rows) -> np.ndarray | None:
+    """A share is a probability, or the mean of a column of only 0 and 1, and has no do()."""
+    if estimand.interventions:
+        return None
+    if isinstance(estimand, Probability):
+        return rows.holds(estimand.event)
+    if isinstance(estimand, Mean) and estimand.measure.column:
+        numbers = rows.completion.numbers(estimand.measure.column)[rows.completion.is_used]
+        if np.isin(numbers, (0, 1)).all():
+            return rows.values(estimand.measure) == 1
+    return None
 
 
 def _generator(posterior: Posterior, purpose: bytes) -> np.random.Generator:

@@ -7,7 +7,6 @@ import numpy as np
 from bdl_pymc.errors import listing
 from bdl_pymc.questions.confounders import adjustment_in_words
 from bdl_pymc.questions.means import Quantile
-from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Estimand
 from bdl_pymc.questions.regressions import Risk
 from bdl_pymc.two_phase.bootstrap import bootstrap_in_words
@@ -135,13 +134,11 @@ def _propensities(cohort: Cohort, names: list[str], propensities: np.ndarray) ->
 
 
 def _intervals(solved: SolvedEstimand) -> Iterator[str]:
-    estimand = solved.estimand
-    is_share = isinstance(estimand, Probability) and not estimand.interventions
-    if is_share:
+    if solved.is_share:
         yield "A share had Jeffreys's prior."
-    if isinstance(estimand, Quantile):
+    if isinstance(solved.estimand, Quantile):
         yield "A quantile's interval inverted that of the distribution function [Woodruff 1952]."
-    if not is_share or solved.completion.model.cohort.bootstrap.strata is not None:
+    if not solved.is_share or solved.completion.model.cohort.bootstrap.strata is not None:
         yield (
             "Intervals followed Student's t, with degrees of freedom from the cases or clusters "
             "behind each estimate [Bell and McCaffrey 2002]."

@@ -14,7 +14,6 @@ from bdl_pymc.constants import (
 from bdl_pymc.errors import BDLError, NoSupportError, listing
 from bdl_pymc.questions.confounders import columns_behind
 from bdl_pymc.questions.means import Quantile
-from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Estimand, Question
 from bdl_pymc.questions.regressions import Coefficient, Risk
 from bdl_pymc.questions.support import smallest_group, support
@@ -62,8 +61,7 @@ def _why_unbounded(estimator: CaseEstimator, estimand: Estimand) -> str | None:
         groups = estimator.groups_behind(estimand)
     except BDLError:  # whoever asks for the draws is told what is wrong with the question
         return None
-    cohort = estimator.cohort
-    is_share = isinstance(estimand, Probability) and not estimand.interventions
+    cohort, is_share = estimator.cohort, estimator.solved(estimand).is_share
     for name, group in groups:
         has_bounds = is_share and name in cohort.net.states
         expected = group.members.sum() * (1 - cohort.gaps_in(name).mean())

@@ -53,6 +53,7 @@ def test_a_record_of_the_costly_column_gets_its_table(tmp_path):
     ("question", "options", "said", "unsaid"),
     [
         ("P(x=1)", {}, ["AIPW", "Bayesian bootstrap"], ["raked", "augmentation", "imputed"]),
+        ("mean(x)", {}, ["Jeffreys's prior"], ["Student's t"]),
         ("cox(years, died=1 ~ x)", {}, ["raked"], ["either the outcome model"]),
         ("linear(years ~ age)", {}, ["imputed 10 times", "Student's t"], ["propensit"]),
         ("mean(lead)", {}, ["censored normal regression"], ["propensit"]),

@@ -100,16 +100,17 @@ def test_a_question_may_name_any_covariate_even_one_with_gaps():
     assert np.allclose(bdl.query(idata, "ill=1") + bdl.query(idata, "ill=0"), 1)
 
 
-def test_a_group_that_is_never_tested_gets_bounds_and_the_next_purchases():
+@pytest.mark.parametrize("share", ["P(ill=1)", "mean(ill)"])
+def test_a_group_that_is_never_tested_gets_bounds_and_the_next_purchases(share):
     rng = np.random.default_rng(0)
     site = np.repeat(["north", "south", "west"], 200)
     ill = pd.Series((rng.random(600) < 0.02) * 1).where((site != "west") & (rng.random(600) < 0.6))
     frame = pd.DataFrame({"site": site, "age": rng.normal(size=600), "ill": ill})
-    idata = bdl.fit(bdl.net_for("P(ill=1)", frame), frame, **QUICK)
+    idata = bdl.fit(bdl.net_for(share, frame), frame, **QUICK)
     with pytest.warns(
         bdl.BDLWarning, match="not identified: ill is never seen where site=west"
     ) as said:
-        bdl.query(idata, "ill=1")
+        bdl.query(idata, share)
     low, high = map(float, re.search(r"about (\S+) to (\S+)\. ", str(said[0].message)).groups())
     assert (low, high) == pytest.approx(ill.mean() * 2 / 3 + np.array([0, 1 / 3]), abs=0.01)
     assert set(site[bdl.plan_probes(idata, 40, new_cases=False)["case"]]) == {"west"}
