@@ -7,6 +7,7 @@ little over one. So they come off only where the column as a whole shows what th
 import re
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
 
 from bdl_pymc.data.labels import number
 
@@ -43,6 +44,13 @@ def units_in(texts: Sequence[str]) -> set[str]:
     found = filter(None, (_WITH_UNIT.fullmatch(_in_days(text)) for text in texts))
     counted = (parts for parts in found if parts["unit"] or number(parts["digits"]) != 0)
     return {_singular((parts["unit"] or "").lower()) for parts in counted}
+
+
+def numbers_spelled(states: Sequence[str]) -> list[Decimal | None]:
+    """Give the number that each state spells, if any. A unit must be on all of them but 0."""
+    if len(units_in(states)) <= 1:  # beside "500", the state "5k" is not 5
+        states = without_unit(states, fewest=1)
+    return [number(state) for state in states]
 
 
 def _in_days(text: str) -> str:

@@ -16,10 +16,9 @@ from bdl_pymc.data import stored_cases
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.data.covariates import is_factor, levels_of, positions_in
 from bdl_pymc.data.features import choose_encoding
-from bdl_pymc.data.labels import number
 from bdl_pymc.data.scales import Numbers
 from bdl_pymc.data.table import warn_of_ignored_weights
-from bdl_pymc.data.units import without_unit
+from bdl_pymc.data.units import numbers_spelled
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_tables import Evidence
@@ -136,7 +135,7 @@ class Posterior:
         """Give the number that each state spells, or the mean of the numbers seen in each bin."""
         states = self.net.values_of(column)
         if not isinstance(states, Numbers):
-            return np.array(list(map(number, without_unit(states, fewest=1))), dtype=float)
+            return np.array(numbers_spelled(states), dtype=float)
         means = pd.Series(self.numbers(column)).groupby(self.positions(column)).mean()
         return means.reindex(range(len(states))).fillna(pd.Series(states.middles)).to_numpy()
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from bdl_pymc.data.labels import label, number
 from bdl_pymc.data.scales import Bins
-from bdl_pymc.data.units import without_unit
+from bdl_pymc.data.units import numbers_spelled
 from bdl_pymc.errors import BDLError, TooLargeError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.questions.grammar import Amount, Applied, Call, Clause, Column, Word, error_at
@@ -111,7 +111,7 @@ class Formulas:
                 f"{name} is cut into bins, so this net has lost its numbers. Start the study "
                 "without bins for it, with `net_for` or `bdl init`."
             )
-        if None in map(number, without_unit(states, fewest=1)):
+        if None in numbers_spelled(states):
             raise BDLError(
                 f"{name} holds no numbers, or holds them in several units. Write plain numbers, or "
                 f"name a state, as in {name}={states[-1]}."

@@ -1,5 +1,6 @@
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
 
 import bdl_pymc as bdl
@@ -81,3 +82,20 @@ def test_a_query_keeps_the_labels_of_a_sliced_trace(wilms_trace):
     assert difference.shape == (4, 600) and np.abs(difference).max() < 1e-12
     with pytest.raises(bdl.BDLError, match=r"chain=\[0\]"):
         bdl.summary(wilms_trace.sel(chain=0))
+
+
+def fit_to_doses(doses):
+    net = bdl.BeliefNet({"dose": doses})
+    return bdl.fit(net, pd.DataFrame({"dose": doses * 20}), "exact", random_seed=0)
+
+
+@pytest.mark.parametrize("doses", [["5 mg", "5 g"], ["500", "1 g"], ["500", "5k"]])
+def test_states_in_different_units_have_no_mean(doses):
+    with pytest.raises(bdl.BDLError, match="several units"):
+        bdl.query(fit_to_doses(doses), "mean(dose)")
+
+
+@pytest.mark.parametrize("doses", [["0 mg", "5 mg"], ["0", "5 mg"], ["1 day", "4 days"]])
+def test_states_in_one_unit_have_a_mean(doses):
+    (row,) = bdl.query_summary(fit_to_doses(doses), "mean(dose)").itertuples()
+    assert abs(row.mean - 2.5) < 4 * row.mcse_mean
