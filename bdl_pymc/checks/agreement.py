@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bdl_pymc.buying.groups import SMALLEST_GROUP
+from bdl_pymc.checks.counts import has_small_group
 from bdl_pymc.checks.findings import Interval, Line
 from bdl_pymc.data.labels import label
 from bdl_pymc.errors import BDLError
@@ -71,7 +71,7 @@ def _agreement(answers: Answers, record: str, variable: str, counts: np.ndarray)
             draws = answers.draws(one_query(net, {event: state}, {given: state}))
             measures.append(Line(name, Interval.of(draws, by_median=False)))
     table = None
-    if not ((counts > 0) & (counts < SMALLEST_GROUP)).any():
+    if not has_small_group(counts):
         rows, columns = ([f"{name}={state}" for state in states] for name in (record, variable))
         table = pd.DataFrame(counts, rows, columns)
     return Agreement(record, variable, table, measures)

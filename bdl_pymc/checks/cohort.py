@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.buying.groups import SMALLEST_GROUP
+from bdl_pymc.checks.counts import has_small_group
 from bdl_pymc.checks.opinion import unseen_behind
 from bdl_pymc.data.covariates import FEW_LEVELS, is_factor
 from bdl_pymc.data.labels import label
@@ -103,8 +104,8 @@ def _of_levels(column: pd.Series, mask: np.ndarray) -> Rows:
     )  # the gaps come first
     totals = counts.sum(axis=0)
     largest = np.argsort(-counts[1:].sum(axis=1), kind="stable") + 1
-    shown = [level for level in largest if not _is_small(counts[level])][:_MOST_LEVELS]
-    while shown and _is_small(totals - counts[shown].sum(axis=0)):
+    shown = [level for level in largest if not has_small_group(counts[level])][:_MOST_LEVELS]
+    while shown and has_small_group(totals - counts[shown].sum(axis=0)):
         shown.pop()
     groups = {f"{column.name}={label(levels[level - 1])}": counts[level] for level in sorted(shown)}
     rest = totals - counts[shown].sum(axis=0)
@@ -139,10 +140,6 @@ def propensity_bands(tested: Tested) -> Iterator[tuple[str, int, int]]:
         in_band, rest = counts[start:end].sum(axis=0), counts[end:].sum(axis=0)
         if not in_band.any():
             start = end
-        elif not _is_small(in_band) and not _is_small(rest):
+        elif not has_small_group(in_band) and not has_small_group(rest):
             yield f"{_BANDS[start]:.0%} to {_BANDS[end]:.0%}", int(in_band[0]), int(in_band[1])
             start = end
-
-
-def _is_small(counts: np.ndarray) -> bool:
-    return bool(((counts > 0) & (counts < SMALLEST_GROUP)).any())

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.buying.groups import SMALLEST_GROUP
+from bdl_pymc.checks.counts import count_in_words
 from bdl_pymc.checks.opinion import unseen_behind
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.estimation.answers import Answers
@@ -200,24 +201,19 @@ def support_in_words(answers: Answers, question: Question) -> str:
     parts = []
     for estimand in question.estimands[:_MOST_COUNTED]:
         found = support(answers.posterior, estimand)
-        words = f"{_count(found.direct)} cases"
+        words = f"{count_in_words(found.direct)} cases"
         if found.direct < found.possible:
-            words = f"{_count(found.direct)} complete cases"
+            words = f"{count_in_words(found.direct)} complete cases"
         if conditions := estimand.subgroup + estimand.interventions:
             words += f" where {_all(conditions)}"
         if found.clusters is not None:
             words += f" in {found.clusters:,} clusters"
         counts = [
-            f"{_count(count, found.direct)} with {what}" for what, count in found.counts.items()
+            f"{count_in_words(count, found.direct)} with {what}"
+            for what, count in found.counts.items()
         ]
         parts.append(f"{words} ({', '.join(counts)})" if counts else words)
     return "; ".join(dict.fromkeys(parts))
-
-
-def _count(count: int, among: float = math.inf) -> str:
-    if 0 < count < SMALLEST_GROUP:
-        return "fewer than ten"
-    return "all but a few" if 0 < among - count < SMALLEST_GROUP else f"{count:,}"
 
 
 def regression_in_words(coefficient: Coefficient) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bdl_pymc.buying.groups import SMALLEST_GROUP
+from bdl_pymc.checks.counts import count_in_words
 from bdl_pymc.checks.findings import in_words, regression_in_words, regressions_among
 from bdl_pymc.checks.rounds import rounds_in_words
 from bdl_pymc.data.scales import Ordered
@@ -93,18 +93,12 @@ def _data(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
         measured, among = (applies & (posterior.positions(name) >= 0)).sum(), applies.sum()
         if measured < among:
             whom = "them" if applies.all() else "those to which it applies"
-            gappy.append(f"{name} for {_how_many(measured, among)} of {whom}")
+            gappy.append(f"{name} for {count_in_words(measured, among)} of {whom}")
     if gappy:
         yield (
             f"We had {listing(gappy, _MOST_NAMES)}. We assumed that values were missing at "
             "random, so that being measured depended only on the data observed."
         )
-
-
-def _how_many(count: int, among: int) -> str:
-    if 0 < count < SMALLEST_GROUP:
-        return "fewer than ten"
-    return "all but a few" if among - count < SMALLEST_GROUP else f"{count:,}"
 
 
 def _model(posterior: Posterior) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bdl_pymc.buying.groups import SMALLEST_GROUP
+from bdl_pymc.checks.counts import count_in_words
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.data.design import Round, Status, drawn_in
 
@@ -45,7 +45,7 @@ def _planned(sample: Round, has_result: np.ndarray) -> str:
 
 
 def _count(mask: np.ndarray) -> str:
-    return f"{mask.sum():,}" if mask.sum() >= SMALLEST_GROUP else "fewer than ten"
+    return count_in_words(mask.sum())
 
 
 def _span(probabilities: np.ndarray) -> str:
