@@ -81,10 +81,17 @@ def fitted_propensities(
 
 def _were_chosen_first(clusters: np.ndarray, is_tested: np.ndarray) -> bool:
     """Whether, beyond chance, a good part of the untested are so with all of their cluster."""
+    if not is_tested.any() or np.bincount(clusters).max() == 1:
+        return False
+    beyond_chance, could_be = in_untested_clusters(clusters, is_tested)
+    return beyond_chance > could_be / 3 > 0
+
+
+def in_untested_clusters(clusters: np.ndarray, is_tested: np.ndarray) -> tuple[float, float]:
+    """How many more cases than by chance are in clusters with no test, and how many could be."""
     sizes, tests = np.bincount(clusters), np.bincount(clusters, is_tested)
     by_chance = sizes @ (1 - is_tested.mean()) ** sizes
-    beyond_chance, could_be = sizes[tests == 0].sum() - by_chance, (~is_tested).sum() - by_chance
-    return bool(is_tested.any() and sizes.max() > 1 and beyond_chance > could_be / 3 > 0)
+    return float(sizes[tests == 0].sum() - by_chance), float((~is_tested).sum() - by_chance)
 
 
 def _of_clusters(

@@ -15,7 +15,7 @@ import pandas as pd
 
 from bdl_pymc.data.covariates import is_factor, levels_of, positions_in
 from bdl_pymc.data.features import Features
-from bdl_pymc.two_phase.propensities import fitted_propensities
+from bdl_pymc.two_phase.propensities import fitted_propensities, in_untested_clusters
 
 _LEVEL = 1e-3  # of each test: about so often, a column that tells nothing stops a study
 # The raw text is grouped in many ways for every column, so there a sign must be far clearer.
@@ -90,10 +90,8 @@ class Selection:
 
     def passed_over(self, clusters: np.ndarray) -> bool:
         """Say whether most of the untested are so, beyond chance, with all of their cluster."""
-        sizes, tests = np.bincount(clusters), np.bincount(clusters, self.is_tested)
-        by_chance = sizes @ (1 - self.is_tested.mean()) ** sizes
-        beyond_chance = sizes[tests == 0].sum() - by_chance
-        return bool(beyond_chance > _MOST * ((~self.is_tested).sum() - by_chance))
+        beyond_chance, could_be = in_untested_clusters(clusters, self.is_tested)
+        return beyond_chance > _MOST * could_be
 
 
 def _groupings(column: pd.Series) -> list[np.ndarray]:
