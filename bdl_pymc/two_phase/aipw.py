@@ -39,7 +39,6 @@ from bdl_pymc.two_phase.completion import Completion, Weighting, complete
 from bdl_pymc.two_phase.estimator import CaseEstimator, Propensities
 from bdl_pymc.two_phase.importance import Importance
 from bdl_pymc.two_phase.inclusion import History
-from bdl_pymc.two_phase.positivity import Group
 from bdl_pymc.two_phase.propensities import fitted_propensities
 
 _MOST_MASSES = 2_000_000  # cases times states times draws; the answer hardly depends on the draw
@@ -48,6 +47,7 @@ _SMALLEST = 1e-6
 
 class AIPW(CaseEstimator):
     name = "AIPW"
+    needs_positivity = True
     description = (
         "The answer comes from the cases. The net only helps to predict the empty cells, and the "
         "tested cases put its errors right."
@@ -59,9 +59,6 @@ class AIPW(CaseEstimator):
 
     def scope(self, columns: Iterable[str]) -> Scope:
         return self.cohort.scope(columns, with_earlier_phases=True)
-
-    def groups_to_test_first(self, variables: tuple[str, ...]) -> list[Group]:
-        return [group for _, group in self.untested_groups(variables)]
 
     def caveats(self, questions: Sequence[Question]) -> Caveats:
         found = super().caveats(questions)

@@ -48,6 +48,7 @@ class CaseEstimator(Estimator):
     """`propensities` starts with any that were fitted before, and takes in those fitted now."""
 
     imputes_covariates: ClassVar[bool] = True  # if not, it must give their gaps no weight
+    needs_positivity: ClassVar[bool] = False  # if so, its plans test the untested groups first
 
     def __init__(self, cohort: Cohort, propensities: Propensities) -> None:
         super().__init__(cohort.posterior)
@@ -126,7 +127,9 @@ class CaseEstimator(Estimator):
 
     def groups_to_test_first(self, variables: tuple[str, ...]) -> list[Group]:
         """Those for which a plan must not take the outcome model's word."""
-        return []
+        if not self.needs_positivity:
+            return []
+        return [group for _, group in self.untested_groups(variables)]
 
     def positivity_doubts(self, question: Question) -> list[str]:
         solved = [self.solved(estimand) for estimand in question.estimands]

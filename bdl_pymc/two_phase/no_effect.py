@@ -27,7 +27,6 @@ from bdl_pymc.questions.terms import Term
 from bdl_pymc.two_phase.cohort import Cohort, OutcomeModel, Scope
 from bdl_pymc.two_phase.completion import Completion, Weighting
 from bdl_pymc.two_phase.estimator import CaseEstimator
-from bdl_pymc.two_phase.positivity import Group
 
 _MOST_MASSES = 200_000  # cases times states times draws; only their mean over the draws is used
 _POINTS = 5  # between two thresholds, which is enough for the knots of a spline
@@ -42,6 +41,7 @@ class NoEffect(CaseEstimator):
     """
 
     name = "no effect"
+    needs_positivity = True
 
     def __init__(
         self,
@@ -58,9 +58,6 @@ class NoEffect(CaseEstimator):
 
     def scope(self, columns: Iterable[str]) -> Scope:
         return self.cohort.scope(columns, with_earlier_phases=False)._replace(ranged=(), read=())
-
-    def groups_to_test_first(self, variables: tuple[str, ...]) -> list[Group]:
-        return [group for _, group in self.untested_groups(variables)]
 
     def _complete(self, scope: Scope) -> Completion:
         model = _Independent(self.cohort, scope.variables, self.state_counts)

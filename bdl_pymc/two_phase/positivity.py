@@ -50,10 +50,8 @@ def untested_groups(cohort: Cohort, variables: tuple[str, ...]) -> list[tuple[st
     found, reached = [], np.ones(cohort.size, dtype=bool)
     for name in variables:
         is_tested, among = cohort.is_seen[name], reached & cohort.may_apply[name]
-        for group in never_tested(cohort.known_before(name, variables)[among], is_tested[among]):
-            members = np.zeros(cohort.size, dtype=bool)
-            members[among] = group.members
-            found.append((name, group._replace(members=members)))
+        groups = _never_tested_among(cohort.known_before(name, variables), is_tested, among)
+        found += [(name, group) for group in groups]
         if is_tested[reached].sum() >= FOLDS:  # later variables are looked for among these
             reached = reached & is_tested
     return found
@@ -64,12 +62,17 @@ def unseen_groups(cohort: Cohort, covariate: str) -> list[tuple[str, Group]]:
     known = cohort.posterior.frame().join(cohort.covariates).dropna(axis="columns")
     is_gap = cohort.gaps_in(covariate)
     among = is_gap | cohort.covariates[covariate].notna().to_numpy()
-    found = []
-    for group in never_tested(known[among], ~is_gap[among]):
-        members = np.zeros(cohort.size, dtype=bool)
+    return [(covariate, group) for group in _never_tested_among(known, ~is_gap, among)]
+
+
+def _never_tested_among(
+    known: pd.DataFrame, is_tested: np.ndarray, among: np.ndarray
+) -> Iterator[Group]:
+    """Only the cases under a mask (N,) are searched, but each group's members are (N,)."""
+    for group in never_tested(known[among], is_tested[among]):
+        members = np.zeros(len(among), dtype=bool)
         members[among] = group.members
-        found.append((covariate, group._replace(members=members)))
-    return found
+        yield group._replace(members=members)
 
 
 def never_tested(known: pd.DataFrame, is_tested: np.ndarray) -> list[Group]:
