@@ -1,5 +1,7 @@
 """Where a column applies, as the study's `applies` says, and so which cells cannot be bought."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from bdl_pymc.data.cases import Cases
@@ -21,6 +23,11 @@ def conditions_of(net: BeliefNet, column: str) -> tuple[Term, ...]:
     if column in found.subject:
         raise BDLError(f"Whether {column} applies cannot depend on {column} itself.")
     return found.event
+
+
+def conditions_of_all(net: BeliefNet, columns: Iterable[str]) -> tuple[Term, ...]:
+    """Those under which some columns all apply."""
+    return tuple(term for column in columns for term in conditions_of(net, column))
 
 
 def does_not_apply(net: BeliefNet, cases: Cases) -> np.ndarray:

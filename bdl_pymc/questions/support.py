@@ -11,7 +11,7 @@ import numpy as np
 
 from bdl_pymc.data.labels import label
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.questions.applicability import conditions_of, fails_to_apply
+from bdl_pymc.questions.applicability import conditions_of_all, fails_to_apply
 from bdl_pymc.questions.confounders import confounders
 from bdl_pymc.questions.means import Quantile
 from bdl_pymc.questions.measures import Measure
@@ -43,7 +43,7 @@ def support(posterior: Posterior, estimand: Estimand) -> Support:
 
 def _cases_behind(posterior: Posterior, estimand: Estimand) -> tuple[np.ndarray, ...]:
     """Masks (N,) of the first three counts."""
-    applying = [term for name in estimand.columns for term in conditions_of(posterior.net, name)]
+    applying = conditions_of_all(posterior.net, estimand.columns)
     conditions = [*estimand.subgroup, *estimand.interventions, *applying]
     is_possible = np.ones(len(posterior.cases.ids), dtype=bool)
     for term in conditions:
@@ -77,10 +77,7 @@ def reference_of(coefficient: Coefficient) -> list[Term]:
 def seen_to_hold(posterior: Posterior, terms: Iterable[Term]) -> np.ndarray:
     holds = np.ones(len(posterior.cases.ids), dtype=bool)
     for term in terms:
-        if term.numbers:
-            holds &= term.holds_for(posterior.numbers(term.variable))
-        else:
-            holds &= np.isin(posterior.positions(term.variable), list(term.states))
+        holds &= term.holds_in(posterior)
     return holds
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from operator import eq, ge, gt, le, lt, ne
+from typing import Protocol
 
 import numpy as np
 
@@ -14,6 +15,14 @@ from bdl_pymc.questions.grammar import (
 COMPARISONS = {"<": lt, "<=": le, ">": gt, ">=": ge, "=": eq, "!=": ne}
 _IN_WORDS = {"=": "is", "!=": "is not", "in": "is", "not in": "is not", "<": "is below"}
 _IN_WORDS |= {"<=": "is at most", ">": "is above", ">=": "is at least"}
+
+
+class Cells(Protocol):
+    """Whatever gives a column's cells, as numbers and as the positions of their states."""
+
+    def numbers(self, column: str) -> np.ndarray: ...
+
+    def positions(self, column: str) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,12 @@ class Term:
         else:
             holds = COMPARISONS[self.operator](numbers, self.numbers[0])
         return holds & ~np.isnan(numbers)
+
+    def holds_in(self, cells: Cells) -> np.ndarray:
+        """A mask in the shape of its column's cells, which is False in a gap."""
+        if self.numbers:
+            return self.holds_for(cells.numbers(self.variable))
+        return np.isin(cells.positions(self.variable), list(self.states))
 
     def in_words(self) -> str:
         return f"{self.variable} {_IN_WORDS[self.operator]} {' or '.join(self.words)}"

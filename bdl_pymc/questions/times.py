@@ -11,7 +11,7 @@ import pandas as pd
 from bdl_pymc.data.id_column import names_a_case
 from bdl_pymc.errors import BDLError
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.questions.applicability import conditions_of
+from bdl_pymc.questions.applicability import conditions_of_all
 from bdl_pymc.questions.question import Estimand
 from bdl_pymc.questions.regressions import Coefficient, Risk
 from bdl_pymc.questions.support import has_event, seen_to_hold
@@ -26,7 +26,7 @@ def refuse_unsound_times(posterior: Posterior, estimand: Estimand) -> None:
     if (time := estimand.follow_up) is None or not len(posterior.cases.ids):
         return
     net, size = posterior.net, len(posterior.cases.ids)
-    applying = [term for name in estimand.columns for term in conditions_of(net, name)]
+    applying = conditions_of_all(net, estimand.columns)
     rows = np.flatnonzero(seen_to_hold(posterior, [*estimand.subgroup, *applying]))
     for name in time.variables:
         _refuse_column(posterior, name, rows, stands_alone=len(time.variables) == 1)

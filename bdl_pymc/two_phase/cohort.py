@@ -22,7 +22,7 @@ from bdl_pymc.errors import BDLError, TooLargeError, listing
 from bdl_pymc.posterior.missing import joint_probabilities
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.layout import MISSING
-from bdl_pymc.questions.applicability import conditions_of, does_not_apply, fails_to_apply
+from bdl_pymc.questions.applicability import conditions_of_all, does_not_apply, fails_to_apply
 from bdl_pymc.questions.binding import queries_of
 from bdl_pymc.questions.question import Question, estimands_of
 from bdl_pymc.questions.terms import Term
@@ -132,7 +132,7 @@ class Cohort:
         """An earlier phase is a variable that a case must have had before it got one of these."""
         columns = tuple(dict.fromkeys(columns))
         names = set(columns)
-        conditions = tuple(term for name in sorted(names) for term in conditions_of(self.net, name))
+        conditions = conditions_of_all(self.net, sorted(names))
         names.update(term.variable for term in conditions)
         ranged = tuple(name for name in sorted(names) if self.has_ranges(name))
         with_gaps = [name for name in self.order if not self.is_seen[name].all()]

@@ -94,10 +94,7 @@ class Completion:
         is_used = self.masses.any(axis=2) | (self.as_seen > 0)
         is_used[:, : self.state_count] |= self.model.is_possible | self.uses_every_state
         for term in self.scope.conditions:
-            if term.numbers:
-                is_used &= term.holds_for(self.numbers(term.variable))
-            else:
-                is_used &= np.isin(self.positions(term.variable), list(term.states))
+            is_used &= term.holds_in(self)
         return is_used & (self.weights > 0)[:, None]
 
     @property

@@ -18,7 +18,7 @@ import numpy as np
 from bdl_pymc.errors import BDLError, NoSupportError
 from bdl_pymc.posterior.summary import slowest_entries
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.questions.applicability import conditions_of
+from bdl_pymc.questions.applicability import conditions_of_all
 from bdl_pymc.questions.confounders import confounders, refuse_unless_standardisable
 from bdl_pymc.questions.estimator import Caveats, Estimator
 from bdl_pymc.questions.question import Estimand, Question, estimands_of
@@ -214,7 +214,7 @@ class CaseEstimator(Estimator):
     def _with_confounders(self, estimand: Estimand) -> list[str]:
         net = self.posterior.net
         read = [*self._columns(estimand), *confounders(net, estimand)]
-        conditions = [term.variable for name in read for term in conditions_of(net, name)]
+        conditions = [term.variable for term in conditions_of_all(net, read)]
         return list(dict.fromkeys(read + conditions))
 
     def _solved_over(self, estimand: Estimand, rows: Rows) -> SolvedEstimand:

@@ -19,7 +19,7 @@ import numpy as np
 
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.questions.applicability import conditions_of
+from bdl_pymc.questions.applicability import conditions_of_all
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Estimand, Question, estimands_of
 from bdl_pymc.questions.regressions import Coefficient, Risk
@@ -132,8 +132,7 @@ def stand_ins_for(
 
 def _thresholds(net: BeliefNet, estimand: Estimand, name: str) -> set[float]:
     parts: list[object] = [*estimand.given, *estimand.interventions]
-    for column in estimand.columns:
-        parts += conditions_of(net, column)
+    parts += conditions_of_all(net, estimand.columns)
     match estimand:
         case Probability():
             parts += estimand.event

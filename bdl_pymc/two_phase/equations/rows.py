@@ -60,23 +60,23 @@ class Rows:
         """Whether the outcome model's masses make some counts negative."""
         return bool(self.completion.weighting.variables) and bool((self.counts < 0).any())
 
+    def numbers(self, column: str) -> np.ndarray:
+        return self.completion.numbers(column)[self.mask]
+
     def positions(self, column: str) -> np.ndarray:
         return self.completion.positions(column)[self.mask]
 
     def holds(self, terms: Iterable[Term]) -> np.ndarray:
         holds = np.ones(self.mask.sum(), dtype=bool)
         for term in terms:
-            if term.numbers:
-                holds &= term.holds_for(self.completion.numbers(term.variable)[self.mask])
-            else:
-                holds &= np.isin(self.positions(term.variable), list(term.states))
+            holds &= term.holds_in(self)
         return holds
 
     def values(self, what: Measure | Term) -> np.ndarray:
         """A measure's numbers, or 1 where a term holds and 0 elsewhere."""
         if isinstance(what, Term):
             return self.holds([what]).astype(float)
-        return what.values(lambda name: self.completion.numbers(name)[self.mask], len(self.counts))
+        return what.values(self.numbers, len(self.counts))
 
 
 class RakedInfluence(NamedTuple):
