@@ -26,11 +26,10 @@ class Unsettled:
     def __init__(self, net: BeliefNet, cases: Cases) -> None:
         self._net, self._cases = net, cases
         self._columns: dict[str, tuple[Values, dict[str, str]]] = {}
-        self._passed: set[Question] = set()
 
     def refuse(self, question: Question) -> None:
         """Refuse a question that names, or adjusts for, a covariate with an unsettled value."""
-        if self._cases.covariates is None or question in self._passed:
+        if self._cases.covariates is None:
             return
         asked = {name for estimand in question.estimands for name in estimand.columns}
         faults = []
@@ -44,7 +43,6 @@ class Unsettled:
                 "with this question, and then fit again. It settles such values, by the study's "
                 "`missing`, `spellings` and `literal`."
             )
-        self._passed.add(question)
 
     def _use(self, name: str, question: Question) -> Use:
         """Say what the study would do with a column, if the question were one of its own."""

@@ -28,8 +28,6 @@ _MOST_OTHERS = 6  # columns with gaps that are filled only to predict the questi
 def imputation_count(cohort: Cohort, columns: Sequence[str]) -> int:
     """About one for each percent of the cases that lack a covariate (White, Royston and Wood)."""
     gaps = [cohort.gaps_in(name) for name in cohort.incomplete(columns)]
-    if not gaps:
-        return 1
     count = np.clip(math.ceil(100 * np.any(gaps, axis=0).mean()), *IMPUTATIONS)
     return int(min(count, len(cohort.posterior.draws)))
 
