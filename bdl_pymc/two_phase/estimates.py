@@ -20,7 +20,7 @@ from bdl_pymc.two_phase.equations.means import solve_mean, solve_mean_of_numbers
 from bdl_pymc.two_phase.equations.regressions import solve_coefficient
 from bdl_pymc.two_phase.equations.rows import Rows, Solution
 from bdl_pymc.two_phase.equations.survival import solve_risk
-from bdl_pymc.two_phase.small_samples import pooled_variance, widening
+from bdl_pymc.two_phase.small_samples import Widening, pooled_variance, widening
 
 
 def solve(estimand: Estimand, rows: Rows, is_share: bool) -> Solution:
@@ -67,10 +67,11 @@ class SolvedEstimand:
         shape = len(posterior.draws), len(solution.prior_noise)
         from_priors = _generator(posterior, b"prior").standard_normal(shape) @ solution.prior_noise
         sums = self._sums_of_influence()
-        pooled = pooled_variance(self.estimand, self.rows, float(sums.var()))
+        widened = widening(self.estimand, self.rows)
+        pooled = pooled_variance(self.estimand, self.rows, float(sums.var()), widened.freedom)
         own_rng = _generator(posterior, self.estimand.formula().encode())
         from_others = np.sqrt(pooled) * own_rng.standard_normal(len(sums))
-        change = (sums + from_priors + from_others) * self._factors()
+        change = (sums + from_priors + from_others) * self._factors(widened)
         return solution.finish(change) if solution.finish else solution.value + change
 
     def _sums_of_influence(self) -> np.ndarray:
@@ -80,17 +81,18 @@ class SolvedEstimand:
         of_tested = completion.model.cohort.bootstrap.totals(rows.by_case(raked.residual).sum(1))
         return completion.totals(rows.by_case(raked.explained)) + of_tested
 
-    def _factors(self, is_exact_for_cases: bool = False) -> np.ndarray | float:
+    def _factors(self, widened: Widening) -> np.ndarray | float:
         """Student's t (S,), from evenly spread levels that all estimands share."""
         posterior = self.completion.model.cohort.posterior
         size = len(posterior.draws)
         levels = (_generator(posterior, b"scale").permutation(size) + 0.5) / size
-        return widening(self.estimand, self.rows, is_exact_for_cases).factors(levels)
+        return widened.factors(levels)
 
     def _draws_of_share(self, has_event: np.ndarray) -> np.ndarray:
         """A plain share is a ratio of two totals, which is exact however few the events."""
         posterior, rows = self.completion.model.cohort.posterior, self.rows
-        one_case, factors = rows.expected.sum() / rows.size, self._factors(is_exact_for_cases=True)
+        one_case = rows.expected.sum() / rows.size
+        factors = self._factors(widening(self.estimand, rows, is_exact_for_cases=True))
 
         def total(is_counted: np.ndarray) -> np.ndarray:
             # Seeded by the event, so that its probability and its opposite's add up to 1.

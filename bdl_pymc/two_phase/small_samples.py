@@ -72,12 +72,12 @@ def widening(estimand: Estimand, rows: Rows, is_exact_for_cases: bool = False) -
     return Widening(max(variance, by_design.variance), min(freedom, by_design.freedom))
 
 
-def pooled_variance(estimand: Estimand, rows: Rows, robust: float) -> float:
+def pooled_variance(estimand: Estimand, rows: Rows, robust: float, freedom: float) -> float:
     """What to add to the `robust` variance of a linear coefficient on which few cases bear."""
     if not isinstance(estimand, Coefficient) or estimand.regression.family != "linear":
         return 0.0
     excess = max(classical_variance(estimand, rows) - robust, 0)
-    return excess * (POOLED_CASES / (POOLED_CASES + widening(estimand, rows).freedom)) ** 2
+    return excess * (POOLED_CASES / (POOLED_CASES + freedom)) ** 2
 
 
 def _is_weighted(estimand: Estimand, rows: Rows) -> bool:
