@@ -48,11 +48,7 @@ class Answers:
     @classmethod
     def of(cls, idata: xr.DataTree) -> Self:
         """With whatever the trace holds of them already."""
-        posterior = from_trace(idata, uses_weights=True)
-        name = stored.variable_in(idata)
-        if name is not None and posterior.variables is not None:
-            # An answer is no parameter: a plan must aim at its question.
-            posterior = replace(posterior, variables=posterior.variables.drop_vars(name))
+        posterior = _posterior_of(idata)
         return cls(posterior, stored.read(idata, posterior))
 
     def lack(self, questions: Sequence[Question]) -> Lack | None:
@@ -197,6 +193,15 @@ class Answers:
         return draws.reshape(*self.posterior.theta.shape[:2], *draws.shape[1:])
 
 
+def _posterior_of(idata: xr.DataTree) -> Posterior:
+    posterior = from_trace(idata, uses_weights=True)
+    name = stored.variable_in(idata)
+    if name is None or posterior.variables is None:
+        return posterior
+    # An answer is no parameter: a plan must aim at its question.
+    return replace(posterior, variables=posterior.variables.drop_vars(name))
+
+
 def _imputation_error(draws: np.ndarray, tables: int) -> float:
     """The MCSE from having only so many imputed tables, which the draws (S,) take in turn."""
     means = [draws[turn::tables].mean() for turn in range(tables)]
@@ -212,19 +217,23 @@ def with_current_answers(idata: xr.DataTree) -> xr.DataTree:
     """The trace; or, if its stored answers no longer belong to it, a copy with new ones."""
     if stored.variable_in(idata) is None:
         return idata
-    if stored.read(idata, from_trace(idata, uses_weights=True)).answers:
+    posterior = _posterior_of(idata)
+    if stored.read(idata, posterior).answers:
         return idata
     idata = idata.copy()
-    store_answers(idata)
+    store_answers(idata, posterior)
     return idata
 
 
-def store_answers(idata: xr.DataTree) -> None:
-    """Put the answers to the study's own questions in a trace, in place of any earlier ones."""
+def store_answers(idata: xr.DataTree, posterior: Posterior | None = None) -> None:
+    """Put the answers to the study's own questions in a trace, in place of any earlier ones.
+
+    A caller that has decoded the trace already may pass its `posterior`.
+    """
     stored.remove(idata)
     if not (texts := net_of(idata).study.question):
         return
-    answers = Answers(from_trace(idata, uses_weights=True))
+    answers = Answers(posterior or _posterior_of(idata))
     try:
         questions = answers.answerable(all_queries(answers.posterior.net, texts))
         if not questions:
