@@ -107,6 +107,10 @@ class Cases:
     rounds: tuple[Round, ...] = ()  # in which cells were drawn with known probabilities
     typed: tuple[Typed, ...] = ()  # the covariates' cells that lost something when they were read
 
+    def covariate_table(self) -> pd.DataFrame:
+        """Give the covariates, as a table with no columns if there are none."""
+        return pd.DataFrame(index=self.ids) if self.covariates is None else self.covariates
+
     def limits_of(self, name: str) -> np.ndarray | None:
         """Give the ends (N, 2) of a variable's ranges, or None if it has no range.
 

@@ -61,7 +61,7 @@ def impute(idata: xr.DataTree, tables: int = 5, random_seed: Any = None) -> list
         frames = [_completed_in_turn(answers, asked, draw, rng) for draw in draws]
     else:
         frames = [
-            frame.join(_covariates(posterior)) for frame in completed_by_net(posterior, draws, rng)
+            frame.join(cases.covariate_table()) for frame in completed_by_net(posterior, draws, rng)
         ]
     stays_empty, variables = does_not_apply(net, cases) & (cases.codes < 0), list(net.variables)
     for frame in frames:
@@ -84,7 +84,8 @@ def _completed_in_turn(
     """First the ranges are drawn, then the questions' columns, and then the rest given those."""
     posterior = answers.posterior
     columns = columns_behind(posterior.net, asked)
-    variables, covariates = _with_ranges_drawn(posterior, columns, rng), _covariates(posterior)
+    variables = _with_ranges_drawn(posterior, columns, rng)
+    covariates = posterior.cases.covariate_table().copy()
     if asked:
         cohort = answers.instance(AIPW).cohort
         chain = chain_for(cohort, estimands_of(asked), columns, variables, rng)
@@ -95,16 +96,11 @@ def _completed_in_turn(
     return frame.join(covariates)
 
 
-def _covariates(posterior: Posterior) -> pd.DataFrame:
-    cases = posterior.cases
-    return pd.DataFrame(index=cases.ids) if cases.covariates is None else cases.covariates.copy()
-
-
 def _with_ranges_drawn(
     posterior: Posterior, asked: list[str], rng: np.random.Generator
 ) -> pd.DataFrame:
     variables = posterior.frame()
-    known = variables.join(_covariates(posterior))
+    known = variables.join(posterior.cases.covariate_table())
     for name in posterior.net.variables:
         if (limits := posterior.cases.limits_of(name)) is not None:
             numbers, others = posterior.numbers(name).copy(), known.drop(columns=name)

@@ -1,7 +1,7 @@
 """The coefficients of linear, logistic, Poisson and Cox regressions, and the risk by a time."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.questions.grammar import spelled_column
@@ -109,6 +109,10 @@ class Coefficient(Estimand):
     @property
     def follow_up(self) -> FollowUp | None:
         return self.regression.time
+
+    def of_every_term(self) -> list["Coefficient"]:
+        """All the coefficients of its regression, with any intercept first."""
+        return [replace(self, term=name) for _, name in self.regression.labels()]
 
     @property
     def predictors(self) -> tuple[Predictor, ...]:

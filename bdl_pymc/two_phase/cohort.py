@@ -109,9 +109,7 @@ class Cohort:
 
     @cached_property
     def covariates(self) -> pd.DataFrame:
-        if self.cases.covariates is None:
-            return pd.DataFrame(index=self.cases.ids)
-        return self.cases.covariates
+        return self.cases.covariate_table()
 
     @cached_property
     def survey_weights(self) -> np.ndarray:

@@ -168,7 +168,8 @@ class CaseEstimator(Estimator):
         if not self.imputations(estimand):
             return self.solved(estimand).draws()
         if estimand not in self._imputed_draws:
-            self._impute_for(estimand, _other_coefficients(estimand))
+            others = estimand.of_every_term() if isinstance(estimand, Coefficient) else []
+            self._impute_for(estimand, others)
         return self._imputed_draws[estimand]
 
     def risk_curve(self, risk: Risk, horizons: Sequence[float]) -> dict[float, np.ndarray]:
@@ -223,12 +224,6 @@ class CaseEstimator(Estimator):
                 conditions = ", ".join(map(str, terms))
                 raise BDLError(f"{estimand} is undefined: no case has {conditions}.")
         return SolvedEstimand(estimand, self._columns(estimand), rows)
-
-
-def _other_coefficients(estimand: Estimand) -> list[Coefficient]:
-    if not isinstance(estimand, Coefficient):
-        return []
-    return [replace(estimand, term=name) for _, name in estimand.regression.labels()]
 
 
 class Imputation(CaseEstimator):

@@ -163,8 +163,7 @@ def _other_coefficients(question: Question) -> Iterator[Coefficient]:
     for estimand in question.estimands:
         if isinstance(estimand, Coefficient):
             # The intercept is listed first, and would depend on the stand-ins' arbitrary origin.
-            for _, name in reversed(estimand.regression.labels()):
-                yield replace(estimand, term=name)
+            yield from reversed(estimand.of_every_term())
 
 
 def _depends_on_results(parts: Sequence[InfluencePart]) -> bool:
