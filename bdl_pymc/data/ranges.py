@@ -52,46 +52,48 @@ class _Fit(NamedTuple):
     log_likelihood: float  # of the numbers in their own unit
 
 
-def inside_ranges(
-    numbers: np.ndarray,
-    limits: np.ndarray,
-    known: pd.DataFrame,
-    asked: Sequence[str],
-    shape: tuple[int, int],
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Draw numbers (n, K) inside the ranges, with log weights (n, K, T), for `shape` (K, T).
+class RangeModel:
+    """The regression for one column, fitted once for any number of draws.
 
     `numbers` (N,) are NaN for a gap, and `limits` (N, 2) are NaN unless the case has a range.
     The `known` columns predict them, and a question reads those that are `asked`.
     """
-    is_range = ~np.isnan(limits[:, 0])
-    is_seen, bounds = ~np.isnan(numbers), limits[is_range]
-    design = _design(known, asked, is_seen)
-    fit = _best_fit(numbers[is_seen], limits[is_seen], design.of_rows(is_seen))
-    is_logged, centre, spread, mode, covariance, _ = fit
-    if is_logged or np.nanmin(numbers) >= 0:
-        bounds = bounds.clip(0)
-    ends = (_on_scale(bounds, is_logged) - centre) / spread
 
-    inside = design.of_rows(is_range).means_and_spreads
-    count, draws = shape
-    # Each case has its own grid in its own order, so no cut is favoured, and no two columns agree.
-    steps = rng.permuted(np.tile(np.arange(count), (len(ends), 1)), axis=1)
-    levels = (steps + rng.uniform(0.02, 0.98, (len(ends), 1))) / count
-    means, scale = inside(mode[:, None])
-    low, high = np.hsplit((ends - means) / scale, 2)
-    points = scipy.stats.truncnorm.ppf(levels, low, high, means, scale)
-    drawn_means, drawn_scales = inside(rng.multivariate_normal(mode, covariance, draws).T)
-    weights = scipy.stats.norm.logpdf(
-        points[..., None], drawn_means[:, None], drawn_scales[:, None]
-    )
-    weights -= scipy.stats.norm.logpdf(points, means, scale)[..., None]
-    points = centre + spread * points
-    lowest, highest = np.hsplit(np.nextafter(bounds, bounds[:, ::-1]), 2)
-    if is_logged:
-        points = np.exp(points)
-    return np.clip(points, lowest, highest), weights
+    def __init__(
+        self, numbers: np.ndarray, limits: np.ndarray, known: pd.DataFrame, asked: Sequence[str]
+    ) -> None:
+        self.is_range, is_seen = ~np.isnan(limits[:, 0]), ~np.isnan(numbers)
+        design = _design(known, asked, is_seen)
+        self._fit = _best_fit(numbers[is_seen], limits[is_seen], design.of_rows(is_seen))
+        self._design, self._bounds = design.of_rows(self.is_range), limits[self.is_range]
+        if self._fit.is_logged or np.nanmin(numbers) >= 0:
+            self._bounds = self._bounds.clip(0)
+
+    def draw(
+        self, shape: tuple[int, int], rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw numbers (n, K) inside the ranges, with log weights (n, K, T), for `shape` (K, T)."""
+        is_logged, centre, spread, mode, covariance, _ = self._fit
+        bounds, inside = self._bounds, self._design.means_and_spreads
+        ends = (_on_scale(bounds, is_logged) - centre) / spread
+
+        count, draws = shape
+        # Each case has its own grid and order, so no cut is favoured, and no two columns agree.
+        steps = rng.permuted(np.tile(np.arange(count), (len(ends), 1)), axis=1)
+        levels = (steps + rng.uniform(0.02, 0.98, (len(ends), 1))) / count
+        means, scale = inside(mode[:, None])
+        low, high = np.hsplit((ends - means) / scale, 2)
+        points = scipy.stats.truncnorm.ppf(levels, low, high, means, scale)
+        drawn_means, drawn_scales = inside(rng.multivariate_normal(mode, covariance, draws).T)
+        weights = scipy.stats.norm.logpdf(
+            points[..., None], drawn_means[:, None], drawn_scales[:, None]
+        )
+        weights -= scipy.stats.norm.logpdf(points, means, scale)[..., None]
+        points = centre + spread * points
+        lowest, highest = np.hsplit(np.nextafter(bounds, bounds[:, ::-1]), 2)
+        if is_logged:
+            points = np.exp(points)
+        return np.clip(points, lowest, highest), weights
 
 
 def _design(known: pd.DataFrame, asked: Sequence[str], is_seen: np.ndarray) -> _Design:

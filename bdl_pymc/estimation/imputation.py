@@ -8,7 +8,6 @@ import pandas as pd
 import xarray as xr
 
 from bdl_pymc.data.covariates import is_factor
-from bdl_pymc.data.ranges import inside_ranges
 from bdl_pymc.errors import whole_number
 from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.model_based.imputation import completed_by_net
@@ -18,7 +17,7 @@ from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.confounders import columns_behind
 from bdl_pymc.questions.question import Question, estimands_of
 from bdl_pymc.two_phase.aipw import AIPW
-from bdl_pymc.two_phase.cohort import NUMBERS_A_RANGE
+from bdl_pymc.two_phase.cohort import NUMBERS_A_RANGE, Cohort
 from bdl_pymc.two_phase.imputation.tables import chain_for
 from bdl_pymc.validation import generator
 
@@ -82,12 +81,11 @@ def _completed_in_turn(
     answers: Answers, asked: list[Question], draw: int, rng: np.random.Generator
 ) -> pd.DataFrame:
     """First the ranges are drawn, then the questions' columns, and then the rest given those."""
-    posterior = answers.posterior
+    posterior, cohort = answers.posterior, answers.instance(AIPW).cohort
     columns = columns_behind(posterior.net, asked)
-    variables = _with_ranges_drawn(posterior, columns, rng)
-    covariates = posterior.cases.covariate_table().copy()
+    variables = _with_ranges_drawn(cohort, columns, rng)
+    covariates = cohort.covariates.copy()
     if asked:
-        cohort = answers.instance(AIPW).cohort
         chain = chain_for(cohort, estimands_of(asked), columns, variables, rng)
         for name, cells in chain.next_table().items():
             if name in columns:
@@ -96,20 +94,15 @@ def _completed_in_turn(
     return frame.join(covariates)
 
 
-def _with_ranges_drawn(
-    posterior: Posterior, asked: list[str], rng: np.random.Generator
-) -> pd.DataFrame:
-    variables = posterior.frame()
-    known = variables.join(posterior.cases.covariate_table())
-    for name in posterior.net.variables:
-        if (limits := posterior.cases.limits_of(name)) is not None:
-            numbers, others = posterior.numbers(name).copy(), known.drop(columns=name)
-            points, log_weights = inside_ranges(
-                numbers, limits, others, asked, (NUMBERS_A_RANGE, 1), rng
-            )
-            chosen = (log_weights[..., 0] + rng.gumbel(size=points.shape)).argmax(axis=1)
-            numbers[~np.isnan(limits[:, 0])] = points[np.arange(len(points)), chosen]
-            variables[name] = numbers
+def _with_ranges_drawn(cohort: Cohort, read: list[str], rng: np.random.Generator) -> pd.DataFrame:
+    variables = cohort.posterior.frame()
+    for name in filter(cohort.has_ranges, cohort.net.variables):
+        regression = cohort.range_model(name, tuple(read))
+        points, log_weights = regression.draw((NUMBERS_A_RANGE, 1), rng)
+        chosen = (log_weights[..., 0] + rng.gumbel(size=points.shape)).argmax(axis=1)
+        numbers = cohort.posterior.numbers(name).copy()
+        numbers[regression.is_range] = points[np.arange(len(points)), chosen]
+        variables[name] = numbers
     return variables
 
 

@@ -18,6 +18,7 @@ import pandas as pd
 from bdl_pymc.constants import FOLDS, LEAST_PROPENSITY
 from bdl_pymc.data.design import Round, drawn_in
 from bdl_pymc.data.features import Features
+from bdl_pymc.data.ranges import RangeModel
 from bdl_pymc.errors import BDLError, TooLargeError, listing
 from bdl_pymc.posterior.missing import joint_probabilities
 from bdl_pymc.posterior.trace import Posterior
@@ -56,6 +57,7 @@ class Cohort:
         # By some columns, the groups in which they are never seen, which all estimators share.
         self.untested: dict[tuple[str, ...], Any] = {}
         self._gaps: dict[str, np.ndarray] = {}
+        self._range_models: dict[tuple[str, tuple[str, ...]], RangeModel] = {}
 
     @cached_property
     def order(self) -> list[str]:
@@ -157,6 +159,15 @@ class Cohort:
 
     def has_ranges(self, column: str) -> bool:
         return self.cases.limits_of(column) is not None
+
+    def range_model(self, column: str, read: tuple[str, ...]) -> RangeModel:
+        """For the inside of a column's ranges, in a question that has to `read` some columns."""
+        if (column, read) not in self._range_models:
+            numbers, limits = self.posterior.numbers(column), self.cases.limits_of(column)
+            assert limits is not None
+            known = self.posterior.frame().join(self.covariates).drop(columns=column)
+            self._range_models[column, read] = RangeModel(numbers, limits, known, read)
+        return self._range_models[column, read]
 
     def outcome_model(self, variables: tuple[str, ...], has_ranges: bool) -> "OutcomeModel":
         if (variables, has_ranges) not in self._outcome_models:

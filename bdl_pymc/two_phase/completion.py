@@ -22,7 +22,6 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.data.covariates import is_factor, levels_of, positions_in
-from bdl_pymc.data.ranges import inside_ranges
 from bdl_pymc.two_phase.cohort import NUMBERS_A_RANGE, Cohort, OutcomeModel, Scope
 
 _HUGE = 1e37  # and yet within single precision
@@ -185,17 +184,13 @@ def _draw_inside_ranges(
     """Numbers (N, K - C) by column; the rows with a range; and which (rows, K - C, T) is drawn."""
     cohort, posterior = model.cohort, model.cohort.posterior
     rng = np.random.default_rng([int(posterior.generator(None).integers(2**63)), len(model.states)])
-    known = posterior.frame().join(cohort.covariates)
     log_weights = np.zeros((cohort.size, NUMBERS_A_RANGE, len(model.tables)), dtype=np.float32)
     inside, has_range = {}, np.zeros(cohort.size, dtype=bool)
     for name in scope.ranged:
-        numbers, limits = posterior.numbers(name), cohort.cases.limits_of(name)
-        assert limits is not None
-        is_range = ~np.isnan(limits[:, 0])
-        candidates, their_log_weights = inside_ranges(
-            numbers, limits, known.drop(columns=name), scope.read, log_weights.shape[1:], rng
-        )
-        inside[name] = np.repeat(numbers[:, None], NUMBERS_A_RANGE, axis=1)
+        regression = cohort.range_model(name, scope.read)
+        is_range = regression.is_range
+        candidates, their_log_weights = regression.draw(log_weights.shape[1:], rng)
+        inside[name] = np.repeat(posterior.numbers(name)[:, None], NUMBERS_A_RANGE, axis=1)
         inside[name][is_range] = candidates
         log_weights[is_range] += their_log_weights
         has_range |= is_range
