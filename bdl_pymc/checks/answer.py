@@ -13,7 +13,6 @@ from bdl_pymc.checks.opinion import compared, unseen_behind
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.model_based.plug_in import PlugIn
-from bdl_pymc.posterior.summary import LEAST_ESS_A_CHAIN, MOST_R_HAT
 from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.confounders import columns_behind, confounders
 from bdl_pymc.questions.probability import Probability
@@ -40,7 +39,7 @@ def answer(answers: Answers, questions: Sequence[Question]) -> Answer:
         findings(answers, questions),
         doubts=[
             *caveats.doubts,
-            *_poor_mixing(answers.posterior, estimates),
+            *answers.poor_mixing(estimates),
             *_few_cases(answers, questions),
             *_disagreement(answers, questions),
         ],
@@ -51,16 +50,6 @@ def answer(answers: Answers, questions: Sequence[Question]) -> Answer:
             *_gaps(answers.posterior, questions),
         ],
     )
-
-
-def _poor_mixing(posterior: Posterior, estimates: pd.DataFrame) -> Iterator[str]:
-    least = LEAST_ESS_A_CHAIN * len(posterior.theta)
-    poor = estimates[(estimates["r_hat"] > MOST_R_HAT) | (estimates["ess_bulk"] < least)]
-    for name, row in poor.head(1).iterrows():
-        yield (
-            f"The chains disagree about {name} (R-hat {row['r_hat']:.3f}, ESS "
-            f"{row['ess_bulk']:.0f}). Take more draws, or raise thin."
-        )
 
 
 def _few_cases(answers: Answers, questions: Sequence[Question]) -> Iterator[str]:

@@ -20,7 +20,7 @@ from bdl_pymc.estimation import stored
 from bdl_pymc.estimation.choice import estimator_for
 from bdl_pymc.estimation.stored import Reported, Stored
 from bdl_pymc.model_based.plug_in import PlugIn
-from bdl_pymc.posterior.summary import describe, worst_mixing
+from bdl_pymc.posterior.summary import LEAST_ESS_A_CHAIN, MOST_R_HAT, describe, worst_mixing
 from bdl_pymc.posterior.trace import Posterior, from_trace, net_of
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.estimator import Caveats, Estimator
@@ -157,6 +157,16 @@ class Answers:
         table["mean"] = table["mean"].mask(is_outside, table["median"])
         table["estimator"] = [answer.estimator for answer in answers]
         return table
+
+    def poor_mixing(self, summary: pd.DataFrame) -> list[str]:
+        """A doubt about the first answer in a summary whose R-hat or ESS is poor, if any is."""
+        least = LEAST_ESS_A_CHAIN * len(self.posterior.theta)
+        poor = summary[(summary["r_hat"] > MOST_R_HAT) | (summary["ess_bulk"] < least)]
+        return [
+            f"The chains disagree about {name} (R-hat {row['r_hat']:.3f}, ESS "
+            f"{row['ess_bulk']:.0f}). Take more draws, or raise thin."
+            for name, row in poor.head(1).iterrows()
+        ]
 
     def caveats(self, questions: Sequence[Question]) -> Caveats:
         """What must be said wherever these answers are shown."""

@@ -12,6 +12,7 @@ from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError
 from bdl_pymc.estimation.answers import Answers, warn_of
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.summary import MOST_R_HAT
 from bdl_pymc.posterior.trace import sample_labels
 from bdl_pymc.questions.binding import all_queries, one_query
 from bdl_pymc.questions.probability import Probability
@@ -69,7 +70,7 @@ def query_summary(
     """Answer questions, each with an estimate and a credible interval.
 
     A variable without a state stands for each of its states, as in "P(relapse=yes | central)".
-    `attrs["caveats"]` lists what the answers assume.
+    `attrs["caveats"]` lists what the answers assume. A warning says if the chains disagree.
 
     Parameters
     ----------
@@ -107,7 +108,9 @@ def summary_with_caveats(
     """It warns of any doubts, and keeps the assumptions with the table."""
     table = answers.summary(questions, ci_prob)
     doubts, assumptions = answers.caveats(questions)
-    warn_of(doubts)
+    # A low ESS alone is no warning here, since the table gives the MCSE that follows from it.
+    unmixed = table[table["r_hat"] > MOST_R_HAT]
+    warn_of([*doubts, *answers.poor_mixing(unmixed)])
     return with_caveats(table, assumptions)
 
 

@@ -99,3 +99,13 @@ def test_states_in_different_units_have_no_mean(doses):
 def test_states_in_one_unit_have_a_mean(doses):
     (row,) = bdl.query_summary(fit_to_doses(doses), "mean(dose)").itertuples()
     assert abs(row.mean - 2.5) < 4 * row.mcse_mean
+
+
+def test_a_summary_warns_if_the_chains_disagree(recwarn):
+    idata = fit_to_doses(["low", "high"])
+    bdl.query_summary(idata, "P(dose=low)")
+    assert not recwarn
+    for table in idata["posterior"].data_vars.values():
+        table[0] = (table[0] + [0.9, 0.1]) / 2
+    with pytest.warns(bdl.BDLWarning, match=r"chains disagree about P\(dose=low\) \(R-hat"):
+        bdl.query_summary(idata, "P(dose=low)")
