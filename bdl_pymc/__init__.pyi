@@ -36,6 +36,8 @@ from .network.tables.known import Known as Known
 from .network.tables.pooled import Pooled as Pooled
 from .network.tables.regression import Regression as Regression
 from .network.tables.tied import SameAs as SameAs
+from .network.unknown_graph import UnknownGraph as UnknownGraph
+from .posterior.arcs import arcs as arcs
 from .posterior.summary import summary as summary
 from .posterior.trace import cpt as cpt
 from .posterior.trace import posterior_mean as posterior_mean

@@ -13,6 +13,7 @@ from bdl_pymc.errors import BDLError, whole_number
 MAX_STATES = 10_000
 MAX_PARENTS = 24
 MAX_ENTRIES = 5_000_000
+MAX_FAMILY_ENTRIES = 100_000  # of a table that is scored, which then fits the processor's cache
 ROW_SUM_TOLERANCE = 0.011  # three thirds printed to two places sum to 0.99
 
 

@@ -10,6 +10,7 @@ from bdl_pymc.estimation.answers import Answers, warn_of
 from bdl_pymc.model_based.bayes_linear.forecast import BayesLinear
 from bdl_pymc.model_based.fisher.forecast import Fisher
 from bdl_pymc.model_based.plug_in import PlugIn
+from bdl_pymc.model_based.unknown_graph.forecast import GraphForecast
 from bdl_pymc.questions.question import Question, estimands_of
 from bdl_pymc.questions.support import support
 from bdl_pymc.two_phase.aipw import AIPW
@@ -22,6 +23,8 @@ def forecast_for(
 ) -> Forecast:
     """A plan serves the estimator that will use its results."""
     posterior, loss = answers.posterior, problem.loss
+    if posterior.net.graph:
+        return GraphForecast(answers, problem, watched)
 
     def from_cases(questions: Sequence[Question]) -> list[Question]:
         return [each for each in questions if not isinstance(answers.usual_estimator(each), PlugIn)]

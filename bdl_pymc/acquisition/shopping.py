@@ -14,7 +14,7 @@ from bdl_pymc.buying.problem import Problem
 from bdl_pymc.data.table import NEW_CASE
 from bdl_pymc.errors import listing
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.two_phase.forecast import TwoPhase
 
 NOTHING_KNOWN = "nothing known yet"
@@ -116,6 +116,11 @@ def promises(plan: pd.DataFrame, before: float | None = None, name: str = "J") -
     if plan.attrs["loss"] == "J" and before is not None:
         sentences.append(
             f"{name} should fall from {before:.4g} to {last['predicted_kl']:.4g} nats "
+            f"(MCSE {last['mcse']:.2g})."
+        )
+    elif before is not None and not plan.attrs["widths"]:
+        sentences.append(
+            f"The {plan.attrs['loss']} should fall from {before:.3g} to {last['predicted_kl']:.3g} "
             f"(MCSE {last['mcse']:.2g})."
         )
     for question, width in plan.attrs["widths"].items():

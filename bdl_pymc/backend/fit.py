@@ -15,15 +15,16 @@ from bdl_pymc.data.design import refuse_without_the_undrawn
 from bdl_pymc.data.table import TABLE_FILE
 from bdl_pymc.errors import BDLError, TooLargeError, suggest, whole_number
 from bdl_pymc.estimation.answers import store_answers
+from bdl_pymc.estimation.sampling import sample_posterior, warn_about_draws
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior import summary
+from bdl_pymc.network.unknown_graph import FIT_A_CHOSEN_GRAPH
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.exact import sample_exact
 from bdl_pymc.posterior.feasibility import checked_cases
-from bdl_pymc.posterior.labelling import aligned, warn_about_labelling
+from bdl_pymc.posterior.labelling import aligned
 from bdl_pymc.posterior.prior_imputation import sample_prior_imputation
-from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
-from bdl_pymc.posterior.sweep import GIBBS_TUNE, Run, Sampler, sample_gibbs
-from bdl_pymc.posterior.trace import Posterior, software, to_trace
+from bdl_pymc.posterior.sweep import GIBBS_TUNE, Run, Sampler
+from bdl_pymc.posterior.trace import MAX_TRACE_VALUES, software, to_trace
 from bdl_pymc.two_phase.question_first.cuts import recut
 from bdl_pymc.validation import checked_cores, generator
 
@@ -34,14 +35,13 @@ def _needing_pymc(name: str) -> Sampler:
 
 
 METHODS: dict[str, Sampler] = {
-    "gibbs": sample_gibbs,
+    "gibbs": sample_posterior,
     "exact": sample_exact,
     "nuts": _needing_pymc("sample_nuts"),
     "pymc": _needing_pymc("sample_stock"),
     "prior_imputation": sample_prior_imputation,
 }
 PYMC_TUNE = 1_000  # PyMC's own default
-MAX_TRACE_VALUES = 500_000_000
 
 
 def fit(
@@ -68,7 +68,7 @@ def fit(
     Parameters
     ----------
     net
-        The belief net, with its prior.
+        The belief net, with its prior. If it has an `UnknownGraph`, the graph is drawn too.
     cases
         One row a case, with empty cells where nothing is known. None gives the prior.
     method
@@ -91,6 +91,7 @@ def fit(
         Whether to show progress.
     thin
         Gibbs sweeps a draw. By default 1, or up to 10 where a sweep costs less than recording it.
+        Under an unknown graph it is up to 7, as the warm-up finds that the chains need.
     nuts_sampler
         "pymc" or "nutpie". By default nutpie, if it is installed.
     S
@@ -162,23 +163,25 @@ def fit(
 
 def sample_by(method: str, net: BeliefNet, cases: Cases, run: Run) -> Posterior:
     """Run one of the `METHODS`, with the warnings that any fit should give."""
-    net = net.beside_hidden(cases.codes).for_cases(cases.covariates)
+    if not net.graph:
+        net = net.beside_hidden(cases.codes).for_cases(cases.covariates)
+        _refuse_too_many_values(net, run)
+        if not net.free.any():
+            return Posterior(net, cases, np.tile(net.centre, (run.chains, run.draws, 1)), method)
+    elif method != "gibbs":
+        raise BDLError(f'Only method="gibbs" draws the graph too. {FIT_A_CHOSEN_GRAPH}')
+    posterior = aligned(METHODS[method](net, cases, run))
+    warn_about_draws(posterior, are_independent=posterior.sample_stats is None)
+    return posterior
+
+
+def _refuse_too_many_values(net: BeliefNet, run: Run) -> None:
     values = run.chains * (run.tune + run.draws) * (net.layout.size + net.hyperparameter_count)
     if values > MAX_TRACE_VALUES:
         raise TooLargeError(
             f"The trace would hold {values:,} numbers; the limit is {MAX_TRACE_VALUES:,}. Take "
             "fewer draws, and raise thin instead."
         )
-    if not net.free.any():
-        theta = np.tile(net.centre, (run.chains, run.draws, 1))
-        return Posterior(net, cases, theta, method)
-    posterior = aligned(METHODS[method](net, cases, run))
-    warn_about_labelling(posterior)
-    if posterior.sample_stats is not None:  # the other methods give independent draws
-        summary.warn_about_convergence(posterior)
-    if method != "prior_imputation":
-        warn_about_prior_shift(posterior)
-    return posterior
 
 
 def check_method(method: object) -> None:

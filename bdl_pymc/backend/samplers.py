@@ -14,9 +14,10 @@ from bdl_pymc.backend.model import add_study
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.names import hyperparameter_names, names_of
 from bdl_pymc.posterior.sweep import Run
-from bdl_pymc.posterior.trace import Posterior, flat_draws, flat_hyperparameters
+from bdl_pymc.posterior.trace import flat_draws, flat_hyperparameters
 from bdl_pymc.propagation.inference import impute
 from bdl_pymc.propagation.program import compile_cases, wanting
 

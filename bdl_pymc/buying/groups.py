@@ -16,7 +16,7 @@ import pandas as pd
 from bdl_pymc.data.covariates import is_factor, levels_of, positions_in
 from bdl_pymc.data.labels import label
 from bdl_pymc.data.scales import Bins
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 
 SMALLEST_GROUP = 10  # fewer cases are never described
 _QUANTILES = (0.02, 0.05, *np.arange(1, 10) / 10, 0.95, 0.98)

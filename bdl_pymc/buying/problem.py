@@ -86,7 +86,7 @@ class Problem:
         if target is None:
             target = list(study.question) or None
         loss = loss_of(net, target)
-        if loss.names == tuple(net.variables):
+        if loss.names == loss_of(net).names:
             target = None
         prices = np.array(list(checked_costs(net.costs, costs).values()))
         for_sale = (cases.codes < 0) & np.isfinite(prices) & ~cannot_be_bought(net, cases)
@@ -113,7 +113,7 @@ class Problem:
         """
         codes = self.cases.codes
         never_seen = (codes < 0).all(axis=0) & np.isinf(self.costs)
-        return hidden_variables(self.net, codes) | never_seen
+        return hidden_variables(self.net, codes) | (never_seen & (not self.net.graph))
 
     @property
     def enrols_freely(self) -> bool:
@@ -187,6 +187,8 @@ class Problem:
     @property
     def nothing_informs(self) -> str:
         """The reason to give when no purchase gains anything."""
+        if self.net.graph:
+            return f"All the draws agree on {listing(self.loss.names)}, so no cell gains."
         return (
             f"Nothing for sale can tell more about {listing(self.loss.names)}: the graph and the "
             "prior make it independent of every cell on offer. Put a related variable on sale, or "

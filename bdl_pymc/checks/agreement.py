@@ -16,7 +16,7 @@ from bdl_pymc.checks.findings import Interval, Line
 from bdl_pymc.data.labels import label
 from bdl_pymc.errors import BDLError
 from bdl_pymc.estimation.answers import Answers
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.binding import one_query
 
 _LEAST_KAPPA = 0.4  # by custom, moderate agreement; sharing the states yes and no makes no record

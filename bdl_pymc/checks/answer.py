@@ -13,8 +13,8 @@ from bdl_pymc.checks.opinion import compared, unseen_behind
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.model_based.plug_in import PlugIn
-from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.questions.confounders import columns_behind, confounders
+from bdl_pymc.posterior.draws import Posterior
+from bdl_pymc.questions.confounders import columns_behind
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Question, estimands_of
 from bdl_pymc.questions.support import support
@@ -81,18 +81,10 @@ def _disagreement(answers: Answers, questions: Sequence[Question]) -> Iterator[s
         yield opinion.verdict
 
 
-def _adjustments_by_graph(answers: Answers, questions: Sequence[Question]) -> list[str]:
-    """The other estimators say this among their own caveats."""
-    by_tables = [each for each in questions if isinstance(answers.estimator(each), PlugIn)]
-    sentences = []
-    for estimand in estimands_of(by_tables):
-        if estimand.interventions:
-            adjusted = listing(confounders(answers.posterior.net, estimand), 20)
-            sentences.append(
-                f"The effect of {listing(estimand.exposures)} is adjusted for "
-                f"{adjusted or 'nothing, as if it had been randomised'}."
-            )
-    return list(dict.fromkeys(sentences))
+def _adjustments_by_graph(answers: Answers, questions: Sequence[Question]) -> Iterator[str]:
+    for estimator, asked in answers.by_estimator(questions).items():
+        if isinstance(estimator, PlugIn):
+            yield from estimator.adjustments(asked)
 
 
 def _gaps(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:

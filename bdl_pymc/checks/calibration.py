@@ -24,10 +24,11 @@ from bdl_pymc.display import as_html
 from bdl_pymc.errors import BDLError, listing, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_tables import CaseTables
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.feasibility import checked_net
 from bdl_pymc.posterior.labelling import Labelling, aligned
 from bdl_pymc.posterior.sweep import Run, draw_prior, sample_gibbs
-from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.posterior.trace import from_trace
 from bdl_pymc.progress import progress
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.layout import MISSING

@@ -17,7 +17,7 @@ from bdl_pymc.data.covariates import FEW_LEVELS, is_factor
 from bdl_pymc.data.labels import label
 from bdl_pymc.errors import BDLError
 from bdl_pymc.estimation.answers import Answers
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.question import Question
 from bdl_pymc.two_phase.aipw import AIPW
 

@@ -20,6 +20,7 @@ from bdl_pymc.checks.opinion import unseen_behind
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.posterior.summary import tails
+from bdl_pymc.questions.arcs import Arc, is_about_arcs
 from bdl_pymc.questions.arithmetic import Chain, Exp, Log, Odds, Sum, no_effect
 from bdl_pymc.questions.estimator import Estimator
 from bdl_pymc.questions.means import Quantile
@@ -76,6 +77,7 @@ class Finding(NamedTuple):
     crude: Interval | None = None  # an effect with nothing adjusted for
     sides: Sequence[Line] = ()  # what a difference or a ratio compares
     notes: Sequence[str] = ()  # such as the reference levels
+    mcse: float | None = None  # where the mean is the whole answer, and it has no interval
 
     @property
     def footnotes(self) -> list[str]:
@@ -96,6 +98,8 @@ class Finding(NamedTuple):
             return f"{self.words}: the {self.measure} for each term."
         found = self.lines[0].answer
         subject = f"{self.words}," if ", " in self.words else self.words
+        if self.mcse is not None:
+            return f"{subject} is about {found.middle:.2f} (MCSE {self.mcse:.2g})."
         middle, lower, upper = found.texts()
         sentence = (
             f"{subject} is about {middle}, and with 95% probability it lies between {lower} and "
@@ -126,7 +130,19 @@ def regressions_among(questions: Sequence[Question]) -> list[list[Coefficient]]:
     return [terms for terms in by_model.values() if len(terms) > 1]
 
 
+def _of_arcs(answers: Answers, question: Question) -> Finding:
+    estimate = answers.summary([question]).iloc[0]
+    words = in_words(question) if isinstance(question, Arc) else f"the mean of {question}"
+    found = Interval(*estimate[["mean", "lower", "upper"]])
+    line = Line(words, found, support=support_in_words(answers, question))
+    return Finding(
+        _capitalised(words), str(question), [line], False, None, mcse=estimate["mcse_mean"]
+    )
+
+
 def _single(answers: Answers, question: Question) -> Finding:
+    if is_about_arcs(question):
+        return _of_arcs(answers, question)
     shown = question
     if isinstance(question, Coefficient) and question.is_log_ratio and question.term != INTERCEPT:
         shown = Exp(question)

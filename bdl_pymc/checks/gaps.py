@@ -44,9 +44,10 @@ from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, TooLargeError, listing, warn
 from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.model_based.plug_in import PlugIn
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.summary import describe, tails
 from bdl_pymc.posterior.sweep import TableStep
-from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.posterior.trace import from_trace
 from bdl_pymc.propagation import sweeps
 from bdl_pymc.propagation.program import compile_cases, wanting
 from bdl_pymc.questions.arithmetic import Log, Number, Odds, Product, Sum, no_effect
@@ -131,7 +132,9 @@ def has_bounds(posterior: Posterior, question: Question) -> bool:
     for part in question.parts():
         if isinstance(part, Probability):
             if part.interventions and (
-                part.among_exposed or confounders(posterior.net, replace(part, given=()))
+                part.among_exposed
+                or posterior.net.graph
+                or confounders(posterior.net, replace(part, given=()))
             ):
                 return False
         elif not isinstance(part, Number | Odds | Log | Sum | Product):

@@ -16,16 +16,10 @@ from bdl_pymc.checks.replicates import replicate, tables_of_all
 from bdl_pymc.data.stored_cases import case_coordinate
 from bdl_pymc.errors import BDLError, TooLargeError, warn, whole_number
 from bdl_pymc.network.case_tables import CaseTables, Evidence, evidence_at, in_batches
+from bdl_pymc.posterior.draws import DRAWN_CELLS, Posterior
 from bdl_pymc.posterior.names import hyperparameter_names, names_of, table_dims
 from bdl_pymc.posterior.sweep import draw_prior
-from bdl_pymc.posterior.trace import (
-    DRAWN_CELLS,
-    Posterior,
-    from_trace,
-    migrated,
-    sample_labels,
-    tables_dataset,
-)
+from bdl_pymc.posterior.trace import from_trace, migrated, sample_labels, tables_dataset
 from bdl_pymc.propagation.inference import case_log_likelihoods, impute
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.program import compile_cases, wanting

@@ -12,7 +12,9 @@ from bdl_pymc.checks.rounds import rounds_in_words
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.errors import listing
 from bdl_pymc.estimation.answers import Answers
-from bdl_pymc.posterior.trace import Posterior, software
+from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.draws import Posterior
+from bdl_pymc.posterior.trace import software
 from bdl_pymc.propagation.layout import with_ancestors
 from bdl_pymc.questions.applicability import fails_to_apply
 from bdl_pymc.questions.confounders import columns_behind
@@ -31,6 +33,9 @@ _SAMPLERS = {
 _REFERENCES = {
     "Tanner and Wong 1987": "The calculation of posterior distributions by data augmentation. "
     "JASA 82.",
+    "Madigan and York 1995": "Bayesian graphical models for discrete data. International "
+    "Statistical Review 63.",
+    "Friedman and Koller 2003": "Being Bayesian about network structure. Machine Learning 50.",
     "Rubin 1981": "The Bayesian bootstrap. Annals of Statistics 9.",
     "Robins, Rotnitzky and Zhao 1994": "Estimation of regression coefficients when some regressors "
     "are not always observed. JASA 89.",
@@ -64,7 +69,7 @@ def methods(
     sentences = [
         *_data(posterior, questions),
         *rounds_in_words(posterior.cases, posterior.net.variables),
-        *_model(posterior),
+        *(_unknown_graph(posterior.net) if posterior.net.graph else _model(posterior)),
         *_estimation(answers, questions),
         *_computation(posterior, run),
     ]
@@ -99,6 +104,20 @@ def _data(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
             f"We had {listing(gappy, _MOST_NAMES)}. We assumed that values were missing at "
             "random, so that being measured depended only on the data observed."
         )
+
+
+def _unknown_graph(net: BeliefNet) -> Iterator[str]:
+    assert net.graph
+    yield (
+        f"We modelled {listing(net.variables, _MOST_NAMES)} by a discrete Bayesian network with an "
+        f"unknown graph. Each variable could have up to {net.graph.max_parents} parents, and each "
+        "number of parents had the same prior weight [Friedman and Koller 2003]. The tables' "
+        f"prior was {net.prior_description}."
+    )
+    for verb, arcs in (("required", net.graph.required), ("forbade", net.graph.forbidden)):
+        if arcs:
+            spelled = [" \u2192 ".join(arc) for arc in arcs]
+            yield f"We {verb} {listing(spelled, _MOST_NAMES)}."
 
 
 def _model(posterior: Posterior) -> Iterator[str]:
@@ -144,7 +163,9 @@ def _computation(posterior: Posterior, run: Mapping[Any, Any]) -> Iterator[str]:
     chains, draws, _ = posterior.theta.shape
     seed = f", with the random seed {run['random_seed']}" if "random_seed" in run else ""
     sampler = _SAMPLERS[posterior.method]
-    if posterior.method == "gibbs" and _draws_cells(posterior):
+    if posterior.net.graph:
+        sampler = "by Metropolis moves on the graph and Gibbs sampling of any empty cells"
+    elif posterior.method == "gibbs" and _draws_cells(posterior):
         sampler += " with data augmentation [Tanner and Wong 1987]"
     yield (
         f"We drew from the model's posterior {sampler}, and kept {draws:,} draws from "

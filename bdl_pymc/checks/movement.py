@@ -5,9 +5,10 @@ import pandas as pd
 import xarray as xr
 
 from bdl_pymc.checks.replicates import regression_parameters
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.sweep import draw_prior
-from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.posterior.trace import from_trace
 
 # One case in a flat binary row gives a contraction of 0.33 and a shift of 0.58.
 _LEAST_CONTRACTION = 0.1

@@ -25,8 +25,9 @@ from scipy.special import chdtrc
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.summary import describe
-from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.posterior.trace import from_trace
 from bdl_pymc.questions.arithmetic import on_its_scale
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.confounders import columns_behind

@@ -28,9 +28,10 @@ from scipy.special import chdtrc, gammaincc
 from bdl_pymc.checks.replicates import replicate, tables_of_all
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError, TooLargeError, listing, warn, whole_number
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.point_estimates import expectation_maximization
-from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.posterior.trace import from_trace
 from bdl_pymc.propagation.inference import impute
 from bdl_pymc.propagation.layout import Layout
 from bdl_pymc.propagation.program import compile_cases

@@ -29,6 +29,7 @@ COMMANDS: Commands = {
     "allocate": budget.allocate,
     "simulate": simulate.simulate,
     "learn": nets.learn,
+    "arcs": nets.arcs,
     "convert": nets.convert,
 }
 

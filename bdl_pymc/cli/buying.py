@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bdl_pymc.buying.losses.loss import Loss
-    from bdl_pymc.posterior.trace import Posterior
+    from bdl_pymc.posterior.draws import Posterior
 
 MOST_KINDS_SHOWN = 25
 _FORECAST = ("loss", "expected_kl", "predicted_kl", "mcse", "lead", "gap", "covers", "notes")

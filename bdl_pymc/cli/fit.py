@@ -19,6 +19,7 @@ from bdl_pymc.cli.output import (
     Progressbar,
     check_output,
     check_plot,
+    print_arc_probabilities,
     print_estimates,
     print_finding,
     print_json,
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from bdl_pymc.estimation.answers import Answers
     from bdl_pymc.questions.question import Question
 
+_LEAST_ARC = 0.2
 DISAGREEMENT = 3  # the exit status; 1 and 2 are for bad input
 
 
@@ -66,7 +68,8 @@ def fit(
     Parameters
     ----------
     network
-        A study file from `bdl init`, a net such as .toml or .bif, or a graph such as .dag.
+        A study file from `bdl init`, a net such as .toml or .bif, or a graph such as .dag. With
+        --unknown-graph, the table alone will do.
     cases
         The table, one row a case. Without it, the trace holds the prior.
     output
@@ -100,6 +103,8 @@ def fit(
 
     check_output(output, network, cases, kind=TRACE, overwrite=overwrite)
     net, frame = load_study(network, cases, net_options, table_options, state_options)
+    if cases is None and len(frame):  # the table stood in the place of the net
+        cases = network
     if question:
         net = net.replace(study=net.study.but(question=question))
     asked = net.for_cases(frame[list(net.covariates)] if net.covariates and cases else None)
@@ -116,7 +121,7 @@ def fit(
         answerable, unanswered = answers.answerable(questions), answers.why_unanswered(questions)
         found = _answer(answers, answerable) if answerable else None
     if found:
-        doubts += found.doubts
+        doubts = list(dict.fromkeys(doubts + found.doubts))
     if cases is not None and net.study and network.suffix.lower() == ".toml":
         # Worklists pass this on, so that `bdl record` reads the table as it was read here.
         way = Path(os.path.relpath(network, cases.parent))
@@ -143,7 +148,8 @@ def fit(
                 "expected_kl": kl.mean,
                 "mcse": kl.mcse,
                 "by_variable": kl.by_variable,
-                "summary": bdl.summary(idata).rename_axis("entry"),
+                "summary": None if net.graph else bdl.summary(idata).rename_axis("entry"),
+                "arcs": bdl.arcs(idata) if net.graph else None,
                 "answers": found and found.estimates.rename_axis("question"),
                 "unanswered": unanswered,
                 "doubts": doubts if questions else None,
@@ -164,7 +170,10 @@ def fit(
         show("\n".join([*posterior.notes, ""]))
     if questions and entries:
         show()
-    if entries or not questions:
+    if net.graph and (entries or not questions):
+        print_arc_probabilities(bdl.arcs(idata), _LEAST_ARC)
+        show(f"\nExpected KL: {bdl.expected_kl(idata)}")
+    elif entries or not questions:
         _print_tables(idata, entries or net.layout.size <= MOST_ROWS_SHOWN)
 
 
@@ -188,7 +197,7 @@ def _answer(answers: Answers, questions: list[Question]) -> Answer:
 def _what_money_buys(answers: Answers) -> list[str]:
     from bdl_pymc.acquisition.choice import forecast_for
     from bdl_pymc.acquisition.plans import plan_from
-    from bdl_pymc.acquisition.shopping import example_budget
+    from bdl_pymc.acquisition.shopping import example_budget, promises
     from bdl_pymc.buying.problem import Problem, forecast_caveats
     from bdl_pymc.checks.findings import forecast_in_words
 
@@ -203,6 +212,8 @@ def _what_money_buys(answers: Answers) -> list[str]:
     if plan.empty:
         return ["Nothing that is for sale would tell more."]
     widths = forecast_in_words(plan, problem.loss.queries) + forecast_caveats(problem)
+    if not problem.loss.queries:
+        widths += promises(plan, problem.loss.estimate(answers).mean)[:1]
     spent = plan["cost"].sum()
     return [f"Suppose that you spend {spent:,.10g} more, as `bdl next` would advise.", *widths]
 

@@ -224,6 +224,15 @@ class NetOptions:
         Centre that prior on the uniform distribution (BDeu, the default) or the tables (BDe).
     cost
         The price of one cell, as NAME=PRICE; inf means not for sale. Repeat for each variable.
+    unknown_graph
+        Draw the graph too, and keep only the file's states, prices and study. A table may then
+        stand in the place of the net.
+    required
+        Arcs that every such graph has, in quotes: "age -> stage", or "a, b -> c". May be repeated.
+    forbidden
+        Arcs that none has, written likewise.
+    max_parents
+        The most parents of a variable in such a graph. The default is 3.
     net_encoding
         The network file's text encoding, if it is not UTF-8.
     """
@@ -232,6 +241,10 @@ class NetOptions:
     strength: float | None = None
     center: Literal["uniform", "tables"] | None = None
     cost: list[str] | None = None
+    unknown_graph: bool = False
+    required: list[str] | None = None
+    forbidden: list[str] | None = None
+    max_parents: int | None = None
     net_encoding: str | None = None
 
 
@@ -242,6 +255,18 @@ def parse_costs(items: list[str] | None) -> dict[str, float]:
         if price < 0:
             raise BDLError(f"--cost takes a price that is not negative, but {name} has {price:g}.")
     return costs
+
+
+def listed_arcs(flag: str, items: list[str] | None) -> list[tuple[str, str]]:
+    from bdl_pymc.io.networks.graph import read_arc_list
+
+    arcs = []
+    for item in items or []:
+        graph = read_arc_list(item, Path(flag))
+        if not graph.arcs or graph.undecided:
+            raise BDLError(f'{flag} takes an arc in quotes, such as "a -> b", but got {item!r}.')
+        arcs += graph.arcs
+    return arcs
 
 
 def load_study(
@@ -255,7 +280,12 @@ def load_study(
     import pandas as pd
 
     from bdl_pymc.data.cases import encode_table, read, read_cases
+    from bdl_pymc.io.networks.formats import is_network
 
+    if net_options and net_options.unknown_graph and cases is None and not is_network(network):
+        declared = (state_options or StateOptions()).declared()
+        net, frame = load_columns(network, table_options, declared, numbered=True)
+        return apply_options(net, net_options), frame
     options = table_options or TableOptions()
     encoding = (net_options or NetOptions()).net_encoding
     if not encoding and cases is None:  # with no table, --encoding can only mean the net's
@@ -315,7 +345,10 @@ def load_cases(path: Path, net: BeliefNet, table_options: TableOptions | None) -
 
 
 def load_columns(
-    path: Path, table_options: TableOptions | None = None, given: Mapping[str, Any] | None = None
+    path: Path,
+    table_options: TableOptions | None = None,
+    given: Mapping[str, Any] | None = None,
+    numbered: bool = False,
 ) -> tuple[BeliefNet, pd.DataFrame]:
     """Load cases for which there is no net yet, and make a net with no arcs of their columns."""
     from bdl_pymc.data.cases import encode_table, open_cases, states_from_table
@@ -326,11 +359,40 @@ def load_columns(
     table, study, variables = open_cases(path, Study(), not_ids=given or (), **settings)
     net = BeliefNet(states_from_table(table, variables, study.id_column, study.count_column, given))
     _say_bins(net)
-    return net, _told(encode_table(net, table, study)).frame(net)
+    return net, _told(encode_table(net, table, study)).frame(net, numbered=numbered)
 
 
 def apply_options(net: BeliefNet, options: NetOptions | None) -> BeliefNet:
     options = options or NetOptions()
+    if options.unknown_graph or net.graph:
+        net = _with_unknown_graph(net, options)
+    elif options.required or options.forbidden or options.max_parents is not None:
+        raise BDLError("--required, --forbidden and --max-parents go with --unknown-graph.")
+    else:
+        net = _with_chosen_prior(net, options)
+    costs = parse_costs(options.cost)
+    return net.replace(costs={**net.costs, **costs}) if costs else net
+
+
+def _with_unknown_graph(net: BeliefNet, options: NetOptions) -> BeliefNet:
+    """The flags' arcs are added to those of the file's [graph], and its other settings replaced."""
+    from bdl_pymc.network.unknown_graph import UnknownGraph
+
+    if options.prior or options.center:
+        raise BDLError("--prior and --center need one graph. An unknown one takes --strength.")
+    if not net.graph and net.arcs:
+        say("The file's arcs are set aside. To keep one, name it in --required.")
+    graph = net.graph or UnknownGraph()
+    graph = UnknownGraph(
+        required=[*graph.required, *listed_arcs("--required", options.required)],
+        forbidden=[*graph.forbidden, *listed_arcs("--forbidden", options.forbidden)],
+        max_parents=graph.max_parents if options.max_parents is None else options.max_parents,
+        strength=graph.strength if options.strength is None else options.strength,
+    )
+    return net.replace(parents=graph)
+
+
+def _with_chosen_prior(net: BeliefNet, options: NetOptions) -> BeliefNet:
     if options.prior is not None:
         if options.strength is not None:
             raise BDLError("--prior and --strength each replace the prior. Give one of them.")
@@ -339,8 +401,7 @@ def apply_options(net: BeliefNet, options: NetOptions | None) -> BeliefNet:
         net = net.with_prior(options.strength, options.center or "uniform")
     elif options.center is not None:
         raise BDLError("--center needs --strength: the number of cases that the prior is worth.")
-    costs = parse_costs(options.cost)
-    return net.replace(costs={**net.costs, **costs}) if costs else net
+    return net
 
 
 def _with_prior(net: BeliefNet, prior: Prior) -> BeliefNet:

@@ -1,4 +1,4 @@
-"""`bdl learn` and `bdl convert`, which write nets."""
+"""`bdl learn` and `bdl arcs`, which find a net's arcs, and `bdl convert`."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from bdl_pymc.cli.inputs import (
     StateOptions,
     TableOptions,
     apply_options,
+    listed_arcs,
     load_columns,
     load_study,
 )
@@ -23,13 +24,14 @@ from bdl_pymc.cli.output import (
     Progressbar,
     check_output,
     check_plot,
+    print_arc_probabilities,
     print_json,
     print_table,
     save_plot,
     say,
     show,
 )
-from bdl_pymc.errors import BDLError, listing
+from bdl_pymc.errors import listing
 
 if TYPE_CHECKING:
     from bdl_pymc.structure.learn import LearnedStructure
@@ -134,7 +136,7 @@ def learn(
         check_output(output, cases, start, prior_network)
         check_destination(output, overwrite)
     check_plot(plot, cases, overwrite=overwrite)
-    needed, banned = _arcs("--required", required), _arcs("--forbidden", forbidden)
+    needed, banned = listed_arcs("--required", required), listed_arcs("--forbidden", forbidden)
     first: bdl.BeliefNet | list[tuple[str, str]] | None = None
     if start is not None and is_graph(start):
         first = read_graph(start, net_encoding).arcs
@@ -204,18 +206,6 @@ def learn(
         save_plot(figure, plot, overwrite)
 
 
-def _arcs(flag: str, items: list[str] | None) -> list[tuple[str, str]]:
-    from bdl_pymc.io.networks.graph import read_arc_list
-
-    arcs = []
-    for item in items or []:
-        graph = read_arc_list(item, Path(flag))
-        if not graph.arcs or graph.undecided:
-            raise BDLError(f'{flag} takes an arc in quotes, such as "a -> b", but got {item!r}.')
-        arcs += graph.arcs
-    return arcs
-
-
 def _print_arcs(learned: LearnedStructure) -> None:
     shares = dict.fromkeys(["support", "mcse", "forward", "backward"], ".2f")
     if learned.arcs.empty:
@@ -234,6 +224,41 @@ def _print_arcs(learned: LearnedStructure) -> None:
         if len(missed):
             show("\nNot in the net, but in at least half of the resamples:")
             print_table(missed, shares, index=False)
+
+
+def arcs(
+    trace: Path,
+    /,
+    *,
+    least: float = 0.1,
+    plot: Path | None = None,
+    overwrite: Overwrite = False,
+    json: bool = False,
+) -> None:
+    """Give each arc's probability, after `bdl fit --unknown-graph`.
+
+    Parameters
+    ----------
+    trace
+        A trace whose graph was unknown.
+    least
+        Leave out the arcs, and in the picture the pairs, with a smaller probability.
+    plot
+        Also save a picture, such as arcs.png.
+    json
+        Print every ordered pair as JSON.
+    """
+    check_plot(plot, trace, overwrite=overwrite)
+    idata = bdl.read_trace(trace)
+    table = bdl.arcs(idata)
+    if plot is not None:
+        save_plot(bdl.plots.plot_arcs(idata, least=least).figure, plot, overwrite)  # type: ignore[arg-type]
+    if json:
+        print_json({"arcs": table, "caveats": table.attrs["caveats"]})
+        return
+    print_arc_probabilities(table, least)
+    for caveat in table.attrs["caveats"]:
+        show(caveat)
 
 
 def convert(

@@ -73,6 +73,17 @@ def print_estimates(estimates: pd.DataFrame, ci_prob: float = 0.95) -> None:
     print_table(ordered.rename(columns=names), formats)
 
 
+def print_arc_probabilities(arcs: pd.DataFrame, least: float) -> None:
+    likely = arcs[arcs["probability"] >= least]
+    if len(likely):
+        print_table(likely, dict.fromkeys(arcs.columns[2:], ".3f"), index=False)
+    if len(likely) < len(arcs):
+        show(
+            f"{len(arcs) - len(likely):,} arcs have a probability below {least:g}, and are not "
+            "shown."
+        )
+
+
 def print_finding(found: Finding, ci_prob: float = 0.95) -> None:
     """Print a regression as its usual table, and any other answer as a sentence in context."""
     import pandas as pd

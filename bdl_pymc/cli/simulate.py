@@ -42,6 +42,7 @@ def simulate(
     policy: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     replicates: int = 200,
     truth: Literal["prior", "tables"] | None = None,
+    unknown_graph: bool = False,
     replay: Path | None = None,
     checkpoints: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None,
     match_up_to: float = 3.0,
@@ -81,6 +82,8 @@ def simulate(
         Draw the true tables from the prior and the cases (the default), or take the net's own.
     replay
         A complete table of cases to buy from, in place of a simulated truth.
+    unknown_graph
+        The policies do not know the graph. With --truth tables, the file's own is the true one.
     checkpoints
         The sums at which to evaluate each study.
     match_up_to
@@ -121,10 +124,16 @@ def simulate(
         output, network, cases, replay, buying.unavailable, kind=_RACE, overwrite=overwrite
     )
     net_options = NetOptions(
-        prior=prior, strength=strength, center=center, net_encoding=net_encoding
+        prior=prior,
+        strength=strength,
+        center=center,
+        unknown_graph=unknown_graph,
+        net_encoding=net_encoding,
     )
     net, frame = load_study(network, cases, net_options, table_options, state_options)
     source: Any = truth or "prior"
+    if truth == "tables" and net.graph:  # the file's own graph and tables
+        source = bdl.read_network(network, encoding=net_options.net_encoding or "utf-8")
     if replay is not None:
         source = bdl.read_cases(replay, net, **(table_options or TableOptions()).arguments())
     names = [name.strip() for item in policy or [] for name in item.split(",")]

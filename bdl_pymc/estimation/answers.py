@@ -20,8 +20,11 @@ from bdl_pymc.estimation import stored
 from bdl_pymc.estimation.choice import estimator_for
 from bdl_pymc.estimation.stored import Reported, Stored
 from bdl_pymc.model_based.plug_in import PlugIn
+from bdl_pymc.posterior.arcs import indicator_mcse
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.summary import LEAST_ESS_A_CHAIN, MOST_R_HAT, describe, worst_mixing
-from bdl_pymc.posterior.trace import Posterior, from_trace, net_of
+from bdl_pymc.posterior.trace import from_trace, net_of
+from bdl_pymc.questions.arcs import Arc, is_about_arcs, possible_range
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.estimator import Caveats, Estimator
 from bdl_pymc.questions.question import Question, causal_caveats
@@ -125,6 +128,7 @@ class Answers:
             if issubclass(kind, PlugIn):
                 self._estimators[kind] = kind(self.posterior)
             else:
+                self.posterior.net.require_graph()  # as the outcome model
                 self._estimators[kind] = kind(self.posterior, self.propensities)
         return self._estimators[kind]
 
@@ -140,6 +144,8 @@ class Answers:
             draws = estimator.draws(question)
             mixing = worst_mixing(self.by_chain(estimator.sampled_quantities(question)))
             errors = [_imputation_error(draws, count) for count in estimator.imputations(question)]
+            if isinstance(question, Arc):  # so that it agrees with `arcs`, and is never zero
+                errors.append(indicator_mcse(self.by_chain(draws)[..., None]).item())
             found = Reported(str(question), estimator.name, draws, *mixing, max(errors, default=0))
             self._reported[question.formula()] = found
         return self._reported[question.formula()]
@@ -152,6 +158,11 @@ class Answers:
         table["r_hat"] = np.fmax(table["r_hat"], [answer.r_hat for answer in answers])
         table["ess_bulk"] = np.fmin(table["ess_bulk"], [answer.ess_bulk for answer in answers])
         table["mcse_mean"] = np.fmax(table["mcse_mean"], [answer.mcse for answer in answers])
+        for question, answer in zip(questions, answers, strict=True):
+            if is_about_arcs(question):
+                table.loc[str(question), ["lower", "upper"]] = possible_range(
+                    question, answer.draws
+                )
         # With ties or a long tail, the mean of the draws may be a value that hardly any comes near.
         is_outside = ~table["mean"].between(table["lower"], table["upper"])
         table["mean"] = table["mean"].mask(is_outside, table["median"])

@@ -3,6 +3,7 @@
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.model_based.plug_in import PlugIn
+from bdl_pymc.model_based.unknown_graph.estimator import GraphAverage
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.questions.confounders import adjusts_as_the_graph_does
 from bdl_pymc.questions.priors import strong_priors
@@ -18,6 +19,9 @@ def estimator_for(
 
     None stands for any question that the tables cannot answer.
     """
+    if net.graph and question is not None:
+        return GraphAverage
+    net.require_graph()
     study = net.study
     is_of_tables = question is not None and question.is_function_of_tables
     if not len(cases.ids):  # there is only the prior

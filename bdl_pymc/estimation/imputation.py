@@ -11,7 +11,8 @@ from bdl_pymc.data.covariates import is_factor
 from bdl_pymc.errors import whole_number
 from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.model_based.imputation import completed_by_net
-from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.posterior.draws import Posterior
+from bdl_pymc.posterior.trace import from_trace
 from bdl_pymc.questions.applicability import does_not_apply
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.confounders import columns_behind

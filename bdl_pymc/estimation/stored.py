@@ -16,7 +16,7 @@ import numpy as np
 import xarray as xr
 
 from bdl_pymc.network.family import frozen
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.estimator import Caveats
 from bdl_pymc.two_phase.estimator import Propensities
 

@@ -1,17 +1,16 @@
 """What each empty cell may hold, and tables in which they are filled."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.case_tables import CaseTables, evidence_at, in_batches
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.jackknife import Blocks
-from bdl_pymc.posterior.trace import Posterior, from_trace
-from bdl_pymc.propagation import inference
-from bdl_pymc.propagation.program import compile_cases, ranges, wanting
+from bdl_pymc.posterior.trace import from_trace
+from bdl_pymc.propagation.program import WANTED, ranges, wanting
 from bdl_pymc.questions.applicability import does_not_apply
 
 
@@ -42,38 +41,28 @@ def missing_cells(idata: xr.DataTree) -> pd.DataFrame:
     """
     posterior = from_trace(idata)
     net, cases = posterior.net, posterior.cases
-    codes, evidence = wanting(cases.codes, ~does_not_apply(net, cases)), posterior.evidence
-    parts = in_batches(net, posterior.parameters, codes, cases.covariates, evidence=evidence)
-    found = [_missing_cells(net, tables, draws, cases.ids[rows]) for rows, tables, draws in parts]
-    return pd.concat(found, ignore_index=True)
-
-
-def _missing_cells(
-    net: BeliefNet, tables: CaseTables, draws: np.ndarray, ids: pd.Index
-) -> pd.DataFrame:
-    program = compile_cases(tables.layout, tables.codes, ids)
-    blocks, estimates = Blocks(len(draws)), [np.empty((2, 0))]
-    for groups in inference.in_chunks(program, np.arange(len(program.steps.weight)), len(draws)):
-        by_block = blocks.means(inference.cell_probabilities(program, groups, draws).T)
-        estimates.append(np.array([by_block[0], blocks.correct(by_block)[1]]))
-
-    variables = program.steps.variable[program.steps.group_step].astype(int)
-    case, place = program.cells()
-    order = np.lexsort((variables[place], case))
-    case, place, cards = case[order], place[order], net.layout.cards[variables]
-    rows = ranges((np.cumsum(cards) - cards)[place], cards[place])
-    probability, mcse = np.hstack(estimates)[:, rows]
+    codes = wanting(cases.codes, ~does_not_apply(net, cases))
+    found = posterior.cell_summaries(replace(cases, codes=codes), _with_mcse, posterior.evidence)
+    case, variable = np.nonzero(codes == WANTED)
+    cards = net.cards[variable]
     states = np.array([state for names in net.states.values() for state in names])
-    first_state = np.cumsum(net.layout.cards) - net.layout.cards
+    first_state = np.cumsum(net.cards) - net.cards
     return pd.DataFrame(
         {
-            "case": ids[np.repeat(case, cards[place])],
-            "variable": np.array(net.variables)[np.repeat(variables[place], cards[place])],
-            "state": states[ranges(first_state[variables[place]], cards[place])],
-            "probability": probability,
-            "mcse": mcse,
+            "case": cases.ids[np.repeat(case, cards)],
+            "variable": np.array(net.variables)[np.repeat(variable, cards)],
+            "state": states[ranges(first_state[variable], cards)],
+            "probability": found[:, 0],
+            "mcse": found[:, 1],
         }
     )
+
+
+def _with_mcse(values: np.ndarray) -> np.ndarray:
+    """The mean and its MCSE (X, 2) of some values (X, S)."""
+    blocks = Blocks(values.shape[1])
+    by_block = blocks.means(values.T)
+    return np.column_stack([by_block[0], blocks.correct(by_block)[1]])
 
 
 def completed_by_net(
@@ -81,11 +70,7 @@ def completed_by_net(
 ) -> Iterator[pd.DataFrame]:
     """The variables' cells, with every gap drawn from the tables of each of some draws."""
     net, cases = posterior.net, posterior.cases
-    tables = CaseTables(net, wanting(cases.codes), cases.covariates, posterior.evidence)
-    program = compile_cases(tables.layout, tables.codes, cases.ids)
-    for draw in draws:
-        theta = tables.tables(posterior.parameters[[draw]], evidence_at(posterior.evidence, [draw]))
-        codes = inference.impute(program, tables.codes, theta[0], rng)
+    for codes in posterior.completed(draws, rng):
         frame = posterior.frame(codes)
         if cases.numbers is not None:
             for name in cases.numbers:

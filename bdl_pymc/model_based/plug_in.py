@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bdl_pymc.errors import listing
 from bdl_pymc.model_based.forced import forced_doubts
-from bdl_pymc.questions.confounders import adjustment_in_words
+from bdl_pymc.questions.confounders import adjustment_in_words, confounders
 from bdl_pymc.questions.estimator import Estimator
 from bdl_pymc.questions.question import Estimand, Question, estimands_of
 
@@ -24,6 +25,18 @@ class PlugIn(Estimator):
 
     def doubts_about_aims(self, questions: Sequence[Question]) -> list[str]:
         return super().doubts_about_aims(questions) + forced_doubts(self.posterior.net, questions)
+
+    def adjustments(self, questions: Sequence[Question]) -> list[str]:
+        """What the graph adjusts each effect for. Other estimators say that among their caveats."""
+        sentences = []
+        for estimand in estimands_of(questions):
+            if estimand.interventions:
+                adjusted = listing(confounders(self.posterior.net, estimand), 20)
+                sentences.append(
+                    f"The effect of {listing(estimand.exposures)} is adjusted for "
+                    f"{adjusted or 'nothing, as if it had been randomised'}."
+                )
+        return list(dict.fromkeys(sentences))
 
     def methods(self, questions: Sequence[Question]) -> list[str]:
         sentences = [

@@ -33,18 +33,18 @@ from bdl_pymc.data.scales import Numbers
 from bdl_pymc.data.table import Table
 from bdl_pymc.errors import BDLError, listing, warn
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.network.case_tables import CaseTables, in_batches
+from bdl_pymc.network.case_tables import CaseTables
 from bdl_pymc.network.tables.regression import Regression
 from bdl_pymc.network.variable import checked_costs
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.missing import joint_probabilities
 from bdl_pymc.posterior.summary import tails
 from bdl_pymc.posterior.sweep import GIBBS_TUNE, Run, sample_gibbs
-from bdl_pymc.posterior.trace import Posterior, from_trace
-from bdl_pymc.propagation import inference
+from bdl_pymc.posterior.trace import from_trace
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.layout import MISSING, Layout
-from bdl_pymc.propagation.program import WANTED, Program, compile_cases, wanting
+from bdl_pymc.propagation.program import WANTED, compile_cases, wanting
 from bdl_pymc.questions.question import ROUNDING
 from bdl_pymc.validation import as_tuple
 
@@ -101,8 +101,8 @@ def predict(
     listed = [variables] if isinstance(variables, str) else as_tuple(variables, "`variables`")
     if not listed:
         raise BDLError("Name at least one variable to predict.")
-    source = idata if isinstance(idata, BeliefNet) else _with_variables(from_trace(idata), listed)
-    net, draws = tables_of(source)
+    posterior = _with_variables(_posterior_of(idata), listed)
+    net = posterior.net
     names = list(dict.fromkeys(net.variables[net.index(variable)] for variable in listed))
 
     # It is no fault that new cases lack a column for what is to be predicted.
@@ -115,12 +115,12 @@ def predict(
     encoded = encode_cases(net, blank, probability_column={})
     tables = []
     for name in names:
-        if isinstance(source, Posterior) and net.is_number(name):
-            predictions = _predicted_numbers(source, encoded, name, levels)
+        if not isinstance(idata, BeliefNet) and net.is_number(name):
+            predictions = _predicted_numbers(posterior, encoded, name, levels)
         else:
-            estimates = _estimates(net, draws, encoded, net.index(name), levels)
+            estimates = _estimates(posterior, encoded, net.index(name), levels)
             rows = np.arange(len(encoded.ids)).repeat(len(net.states[name]))
-            predictions = pd.DataFrame(estimates.reshape(-1, len(ESTIMATES)), rows, list(ESTIMATES))
+            predictions = pd.DataFrame(estimates, rows, list(ESTIMATES))
             predictions.insert(0, "state", np.tile(net.states[name], len(encoded.ids)))
         predictions.insert(0, "variable", name)
         tables.append(predictions)
@@ -178,20 +178,20 @@ def _predicted_numbers(
     return pd.DataFrame(np.vstack(parts), columns=["mean", "lower", "upper", "mcse"])
 
 
-def tables_of(source: xr.DataTree | Posterior | BeliefNet) -> tuple[BeliefNet, np.ndarray]:
-    """The net and its draws (S, F + H). Where the tables are certain, there is a single draw."""
+def _posterior_of(source: xr.DataTree | BeliefNet) -> Posterior:
+    """Where the tables are certain, it has a single draw."""
     if not isinstance(source, BeliefNet):
-        posterior = source if isinstance(source, Posterior) else from_trace(source)
-        if not posterior.net.free.any():
-            return posterior.net, posterior.draws[:1]
+        posterior = from_trace(source)
+        if not posterior.net.graph and not posterior.net.free.any():
+            return posterior.picked(np.array([0]), posterior.cases)
         if len(posterior.draws) < 2:
             raise BDLError("This needs a trace with at least 2 draws.")
-        return posterior.net, posterior.parameters
-    if source.tables is not None:
-        return source, source.flatten(source.tables)[None]
-    if source.free.any():
+        return posterior
+    if source.tables is None and (source.graph or source.free.any()):
         raise BDLError("This net has no `tables` to predict from. Fit it, and pass the trace.")
-    return source, source.centre[None]
+    theta = source.centre if source.tables is None else source.flatten(source.tables)
+    no_cases = Cases(np.empty((0, len(source.variables)), dtype=np.int16), pd.RangeIndex(0))
+    return Posterior(source, no_cases, theta[None, None])
 
 
 def estimated(values: np.ndarray, levels: tuple[float, float]) -> np.ndarray:
@@ -204,53 +204,16 @@ def estimated(values: np.ndarray, levels: tuple[float, float]) -> np.ndarray:
 
 
 def _estimates(
-    net: BeliefNet, draws: np.ndarray, cases: Cases, variable: int, levels: tuple[float, float]
+    posterior: Posterior, cases: Cases, variable: int, levels: tuple[float, float]
 ) -> np.ndarray:
-    """Estimate each state's probability in each case (N, K, 4), in the order of `ESTIMATES`."""
-    result = np.empty((len(cases.ids), net.layout.cards[variable], len(ESTIMATES)))
+    """Estimate each state's probability in each case (N K, 4), in the order of `ESTIMATES`."""
     codes = cases.codes.copy()
     codes[:, variable] = WANTED
-    for batch, tables, theta in in_batches(net, draws, codes, cases.covariates):
-        program = compile_cases(tables.layout, tables.codes, cases.ids[batch])
-        if not theta[0].all():  # all draws have the same zeros
-            log_likelihoods = inference.case_log_likelihoods(program, theta[:1])
-            _refuse_impossible(
-                net, Cases(codes[batch], cases.ids[batch]), np.isneginf(log_likelihoods[:, 0])
-            )
-        result[batch] = _by_case(program, theta, variable, levels)
-    return result
 
+    def summarise(probabilities: np.ndarray) -> np.ndarray:
+        return estimated(np.minimum(probabilities, 1), levels)
 
-def _by_case(
-    program: Program, draws: np.ndarray, variable: int, levels: tuple[float, float]
-) -> np.ndarray:
-    steps, states = program.steps, np.arange(program.layout.cards[variable])
-    # Where the variable's states lie among those of each group that holds it.
-    places = np.flatnonzero(steps.variable[steps.group_step] == variable)
-    groups = np.searchsorted(steps.group_start, places, side="right") - 1
-    before = np.concatenate([[0], np.cumsum(steps.card[steps.group_step], dtype=np.int64)])
-    offsets = np.zeros(len(steps.weight), dtype=np.int64)
-    offsets[groups] = before[places] - before[steps.group_start[groups]]
-
-    by_group = np.zeros((len(steps.weight), len(states) * len(ESTIMATES)))
-    for chunk in inference.in_chunks(program, groups, len(draws)):
-        sizes = program.group_states[chunk]
-        rows = (np.cumsum(sizes) - sizes + offsets[chunk])[:, None] + states
-        probabilities = inference.cell_probabilities(program, chunk, draws)[rows.ravel()]
-        by_group[chunk] = estimated(np.minimum(probabilities, 1), levels).reshape(len(chunk), -1)
-    # Just one group of each case holds the variable, and the others add zeros.
-    return (program.case_groups @ by_group).reshape(-1, len(states), len(ESTIMATES))
-
-
-def _refuse_impossible(net: BeliefNet, cases: Cases, is_impossible: np.ndarray) -> None:
-    if is_impossible.any():
-        row = int(is_impossible.argmax())
-        cells = zip(net.variables, cases.codes[row], strict=True)
-        seen = ", ".join(f"{v}={net.states[v][state]}" for v, state in cells if state > MISSING)
-        raise BDLError(
-            f"Case {cases.ids[row]} is impossible, so nothing can be predicted for it: the zeros "
-            f"in the tables rule out {seen}. Correct the case, or leave it out."
-        )
+    return posterior.cell_summaries(replace(cases, codes=codes), summarise, evidence={})
 
 
 _VALUES_HELD = 4_000_000  # 32 MB of likelihoods at a time
@@ -296,7 +259,9 @@ def rank_findings(
     0     swab   1.0         0.19      0.19
     1     scan  10.0         0.69      0.07
     """
-    net, draws = tables_of(idata)
+    posterior = _posterior_of(idata)
+    net, draws = posterior.net, posterior.parameters
+    net.require_graph()
     target = net.index(variable)
     case, covariates = _case(net, given)
     levels = tails(ci_prob)

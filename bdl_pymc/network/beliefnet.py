@@ -24,6 +24,7 @@ from bdl_pymc.errors import BDLError, listing, suggest, warn, whole_number
 from bdl_pymc.network import priors
 from bdl_pymc.network.family import frozen
 from bdl_pymc.network.tables.pooled import Pooled
+from bdl_pymc.network.unknown_graph import UnknownGraph
 from bdl_pymc.network.variable import Variable, checked_variables, table_owner
 from bdl_pymc.propagation.layout import Layout
 
@@ -41,7 +42,8 @@ class BeliefNet:
         The state names of each variable. Numbers are kept as text. `Ordered` gives them an order,
         and `Bins` makes them ranges of a number.
     parents
-        The parents of each variable that has any.
+        The parents of each variable that has any. With an `UnknownGraph` in their place, `fit`
+        draws the graph too, and the net takes no `prior` or `tables`.
     prior
         Dirichlet counts: one number for every entry, or by variable a number, one row, or an
         array with axes (*parents, variable). A zero is a structural zero. By default a table of up
@@ -75,6 +77,7 @@ class BeliefNet:
     """
 
     specification: Mapping[str, Variable]
+    graph: UnknownGraph | None = None  # None if it is known
     study: Study
     undecided: tuple[tuple[str, str], ...]
     _covariates: pd.DataFrame | None = None
@@ -83,20 +86,30 @@ class BeliefNet:
     def __init__(
         self,
         states: Mapping[str, Iterable[Any]],
-        parents: Mapping[str, Iterable[str]] | None = None,
+        parents: Mapping[str, Iterable[str]] | UnknownGraph | None = None,
         prior: Any = None,
         costs: Mapping[str, float] | float | None = None,
         tables: Mapping[str, Any] | None = None,
         study: Study | Mapping[str, Any] | None = None,
         undecided: Iterable[Sequence[str]] = (),
     ) -> None:
-        checked = checked_variables(states, parents, prior, costs, tables)
+        graph = UnknownGraph.among(parents)
+        if graph is not None and (prior is not None or tables is not None):
+            raise BDLError(
+                "A `prior` or `tables` belongs to one graph. The prior under an unknown graph is "
+                "set by its `strength`."
+            )
+        checked = checked_variables(states, None if graph else parents, prior, costs, tables)
         vars(self)["specification"] = MappingProxyType(checked)
-        vars(self)["study"] = Study.of(study)
+        study = Study.of(study)
+        vars(self)["study"] = dataclasses.replace(study, learned=False) if graph else study
+        vars(self)["graph"] = graph and graph.checked(self.states, self.study)
         vars(self)["undecided"] = self._checked_arcs(undecided)
 
     def _checked_arcs(self, given: Any) -> tuple[tuple[str, str], ...]:
         arcs = [validation.as_tuple(arc, "An arc") for arc in validation.as_tuple(given, "Arcs")]
+        if not arcs:
+            return ()
         if unknown := [arc for arc in arcs if arc not in self.arcs]:
             raise BDLError(f"`undecided` lists {unknown[0]!r}, which is no arc of the net.")
         return tuple(arc for arc in self.arcs if arc in arcs)
@@ -133,7 +146,7 @@ class BeliefNet:
             kind = variable.prior.for_cases(covariates, encodings)
             specification[name] = dataclasses.replace(variable, prior=kind)
         net = object.__new__(BeliefNet)
-        vars(net).update(study=self.study, undecided=self.undecided)
+        vars(net).update(graph=self.graph, study=self.study, undecided=self.undecided)
         vars(net).update(_covariates=covariates, _encodings=encodings)
         vars(net)["specification"] = MappingProxyType(specification)
         return net
@@ -180,10 +193,20 @@ class BeliefNet:
 
     @cached_property
     def parents(self) -> Mapping[str, tuple[str, ...]]:
-        return self._view(lambda variable: variable.parents)
+        return self.graph or self._view(lambda variable: variable.parents)  # type: ignore[return-value]
+
+    @cached_property
+    def cards(self) -> np.ndarray:
+        """The number of states (V,) of each variable."""
+        return np.array([len(states) for states in self.states.values()], dtype=np.int64)
+
+    def require_graph(self) -> None:
+        if self.graph:
+            self.graph.refuse()
 
     @cached_property
     def prior(self) -> Mapping[str, Any]:
+        self.require_graph()
         return self._view(lambda variable: variable.prior.shown)
 
     @cached_property
@@ -266,7 +289,8 @@ class BeliefNet:
 
         A variable that new `costs` or a new `prior` leaves out goes back to the default, with a
         warning if it had anything else. `prior=Pooled()` pools every table that is learned on its
-        own, and keeps structural zeros, known tables and ties.
+        own, and keeps structural zeros, known tables and ties. An `UnknownGraph` as the `parents`
+        drops the prior and the tables, which belong to one graph.
 
         Parameters
         ----------
@@ -285,15 +309,20 @@ class BeliefNet:
         >>> dict(net.replace(costs={**net.costs, "B": 2}).costs)
         {'A': 5.0, 'B': 2.0}
         """
-        arguments = ("states", "parents", "prior", "costs", "tables", "study")
+        arguments = ["states", "parents", "costs", "study"]
+        if not self.graph and not UnknownGraph.among(changes.get("parents")):
+            arguments += ["prior", "tables"]
+        elif not self.graph and "prior" not in changes and self != self.replace(prior=None):
+            warn(f"An unknown graph has a prior of its own, in place of {self.prior_description}.")
         if isinstance(changes.get("prior"), Pooled) and changes["prior"] == Pooled():
             changes["prior"] = self._pooled(reshaped="states" in changes or "parents" in changes)
         if self.study.learned and isinstance(changes.get("study"), Mapping):
             changes["study"] = {"learned": True, **changes["study"]}  # the graph is still that one
         copy = BeliefNet(**({name: getattr(self, name) for name in arguments} | changes))
         if "undecided" not in changes:  # an arc that has been turned or removed is decided
-            vars(copy)["undecided"] = tuple(arc for arc in self.undecided if arc in copy.arcs)
-        for name in ("costs", "prior"):
+            kept = () if copy.graph else copy.arcs
+            vars(copy)["undecided"] = tuple(arc for arc in self.undecided if arc in kept)
+        for name in ("costs",) if self.graph else ("costs", "prior"):
             self._warn_of_resets(name, changes.get(name), copy)
         return copy
 
@@ -402,12 +431,14 @@ class BeliefNet:
     @cached_property
     def prior_description(self) -> str:
         """The prior in a few words, for output."""
+        if self.graph:
+            return self.graph.description
         return priors.describe(self.specification, self.layout, self.flat_prior, self._theta)
 
     @cached_property
     def layout(self) -> Layout:
         return Layout.of(
-            [len(self.states[v]) for v in self.variables],
+            self.cards.tolist(),
             [[self.index(parent) for parent in self.parents[v]] for v in self.variables],
         )
 
@@ -436,9 +467,11 @@ class BeliefNet:
     @cached_property
     def is_dirichlet(self) -> bool:
         """Whether the prior is a plain product of Dirichlets, with the counts `flat_prior`."""
-        return all(variable.prior.is_dirichlet for variable in self.specification.values())
+        kinds = [variable.prior for variable in self.specification.values()]
+        return not self.graph and all(kind.is_dirichlet for kind in kinds)
 
     def require_dirichlet(self, subject: str, advice: str) -> None:
+        self.require_graph()
         for name, variable in self.specification.items():
             if not variable.prior.is_dirichlet:
                 raise BDLError(
@@ -547,10 +580,17 @@ class BeliefNet:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain lists and numbers that `BeliefNet(**...)` accepts."""
+        states = {v: scales.to_plain(states) for v, states in self.states.items()}
+        parents: Any
+        if self.graph:
+            parents, prior = self.graph.to_plain(), None
+        else:
+            parents = {v: list(parents) for v, parents in self.parents.items()}
+            prior = {v: variable.prior.to_plain() for v, variable in self.specification.items()}
         return {
-            "states": {v: scales.to_plain(states) for v, states in self.states.items()},
-            "parents": {v: list(parents) for v, parents in self.parents.items()},
-            "prior": {v: variable.prior.to_plain() for v, variable in self.specification.items()},
+            "states": states,
+            "parents": parents,
+            "prior": prior,
             "costs": dict(self.costs),
             "tables": self.tables and {v: table.tolist() for v, table in self.tables.items()},
             "study": self.study.to_plain(),
@@ -571,13 +611,14 @@ class BeliefNet:
         )
 
     def __hash__(self) -> int:
-        return hash((self.variables, self.arcs))
+        return hash((self.variables, self.graph or self.arcs))
 
     def __repr__(self) -> str:
-        return (
-            f"<BeliefNet: {len(self.variables)} variables, {len(self.arcs)} arcs, "
-            f"{self.layout.size:,} CPT entries; prior: {self.prior_description}>"
-        )
+        graph = "and an unknown graph"
+        if not self.graph:
+            graph = f"{len(self.arcs)} arcs, {self.layout.size:,} CPT entries"
+        size = len(self.variables)
+        return f"<BeliefNet: {size} variables, {graph}; prior: {self.prior_description}>"
 
     def _repr_html_(self) -> str:
         rows = {
@@ -590,7 +631,8 @@ class BeliefNet:
             for name, variable in self.specification.items()
         }
         columns = ["states", "parents", "table", "cost"]
-        return as_html(self, pd.DataFrame.from_dict(rows, orient="index", columns=columns))
+        table = pd.DataFrame.from_dict(rows, orient="index", columns=columns)
+        return as_html(self, table[["states", "cost"]] if self.graph else table)
 
 
 def _restored(

@@ -1,3 +1,4 @@
+from .arcs import plot_arcs as plot_arcs
 from .buying import plot_budget as plot_budget
 from .buying import plot_protocol as plot_protocol
 from .checks import plot_calibration as plot_calibration

@@ -33,6 +33,7 @@ from bdl_pymc.checks.rounds import rounds_in_words
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import gathered_warnings, listing
 from bdl_pymc.estimation.answers import Answers
+from bdl_pymc.estimation.sampling import warn_about_draws
 from bdl_pymc.files import (
     SEAL,
     PathLike,
@@ -43,13 +44,14 @@ from bdl_pymc.files import (
     write_bytes,
 )
 from bdl_pymc.model_based.plug_in import PlugIn
+from bdl_pymc.plots.arcs import draw_arcs
 from bdl_pymc.plots.page import Mark, bars, folded, forest, image, page, table, text
 from bdl_pymc.plots.risk import draw_risks
 from bdl_pymc.plots.study import draw_cpts, draw_missing, draw_net, draw_shares, plot_gains
-from bdl_pymc.posterior.labelling import warn_about_labelling
-from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
+from bdl_pymc.posterior.arcs import arc_table
+from bdl_pymc.posterior.draws import Posterior
+from bdl_pymc.posterior.graph_draws import GraphPosterior
 from bdl_pymc.posterior.summary import convergence_problem, describe
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.progress import PATIENCE, progress
 from bdl_pymc.questions.confounders import columns_behind
 from bdl_pymc.questions.question import Question
@@ -60,6 +62,7 @@ REPORT = "report"  # its kind, for the seal
 DEFAULT_CELLS = 100
 _MOST_ENTRIES = 200  # diagnostics take some milliseconds for each
 _MOST_CHECKED_CASES = 5_000  # in the check of pairs, which simulates each of them 600 times
+_LEAST_ARC, _MOST_ARCS = 0.1, 40
 _WEIGHTED, _ALONE = "The tested cases, weighted", "The tested cases alone"
 
 
@@ -125,26 +128,19 @@ def _page(
     posterior = answers.posterior
     with gathered_warnings() as doubts:
         problem = Problem.of(posterior.net, posterior.cases, **buying)
-        answerable = answers.answerable(problem.loss.queries)
+        answerable = answers.answerable([*problem.loss.queries, *problem.loss.arc_questions])
         withheld = [] if show_cases else _of_few_cases(answers, answerable)
         questions = [question for question in answerable if question not in withheld]
-        warn_about_labelling(posterior)
-        warn_about_prior_shift(posterior)
+        warn_about_draws(posterior, are_independent=True)  # their mixing has a section of its own
         found = answer(answers, questions) if questions else None
     if found:
-        doubts += found.doubts
+        doubts = list(dict.fromkeys(doubts + found.doubts))
     if posterior.method == "prior_imputation":
         doubts.append("This method is a baseline, and does not target the posterior. Use gibbs.")
     with gathered_warnings() as notes:
         purchases = list(_buying(answers, problem, questions, budget, random_seed, show_cases))
     purchases += [text(note, "warning") for note in notes if note not in doubts]
-    with gathered_warnings() as misfits:
-        pairs = list(_pairs(posterior))
-    pairs += [text(misfit, "warning") for misfit in misfits]
-    details = [
-        folded("The sampler's checks, and the tables", _tables(posterior)),
-        folded("What rests on the prior alone", _movement(posterior)),
-    ]
+    pairs, details = _checks(posterior)
     unanswered = []
     if reason := answers.why_unanswered(problem.loss.queries):
         unanswered.append(text(reason, "answer"))
@@ -182,6 +178,21 @@ def _page(
     return page(listing(titles, 1), body)
 
 
+def _checks(posterior: Posterior) -> tuple[list[str], list[str]]:
+    """What is shown beside the net, and what is folded away."""
+    if isinstance(posterior, GraphPosterior):
+        arcs = arc_table(posterior)
+        likely = arcs[arcs["probability"] >= _LEAST_ARC]
+        return [text("The likeliest arcs", tag="h2"), *table(likely, _MOST_ARCS, "{:.2f}")], []
+    with gathered_warnings() as misfits:
+        pairs = list(_pairs(posterior))
+    pairs += [text(misfit, "warning") for misfit in misfits]
+    return pairs, [
+        folded("The sampler's checks, and the tables", _tables(posterior)),
+        folded("What rests on the prior alone", _movement(posterior)),
+    ]
+
+
 def _of_few_cases(answers: Answers, questions: Sequence[Question]) -> list[Question]:
     """Those whose answer is made of the values of a few cases, and would give them away."""
     of_cases = [each for each in questions if not isinstance(answers.estimator(each), PlugIn)]
@@ -196,6 +207,9 @@ def _of_few_cases(answers: Answers, questions: Sequence[Question]) -> list[Quest
 
 def _finding(found: Finding) -> Iterator[str]:
     yield text(found.sentence, "answer")
+    if found.mcse is not None:  # it has no interval to draw
+        yield from map(text, found.footnotes)
+        return
     marks = []
     for line in found.lines:
         marks.append(Mark(line.label if found.measure else "The answer", line.answer))
@@ -275,6 +289,9 @@ def _net(answers: Answers, with_loss: bool) -> Iterator[str]:
             f"{kl}. J is the expected KL divergence from the true distribution to the estimate: "
             "what the study still leaves unknown."
         )
+    if isinstance(posterior, GraphPosterior):
+        yield image(draw_arcs(None, posterior), "The arcs, as strong as their probabilities")
+    elif with_loss:
         yield image(draw_shares(None, net, kl), "The net, shaded by each variable's share of J")
     else:
         yield image(draw_net(None, net), "The net")
@@ -293,7 +310,9 @@ def _buying(
 ) -> Iterator[str]:
     yield text("What more money would buy", tag="h2")
     posterior, forecast, ranking = answers.posterior, checked_forecast(answers, problem), None
-    if not problem.loss.queries:  # on a question, one cell's gain is mostly lost in the noise
+    if (
+        not problem.loss.queries and not problem.loss.arc_questions
+    ):  # on a question, one cell's gain is mostly lost in the noise
         ranking = ranking_from(forecast, posterior.generator(random_seed))
     if budget is None and ranking is None:
         budget = example_budget(problem)

@@ -21,10 +21,12 @@ from bdl_pymc.buying.losses.targets import ExpectedKL
 from bdl_pymc.data.table import NEW_CASE
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.plots.arcs import plot_arcs
 from bdl_pymc.plots.graph import draw_graph
 from bdl_pymc.plots.style import COLORS, axes, literal
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.sweep import draw_prior
-from bdl_pymc.posterior.trace import Posterior, from_trace, net_of
+from bdl_pymc.posterior.trace import from_trace, net_of
 
 _PRIOR_DRAWS = 1_000  # where the prior has no closed form
 _MOST_LABELS = 60  # as many as stay legible on one page
@@ -55,6 +57,8 @@ def plot_net(source: BeliefNet | xr.DataTree, ax: Axes | None = None) -> Axes:
     """
     if isinstance(source, BeliefNet):
         return draw_net(ax, source)
+    if net_of(source).graph:
+        return plot_arcs(source, ax)
     return draw_shares(ax, net_of(source), expected_kl(source))
 
 

@@ -26,7 +26,7 @@ from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.propagation.program import WANTED, Program, compile_cases, ranges
 
 LARGEST_BLOCK = 1_024  # CPT entries; an update of a block takes time in its size squared

@@ -22,8 +22,8 @@ from scipy.special import digamma, gammaln, logsumexp
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.sweep import Run, draw_tables
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.propagation.layout import Layout, with_ancestors
 from bdl_pymc.propagation.program import compile_what_fits

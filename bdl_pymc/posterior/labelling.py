@@ -32,7 +32,7 @@ from scipy.sparse.csgraph import connected_components
 from bdl_pymc.data.labels import evident_positive, find_state
 from bdl_pymc.errors import listing, warn
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior.trace import LABELLING, Posterior
+from bdl_pymc.posterior.draws import LABELLING, Posterior
 from bdl_pymc.propagation.layout import with_ancestors
 
 _TEMPLATE_ROUNDS = 4  # each averages the draws as the last one aligned them
@@ -44,6 +44,8 @@ _SETTLED = 0.9  # a chain with this share of its draws in one labelling has sett
 def hidden_variables(net: BeliefNet, codes: np.ndarray) -> np.ndarray:
     """A mask (V,) of the variables that no case shows, but that cause some that cases do."""
     seen = (codes >= 0).any(axis=0)
+    if net.graph:  # no variable has children of its own, by which to align its states
+        return np.zeros_like(seen)
     return with_ancestors(net.layout, seen) & ~seen
 
 
@@ -55,7 +57,7 @@ class Labelling:
         hidden = hidden_variables(net, codes) if hidden is None else hidden & ~seen
         self.rules: list[_Rule] = []  # for the variables whose states are interchangeable
         self._others: list[_Rule] = []
-        if not hidden.any():
+        if net.graph or not hidden.any():
             return
         for symmetry in symmetries(net, ~seen):
             rule = _Rule(symmetry, with_ancestors(net.layout, seen))

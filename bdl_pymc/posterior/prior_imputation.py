@@ -3,8 +3,8 @@
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import warn
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.sweep import Run, draw_tables
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation import sweeps
 from bdl_pymc.propagation.program import compile_cases, wanting
 

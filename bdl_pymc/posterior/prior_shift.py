@@ -15,7 +15,7 @@ import numpy as np
 
 from bdl_pymc.errors import TooLargeError, listing, warn
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.propagation.inference import family_probabilities, log_likelihood_and_counts
 from bdl_pymc.propagation.program import compile_cases
 

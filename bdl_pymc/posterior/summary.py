@@ -9,7 +9,8 @@ import xarray as xr
 
 from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, listing, warn
-from bdl_pymc.posterior.trace import Posterior, from_trace
+from bdl_pymc.posterior.draws import Posterior
+from bdl_pymc.posterior.trace import from_trace
 
 MOST_R_HAT = 1.02  # above the usual 1.01, since the worst of many entries is judged
 LEAST_ESS_A_CHAIN = 100

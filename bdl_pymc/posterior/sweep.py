@@ -31,7 +31,7 @@ from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_tables import CaseTables
 from bdl_pymc.network.tables.kind import Hyperprior, Placed, TableKind
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.progress import progress
 from bdl_pymc.propagation import sweeps
 from bdl_pymc.propagation.inference import impute

@@ -2,28 +2,25 @@
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from importlib.metadata import version
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bdl_pymc.data import stored_cases
 from bdl_pymc.data.cases import Cases
-from bdl_pymc.data.covariates import is_factor, levels_of, positions_in
+from bdl_pymc.data.covariates import is_factor
 from bdl_pymc.data.features import choose_encoding
-from bdl_pymc.data.scales import Numbers
 from bdl_pymc.data.table import warn_of_ignored_weights
-from bdl_pymc.data.units import numbers_spelled
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_tables import Evidence
 from bdl_pymc.posterior.coefficients import with_coefficients, with_standardised_names
+from bdl_pymc.posterior.draws import DRAWN_CELLS, LABELLING, Posterior, describe_prior
 from bdl_pymc.posterior.feasibility import refuse_impossible_cases
+from bdl_pymc.posterior.graph_draws import GraphPosterior
 from bdl_pymc.posterior.names import (
     hyperparameter_names,
     names_of,
@@ -31,146 +28,13 @@ from bdl_pymc.posterior.names import (
     state_coords,
     table_dims,
 )
-from bdl_pymc.propagation.inference import family_probabilities
+from bdl_pymc.propagation.nets import Nets
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
-from bdl_pymc.validation import generator
 
 TRACE_FORMAT = 4
 ENCODINGS = "encodings"  # the attribute that says how the covariates became features
-LABELLING = "labelling"  # the setting that says how a hidden variable's states were aligned
-DRAWN_CELLS = "drawn_cells"  # the setting that says that the evidence is a model's draws of cells
+MAX_TRACE_VALUES = 500_000_000
 ROW_SUM_TOLERANCE = 2e-5  # allows for draws in single precision
-
-
-@dataclass(frozen=True, eq=False)
-class Posterior:
-    """A study with draws of its tables: what a trace holds, as plain arrays."""
-
-    net: BeliefNet
-    cases: Cases
-    theta: np.ndarray  # (chain, draw, F)
-    method: str = "gibbs"
-    sample_stats: xr.Dataset | None = None  # for a sampler that ran through PyMC
-    settings: Mapping[str, Any] = field(default_factory=dict)  # to keep in the trace
-    hyperparameters: np.ndarray | None = None  # (chain, draw, H), if the sampler gave them
-    seed: int | None = None  # for whatever is random in its answers
-    variables: xr.Dataset | None = None  # the trace's whole posterior group, a user's own included
-    evidence: Evidence = field(default_factory=dict)  # how a user's model bears on the cells
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "net", self.net.for_cases(self.cases.covariates))
-
-    @classmethod
-    def of_states(cls, net: BeliefNet, cases: Cases, states: np.ndarray, **more: Any) -> Self:
-        """Make a posterior from chains of states (chain, draw, F + H)."""
-        theta, values = np.split(states, [net.layout.size], axis=-1)
-        return cls(net, cases, np.ascontiguousarray(theta), hyperparameters=values, **more)
-
-    @property
-    def states(self) -> np.ndarray:
-        """The `parameters`, as all that is needed to complete the cases or to go on with a chain.
-
-        That is untrue where there is evidence, so whatever does not allow for it is stopped here.
-        """
-        self.refuse_evidence()
-        return self.parameters
-
-    def refuse_evidence(self) -> None:
-        if self.evidence:
-            names = listing(
-                dict.fromkeys(name for variables in self.evidence for name in variables)
-            )
-            raise BDLError(
-                f"This would ignore what the rest of your PyMC model says of {names}. Questions of "
-                "the tables, `missing_cells`, `impute`, rankings and plans allow for it. If the "
-                "model says nothing of the cells, show that with `attach(..., model=model)`."
-            )
-
-    @cached_property
-    def parameters(self) -> np.ndarray:
-        """The draws with their hyperparameters (S, F + H), or (S, F) if none were kept."""
-        if self.hyperparameters is None:
-            return self.draws
-        return np.hstack([self.draws, np.concatenate(self.hyperparameters)])
-
-    @property
-    def draws(self) -> np.ndarray:
-        """The draws of the tables (S, F), one chain after another."""
-        return self.theta.reshape(-1, self.theta.shape[-1])
-
-    @property
-    def prior_description(self) -> str:
-        """The prior of these draws, in words."""
-        return _describe_prior(self.net, self.method)
-
-    @property
-    def notes(self) -> list[str]:
-        """What was done to the draws, to be said wherever they are summarised."""
-        return [self.settings[LABELLING]] if LABELLING in self.settings else []
-
-    @cached_property
-    def mean(self) -> np.ndarray:
-        return self.draws.mean(axis=0)
-
-    @cached_property
-    def family_probabilities(self) -> np.ndarray:
-        return family_probabilities(self.net.layout, self.draws)
-
-    def positions(self, column: str) -> np.ndarray:
-        """Give each case's state of a variable, or level of a covariate (N,), with -1 for a gap."""
-        if self.cases.covariates is not None and column in self.cases.covariates:
-            cells = self.cases.covariates[column]
-            return positions_in(levels_of(cells), cells)
-        return self.cases.codes[:, self.net.index(column)]
-
-    def numbers(self, column: str) -> np.ndarray:
-        """Give each case's value of a column as a number (N,), with NaN for a gap."""
-        if not self.net.is_number(column):
-            return np.append(self.numbers_of_states(column), np.nan)[self.positions(column)]
-        held = self.cases.numbers if column in self.net.states else self.cases.covariates
-        assert held is not None
-        return held[column].to_numpy()
-
-    def numbers_of_states(self, column: str) -> np.ndarray:
-        """Give the number that each state spells, or the mean of the numbers seen in each bin."""
-        states = self.net.values_of(column)
-        if not isinstance(states, Numbers):
-            return np.array(numbers_spelled(states), dtype=float)
-        means = pd.Series(self.numbers(column)).groupby(self.positions(column)).mean()
-        return means.reindex(range(len(states))).fillna(pd.Series(states.middles)).to_numpy()
-
-    def frame(self, codes: np.ndarray | None = None) -> pd.DataFrame:
-        """The variables' cells, by default as they were seen, with any numbers that are kept."""
-        frame = self.net.decode(self.cases.codes if codes is None else codes, self.cases.ids)
-        if self.cases.numbers is not None:
-            frame[list(self.cases.numbers)] = self.cases.numbers
-        return frame
-
-    def margin(self, variable: int) -> np.ndarray:
-        """The probability (S, K) of each of a variable's states under each draw."""
-        layout = self.net.layout
-        by_row = self.family_probabilities[:, layout.table(variable)]
-        return by_row.reshape(len(by_row), -1, layout.cards[variable]).sum(axis=1)
-
-    def generator(self, random_seed: Any) -> np.random.Generator:
-        """Make a generator. With no seed the last draw is one, so a trace gives one result."""
-        if random_seed is not None:
-            return generator(random_seed)
-        if self.seed is not None:
-            return generator(self.seed)
-        return generator(np.ascontiguousarray(self.draws[-1]).view(np.uint64))
-
-    def spaced_draws(self, count: int) -> np.ndarray:
-        """Pick some of the draws (count, F), as far apart as they can be."""
-        return self.draws[self.spaced(count)]
-
-    def spaced_states(self, count: int) -> np.ndarray:
-        """Pick some of the draws with their hyperparameters, as far apart as they can be."""
-        return self.states[self.spaced(count)]
-
-    def spaced(self, count: int) -> np.ndarray:
-        """Pick the places (count,) of some draws that are as far apart as they can be."""
-        return ((np.arange(count) + 0.5) * len(self.draws) / count).astype(int)
 
 
 def sample_labels(idata: xr.DataTree) -> dict[str, np.ndarray]:
@@ -198,12 +62,13 @@ def tables_dataset(
 
 
 def to_trace(posterior: Posterior) -> xr.DataTree:
-    groups = {
-        "posterior": tables_dataset(posterior.net, posterior.theta, posterior.hyperparameters),
-        "study": _study_group(
-            posterior.net, posterior.cases, posterior.method, {**posterior.settings}
-        ),
-    }
+    if isinstance(posterior, GraphPosterior):
+        groups = _graph_groups(posterior)
+    else:
+        draws = tables_dataset(posterior.net, posterior.theta, posterior.hyperparameters)
+        groups = {"posterior": draws}
+    settings = {**posterior.settings}
+    groups["study"] = _study_group(posterior.net, posterior.cases, posterior.method, settings)
     if posterior.sample_stats is not None:
         groups["sample_stats"] = posterior.sample_stats
     return xr.DataTree.from_dict(groups)
@@ -215,6 +80,8 @@ def from_trace(idata: xr.DataTree, uses_weights: bool = False) -> Posterior:
     net, study = net_of(idata), idata["study"]
     if "weights" in study and not uses_weights:
         warn_of_ignored_weights()
+    if net.graph:
+        return _graph_posterior(idata, net)
     theta = flat_draws(idata, net)
     cases = _stored_cases(idata, net)
     refuse_impossible_cases(net, cases)
@@ -231,6 +98,48 @@ def from_trace(idata: xr.DataTree, uses_weights: bool = False) -> Posterior:
         variables=idata["posterior"].to_dataset(),
         evidence=_evidence(idata, net, cases),
     )
+
+
+def _graph_groups(posterior: GraphPosterior) -> dict[str, xr.Dataset]:
+    """An entry means something else in each graph, so the tables stay out of ArviZ's sight."""
+    samples, variables = _sample_coords(posterior.theta), list(posterior.net.variables)
+    draws = {
+        "arc": ((*samples, "parent", "child"), posterior.arcs.astype(np.int8)),
+        "strength": (tuple(samples), posterior.strengths),
+    }
+    return {
+        "posterior": xr.Dataset(draws, samples | {"parent": variables, "child": variables}),
+        "tables": xr.Dataset({"theta": ((*samples, "entry"), posterior.theta)}, samples),
+    }
+
+
+def _graph_posterior(idata: xr.DataTree, net: BeliefNet) -> GraphPosterior:
+    group, variables = _draws_of(idata), list(net.variables)
+    labels = sample_labels(idata)
+    try:
+        stored = group["arc"].sel(parent=variables, child=variables)
+        arcs = stored.transpose(*labels, "parent", "child").to_numpy() > 0
+        strengths = group["strength"].transpose(*labels).to_numpy()
+        tables = idata["tables/theta"].transpose(*labels, "entry")
+        if not all(np.array_equal(tables[dim], numbers) for dim, numbers in labels.items()):
+            tables = tables.sel(labels)
+        theta = np.ascontiguousarray(tables, dtype=float)
+        nets = Nets(net.cards, np.concatenate(arcs), np.concatenate(theta))
+    except (KeyError, TypeError, ValueError):
+        raise _damaged("it has lost some of its graphs or their tables") from None
+    if not nets.are_sound():
+        raise _damaged("its graphs have cycles, or do not fit their tables")
+    cases, method = _stored_cases(idata, net), idata["study"].attrs["method"]
+    return GraphPosterior(
+        net, cases, theta, method, variables=group, arcs=arcs, strengths=strengths
+    )
+
+
+def _draws_of(idata: xr.DataTree) -> xr.Dataset:
+    group = idata["posterior"].to_dataset()
+    if not {"chain", "draw"} <= set(group.dims):
+        raise BDLError("The trace has lost its chain or draw axis. Select with a list: chain=[0].")
+    return group
 
 
 def _stored_cases(idata: xr.DataTree, net: BeliefNet) -> Cases:
@@ -353,12 +262,7 @@ def _rename_unsafe_tables(idata: xr.DataTree, net: BeliefNet) -> None:
 
 def prior_description(idata: xr.DataTree) -> str:
     """`Posterior.prior_description`, without unpacking the draws."""
-    return _describe_prior(net_of(idata), idata["study"].attrs["method"])
-
-
-def _describe_prior(net: BeliefNet, method: str) -> str:
-    # An attached trace's tables may have had any prior; the net's counts need not be it.
-    return "that of your own PyMC model" if method == "attached" else net.prior_description
+    return describe_prior(net_of(idata), idata["study"].attrs["method"])
 
 
 def net_of(idata: xr.DataTree) -> BeliefNet:
@@ -386,10 +290,7 @@ def net_of(idata: xr.DataTree) -> BeliefNet:
 
 def flat_draws(idata: xr.DataTree, net: BeliefNet, prefix: str = "") -> np.ndarray:
     """The CPTs of a trace's posterior group as (chain, draw, F)."""
-    group = idata["posterior"].to_dataset()
-    names = names_of(net)
-    if not {"chain", "draw"} <= set(group.dims):
-        raise BDLError("The trace has lost its chain or draw axis. Select with a list: chain=[0].")
+    group, names = _draws_of(idata), names_of(net)
     pieces = []
     for variable in net.variables:
         table = _table(group, net, names, variable, prefix).to_numpy()
@@ -430,6 +331,7 @@ def cpt(idata: xr.DataTree, variable: str) -> xr.DataArray:
     """
     idata = _in_present_format(idata)
     net = net_of(idata)
+    net.require_graph()
     if "weights" in idata["study"]:
         warn_of_ignored_weights()
     names = names_of(net)
@@ -512,7 +414,7 @@ def _study_group(net: BeliefNet, cases: Cases, method: str, settings: dict) -> x
     return stored_cases.to_dataset(cases, net.variables).assign_attrs(
         _format_attributes(net),
         net=json.dumps(net.to_dict()),
-        prior=_describe_prior(net, method),
+        prior=describe_prior(net, method),
         method=method,
         **settings,
     )

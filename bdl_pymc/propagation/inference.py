@@ -66,6 +66,13 @@ def case_log_likelihoods(program: Program, draws: np.ndarray) -> np.ndarray:
     return result
 
 
+def group_log_likelihoods(program: Program, theta: np.ndarray) -> np.ndarray:
+    """log p(group | theta) for each group (G,)."""
+    groups = np.arange(len(program.steps.weight))
+    _, log_likelihoods, _, _ = next(_by_block(program, groups, theta[None]))
+    return log_likelihoods[:, 0]
+
+
 def cell_probabilities(program: Program, groups: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """p(cell = state | its case, theta) as (states of each step of each group, S)."""
     rows = int(program.group_states[groups].sum())

@@ -16,13 +16,15 @@ from bdl_pymc.data.labels import column_key, find_state, folded, label, number
 from bdl_pymc.data.scales import Bins, Ordered
 from bdl_pymc.errors import BDLError, TooLargeError, listing, suggest
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.unknown_graph import FIT_A_CHOSEN_GRAPH
 from bdl_pymc.questions import grammar
+from bdl_pymc.questions.arcs import Arc
 from bdl_pymc.questions.arithmetic import Exp, Log, Number, Odds, Product, Sum
 from bdl_pymc.questions.formulas import NOT_IN_TEXT, Formulas, pointing_at
 from bdl_pymc.questions.grammar import RANGE_OPERATORS, Call, Clause, Clauses, Node, Word
 from bdl_pymc.questions.means import Mean, Quantile
 from bdl_pymc.questions.probability import Probability
-from bdl_pymc.questions.question import Question
+from bdl_pymc.questions.question import Question, estimands_of
 from bdl_pymc.questions.regressions import INTERCEPT, Coefficient
 from bdl_pymc.questions.terms import COMPARISONS, Term
 from bdl_pymc.questions.undecided import refuse_unfounded_effects
@@ -30,6 +32,7 @@ from bdl_pymc.questions.undecided import refuse_unfounded_effects
 MAX_QUERIES = 1_000
 
 _EXACT_ON_BINS = {">": ">=", "<=": "<"}  # the nearest range that bins closed on the left can give
+_ABOUT_ARCS = ("arc", "joined")
 _TERM = ""  # in place of a variable: a regression with no term named stands for each in turn
 
 
@@ -65,8 +68,20 @@ def queries_of(
     else:
         raise BDLError("A query needs at least one variable to ask about.")
     questions = _Binder(net, text, _clauses_of(net, given or {})).questions(tree)
-    refuse_unfounded_effects(net, questions)
+    if net.graph:
+        _refuse_questions_of_the_cases(questions)
+    else:
+        refuse_unfounded_effects(net, questions)
     return questions
+
+
+def _refuse_questions_of_the_cases(questions: Sequence[Question]) -> None:
+    for estimand in estimands_of(questions):
+        if not estimand.is_function_of_tables and not isinstance(estimand, Arc):
+            raise BDLError(
+                f"An unknown graph answers P(), odds(), arc() and joined(), but not {estimand}. "
+                + FIT_A_CHOSEN_GRAPH
+            )
 
 
 def _tree(net: BeliefNet, text: str) -> Node:
@@ -169,6 +184,8 @@ class _Binder:
         )
 
     def _call(self, call: Call, chosen: dict[str, Any]) -> Question:
+        if call.function.text in _ABOUT_ARCS:
+            return self._arc(call)
         given = self._terms(call.given + self.given, chosen, "condition")
         if call.terms:
             names = self._coefficients(call)
@@ -181,6 +198,22 @@ class _Binder:
         if call.function.text == "mean":
             return Mean(measure, given, interventions)
         return Quantile(measure, call.number or 0.5, given, interventions)
+
+    def _arc(self, call: Call) -> Arc:
+        ends = [word for end in call.arguments for word in grammar.columns_in(end)]
+        for word in ends:
+            with pointing_at(self.text, word):
+                self.net.index(word.text)
+        parent, child = (word.text for word in ends)
+        with pointing_at(self.text, call.function):
+            if not self.net.graph:
+                raise BDLError(
+                    "This net's graph is given, so its arcs are not in question. Fit it with "
+                    "`UnknownGraph()` as its parents (`bdl fit --unknown-graph`)."
+                )
+            if parent == child or self.given:
+                raise BDLError("An arc joins two different variables, and takes no condition.")
+        return Arc(parent, child, directed=call.function.text == "arc")
 
     def _coefficients(self, call: Call) -> list[str]:
         """List the coefficients that are meant: the named term's, or all but the intercept."""

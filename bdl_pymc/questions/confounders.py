@@ -11,8 +11,11 @@ from bdl_pymc.questions.question import Estimand, Question, estimands_of
 
 
 def confounders(net: BeliefNet, estimand: Estimand) -> list[str]:
-    """Those that the study names, or else all that the exposures depend on. None without do()."""
-    if not estimand.interventions:
+    """Those that the study names, or else all that the exposures depend on. None without do().
+
+    Under an unknown graph each draw has its own, and none is named.
+    """
+    if not estimand.interventions or net.graph:
         return []
     if net.study.adjust is not None:
         return [name for name in net.study.adjust if name not in estimand.columns]

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from bdl_pymc.network.family import frozen
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.arithmetic import unsafe_divisions
 from bdl_pymc.questions.identification import identification_doubts
 from bdl_pymc.questions.question import ByEstimand, Estimand, Question

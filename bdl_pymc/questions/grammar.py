@@ -35,7 +35,10 @@ formula: sum
        | SUMMARY "(" amount ("," NUMBER)? ("|" given)? ")"                  -> call
        | RISK "(" argument ("," argument)+ ("|" given)? ")"                 -> call
        | MODEL "(" argument ("," argument)* "~" terms ("|" given)? ")" TERM? -> call
+       | ARC "(" end _ARROW end ")"                                         -> call
+       | JOINED "(" end "," end ")"                                         -> call
 
+end: (END | QUOTED) -> measure
 ?argument: amount
          | (COLUMN | QUOTED) (COMPARISON (LEVEL | QUOTED) | MEMBERSHIP members) -> clause
          | _COMPETING (clause ("," clause)*)? ")"                               -> competing
@@ -66,6 +69,10 @@ COMPARISON: /[<>!=]=|[<>=\u2264\u2265\u2260]/
 MEMBERSHIP: /(not\s+)?in\b/
 SUMMARY: /mean|median|quantile/i
 RISK: /risk/i
+ARC: /arc/i
+JOINED: /joined/i
+_ARROW: /->|\u2192/
+END: /set by _parser for an arc/
 MODEL.2: /linear|logistic|poisson|cox/i
 TRANSFORM.2: /set by _parser, so that it yields to the names of columns/
 _COMPETING.2: /competing\s*\(/i
@@ -94,10 +101,11 @@ _SIGNS_IN_NAMES = re.compile(r"[-\u2212/^]")  # a listed name is read whole, so 
 _WITH_EXPONENT = r"[0-9.]+[eE][-+][0-9]+"
 _TRANSFORM = r"(?i:(?:log|spline|factor)\s*\(|(?:log2|log10|sqrt|exp|value|strata|offset)\()"
 _LEVEL = rf"{_NO_QUOTE}(?:[^|,(){{}}~]|{_ASIDE})+"
+_END = rf"{_NO_QUOTE}(?:(?!->)[^\u2192,()]|{_ASIDE})+"
 _AFTER_COLUMN = rf"(?=\s*(?:[-\u2212/^=<>\u2264\u2265\u2260|,)~+*:]|!=)|{_BEFORE_SET})"
 _AFTER_VARIABLE = rf"(?=\s*(?:[=<>\u2264\u2265\u2260|,)]|!=|$)|{_BEFORE_SET})"
 _AFTER_STATE = r"(?=\s*(?:[|,)]|$))"
-_CALLS = "mean|median|quantile|risk|linear|logistic|poisson|cox"
+_CALLS = "mean|median|quantile|risk|linear|logistic|poisson|cox|arc|joined"
 _FUNCTION = re.compile(
     rf"[-\u2212\u2013+*\u00d7/(\s\d.e]*(?:p|odds|log|exp|{_CALLS})\s*\(", re.IGNORECASE
 )
@@ -273,6 +281,11 @@ def spelled_column(name: str) -> str:
     return name if re.fullmatch(_COLUMN, _SIGNS_IN_NAMES.sub("_", name)) else _quoted(name)
 
 
+def spelled_end(name: str) -> str:
+    """Spell a name as the end of an arc needs it."""
+    return name if re.fullmatch(_END, name) else _quoted(name)
+
+
 def spelled_state(name: str) -> str:
     return name if re.fullmatch(_STATE, name) else _quoted(name)
 
@@ -301,6 +314,7 @@ def _parser(
         "COLUMN": [*listed_columns, _WITH_EXPONENT + _AFTER_COLUMN, _COLUMN],
         "TRANSFORM": ["".join(f"(?!{name})" for name in listed_columns) + _TRANSFORM],
         "LEVEL": [*(rf"(?i:{re.escape(name)})(?=\s*[~,])" for name in states), _LEVEL],
+        "END": [*(rf"(?i:{re.escape(name)})(?=\s*(?:->|[\u2192,)]))" for name in variables), _END],
         "MEMBER": [_STATE],  # in a set a comma always separates, even if "a, b" is a state too
     }
 

@@ -23,7 +23,7 @@ import numpy as np
 
 from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.propagation.information import FisherInformation
 from bdl_pymc.propagation.layout import MISSING, with_ancestors
 from bdl_pymc.questions.question import Estimand, Question

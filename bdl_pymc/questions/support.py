@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bdl_pymc.data.labels import label
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.applicability import conditions_of_all, fails_to_apply
 from bdl_pymc.questions.confounders import confounders
 from bdl_pymc.questions.means import Quantile

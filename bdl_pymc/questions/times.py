@@ -10,7 +10,7 @@ import pandas as pd
 
 from bdl_pymc.data.id_column import names_a_case
 from bdl_pymc.errors import BDLError
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.applicability import conditions_of_all
 from bdl_pymc.questions.question import Estimand
 from bdl_pymc.questions.regressions import Coefficient, Risk

@@ -26,7 +26,7 @@ import numpy as np
 from networkx.algorithms.approximation import treewidth_min_fill_in
 
 from bdl_pymc.graphs import topological_order
-from bdl_pymc.structure.constraints import Constraints, Dag
+from bdl_pymc.network.constraints import Constraints, Dag
 from bdl_pymc.structure.decomposition import (
     BestParents,
     dag_from,

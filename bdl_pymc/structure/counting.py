@@ -11,8 +11,8 @@ import numpy as np
 from numba.extending import intrinsic
 
 from bdl_pymc.compiled import kernel
+from bdl_pymc.validation import MAX_FAMILY_ENTRIES
 
-MAX_CELLS = 100_000  # of one count table, which then fits the processor's cache
 _MOST_BIT_ROWS = 256  # past this many, a pass over the cases is quicker
 _SCRATCH_WORDS = 4_000_000  # 32 MB for each half of the scratch
 _CELLS_AT_ONCE = 4_000_000  # 16 MB of indicators
@@ -157,7 +157,7 @@ def set_sums(
     """
     padding, most_rows = len(data.cards) - 1, data.scratch.shape[1] - 1
     cell_of_case = np.empty(data.codes.shape[1], np.int32)
-    counts, totals = np.empty(MAX_CELLS, np.int64), np.empty(most_rows + 1, np.int64)
+    counts, totals = np.empty(MAX_FAMILY_ENTRIES, np.int64), np.empty(most_rows + 1, np.int64)
     counted = 0
     for row in range(len(bases)):
         base, base_key, base_size = bases[row], _EMPTY_SET_KEY, 1.0
@@ -169,7 +169,7 @@ def set_sums(
             extra = extras[position]
             card, key = data.cards[extra], base_key ^ data.tags[extra]
             size = base_size * card
-            refused = size > MAX_CELLS
+            refused = size > MAX_FAMILY_ENTRIES
             for member in base:
                 refused |= member == extra and extra != padding
             if refused:

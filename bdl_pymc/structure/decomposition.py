@@ -30,7 +30,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bdl_pymc.compiled import kernel
 from bdl_pymc.errors import TooLargeError
-from bdl_pymc.structure.constraints import Constraints, Dag
+from bdl_pymc.network.constraints import Constraints, Dag
 from bdl_pymc.structure.order_search import bases_of, mask_of, members_of
 from bdl_pymc.structure.scores import Scores
 

@@ -26,7 +26,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bdl_pymc.graphs import topological_order
-from bdl_pymc.structure.constraints import (
+from bdl_pymc.network.constraints import (
     Constraints,
     Dag,
     changed_families,

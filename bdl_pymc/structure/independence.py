@@ -25,8 +25,8 @@ from bdl_pymc.data.labels import label, states_from_frame
 from bdl_pymc.data.table import Table
 from bdl_pymc.errors import BDLError, listing, warn
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.constraints import arc_matrix
 from bdl_pymc.posterior.feasibility import checked_net
-from bdl_pymc.structure.constraints import arc_matrix
 
 type Names = str | Iterable[str]
 

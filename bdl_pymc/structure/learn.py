@@ -20,9 +20,9 @@ import pandas as pd
 from bdl_pymc.display import as_html
 from bdl_pymc.errors import listing, warn, whole_number
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.constraints import Arcs, Constraints, matrix_of, position
 from bdl_pymc.posterior.feasibility import checked_net
 from bdl_pymc.progress import progress
-from bdl_pymc.structure.constraints import Arcs, Constraints, matrix_of, position
 from bdl_pymc.structure.directions import Decided, decided_arcs
 from bdl_pymc.structure.independence import equivalence_class
 from bdl_pymc.structure.sample import Sample, net_of_columns

@@ -18,7 +18,7 @@ from collections import deque
 import numpy as np
 
 from bdl_pymc.compiled import kernel
-from bdl_pymc.structure.constraints import Constraints, Dag
+from bdl_pymc.network.constraints import Constraints, Dag
 from bdl_pymc.structure.scores import Scores, as_base
 
 TABU_LENGTH = 100  # structures

@@ -23,7 +23,7 @@ import numpy as np
 
 from bdl_pymc.compiled import kernel
 from bdl_pymc.graphs import topological_order
-from bdl_pymc.structure.constraints import Constraints, Dag, matrix_of
+from bdl_pymc.network.constraints import Constraints, Dag, matrix_of
 from bdl_pymc.structure.local_search import hill_climbing
 from bdl_pymc.structure.scores import Scores, as_base
 

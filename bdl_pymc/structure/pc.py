@@ -23,9 +23,10 @@ import numpy as np
 from scipy.special import chdtrc, xlogy
 
 from bdl_pymc.errors import listing, warn
-from bdl_pymc.structure.constraints import Constraints, Dag, dag_of
-from bdl_pymc.structure.counting import MAX_CELLS, count_table
+from bdl_pymc.network.constraints import Constraints, Dag, dag_of
+from bdl_pymc.structure.counting import count_table
 from bdl_pymc.structure.independence import apply_meek_rules, direct
+from bdl_pymc.validation import MAX_FAMILY_ENTRIES
 
 MOST_GIVEN = 4  # larger sets leave too few cases in a stratum
 MOST_GIVEN_FOR_COLLIDER = 2  # every set up to this size is tried, not just until one separates
@@ -53,7 +54,7 @@ class GSquared:
 
     def _run(self, members: list[int]) -> TestResult:
         shape = self.cards[members]
-        if shape.prod() > MAX_CELLS:
+        if shape.prod() > MAX_FAMILY_ENTRIES:
             return TestResult(0.0, 0.0)
         table = count_table(self.codes, self.cards, members).reshape(-1, *shape[-2:])
         if len(members) > 2 and table.sum() < table.size:
@@ -140,7 +141,8 @@ def _limit_parents(
     trimmed = {}
     for child, row in enumerate(graph):
         while (
-            row.sum() > rules.max_parents or cards[row].prod(dtype=float) * cards[child] > MAX_CELLS
+            row.sum() > rules.max_parents
+            or cards[row].prod(dtype=float) * cards[child] > MAX_FAMILY_ENTRIES
         ):
             optional = np.flatnonzero(row & ~rules.required[child])
             row[optional[association[child, optional].argmin()]] = False

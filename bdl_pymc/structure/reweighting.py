@@ -20,8 +20,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bdl_pymc.network.constraints import Dag, changed_families, members_of_families
 from bdl_pymc.propagation.layout import Layout
-from bdl_pymc.structure.constraints import Dag, changed_families, members_of_families
 from bdl_pymc.structure.scores import Scores
 from bdl_pymc.structure.structural_em import Fitted
 

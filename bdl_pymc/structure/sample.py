@@ -15,8 +15,8 @@ from bdl_pymc.data.table import (
 )
 from bdl_pymc.errors import BDLError, TooLargeError, listing, warn
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.constraints import Dag
 from bdl_pymc.posterior.feasibility import checked_net
-from bdl_pymc.structure.constraints import Dag
 from bdl_pymc.structure.scores import BIC, BDe, BDeu, PriorJoint, Scorer
 from bdl_pymc.structure.search import one_of, positive
 

@@ -24,10 +24,10 @@ from scipy.special import gammaln, xlogy
 
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.constraints import Dag
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.layout import MISSING, Layout
 from bdl_pymc.propagation.program import compile_cases
-from bdl_pymc.structure.constraints import Dag
 from bdl_pymc.structure.counting import Columns, count_table, rehash, set_sums
 
 _FIRST_CACHE_SIZE = 4096  # sets; a power of two, as the hash table needs

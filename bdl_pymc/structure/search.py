@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bdl_pymc.errors import BDLError, listing, suggest, whole_number
-from bdl_pymc.structure.constraints import Constraints, Dag
+from bdl_pymc.network.constraints import Constraints, Dag
 from bdl_pymc.structure.order_search import MAX_CANDIDATES, order_search
 from bdl_pymc.structure.pc import GSquared, pc
 from bdl_pymc.structure.scores import Scorer, Scores, mean_tables

@@ -22,8 +22,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.special import rel_entr
 
+from bdl_pymc.network.constraints import Constraints, Dag, matrix_of
 from bdl_pymc.structure.cluster_tree import cluster_tree, cluster_tree_heuristic
-from bdl_pymc.structure.constraints import Constraints, Dag, matrix_of
 from bdl_pymc.structure.counting import pair_counts
 from bdl_pymc.structure.decomposition import (
     separator_decomposition,

@@ -20,12 +20,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bdl_pymc.network.constraints import Constraints, Dag
 from bdl_pymc.posterior.point_estimates import expectation_maximization
 from bdl_pymc.posterior.sweep import WIDEST_EXACT_GROUP, WideCases
 from bdl_pymc.propagation.inference import impute
 from bdl_pymc.propagation.layout import MISSING, Layout
 from bdl_pymc.propagation.program import Program, compile_what_fits, wanting
-from bdl_pymc.structure.constraints import Constraints, Dag
 from bdl_pymc.structure.local_search import Neighbourhood
 from bdl_pymc.structure.scores import Scorer, Scores, mean_tables
 

@@ -21,7 +21,7 @@ import networkx as nx
 import numpy as np
 
 from bdl_pymc.errors import BDLError
-from bdl_pymc.structure.constraints import Constraints, Dag, dag_of, position
+from bdl_pymc.network.constraints import Constraints, Dag, dag_of, position
 from bdl_pymc.structure.scores import Scores
 
 _ABOVE_ANY_WEIGHT = 10.0  # with at most 300 states, 1 + I is below 7

@@ -17,15 +17,14 @@ import pandas as pd
 from bdl_pymc.buying.losses.loss import Gains, Loss
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError, TooLargeError, whole_number
-from bdl_pymc.model_based.plug_in import PlugIn
+from bdl_pymc.estimation.sampling import sample_posterior
+from bdl_pymc.model_based.unknown_graph.estimator import plug_in
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.jackknife import Blocks
 from bdl_pymc.posterior.labelling import aligned
-from bdl_pymc.posterior.sweep import GIBBS_TUNE, Run, sample_gibbs
-from bdl_pymc.posterior.trace import Posterior
-from bdl_pymc.propagation.inference import case_log_likelihoods
+from bdl_pymc.posterior.sweep import GIBBS_TUNE, Run
 from bdl_pymc.propagation.layout import MISSING
-from bdl_pymc.propagation.program import compile_cases
 
 CHAINS = 4
 MAX_VALUES = 100_000_000  # draws times CPT entries
@@ -35,7 +34,8 @@ _WARM_ABOVE = 0.05  # with a smaller share, the picked draws are no sure start
 
 
 def checked_draws(net: BeliefNet, draws: int) -> int:
-    if whole_number("draws", draws, 100) * net.layout.size > MAX_VALUES:
+    whole_number("draws", draws, 100)
+    if not net.graph and draws * net.layout.size > MAX_VALUES:
         raise TooLargeError(
             f"{draws:,} draws of {net.layout.size:,} CPT entries are past the limit of "
             f"{MAX_VALUES:,} numbers. Take fewer draws."
@@ -60,12 +60,12 @@ class WeightedDraws:
         """Equally weighted draws. They keep their order, as Monte Carlo errors need."""
         count = len(self.weights)
         kept = np.searchsorted(self.weights.cumsum(), (np.arange(count) + 0.5) / count)
-        return Posterior(self.fitted.net, cases, self.fitted.draws[None, kept])
+        return self.fitted.picked(kept, cases)
 
     def gains(self, loss: Loss, blocks: Blocks) -> Gains:
         """The scorer of these draws, which stays good while only the weights change."""
         if self._gains is None:
-            self._gains = loss.gains(PlugIn(self.fitted), blocks)
+            self._gains = loss.gains(plug_in(self.fitted), blocks)
         return self._gains
 
 
@@ -102,7 +102,7 @@ class CarriedPosterior:
         """Fresh draws that are good enough to report."""
         if self._start is not None and self.net.covariates:
             run = Run(self.rng, math.ceil(self.draws / CHAINS), GIBBS_TUNE, CHAINS)
-            return sample_gibbs(self.net, replace(self._start, codes=codes.copy()), run)
+            return sample_posterior(self.net, replace(self._start, codes=codes.copy()), run)
         if self._present is not None:
             self._reweight(self._present, codes)
         self._present, self._codes = self._refreshed(codes, thinned=True), codes.copy()
@@ -114,8 +114,8 @@ class CarriedPosterior:
         changed = (before != codes).any(axis=1)
         if not changed.any():
             return
-        program = compile_cases(self.net.layout, np.vstack([codes[changed], before[changed]]))
-        new, old = np.split(case_log_likelihoods(program, present.fitted.draws), 2)
+        both = np.vstack([codes[changed], before[changed]])
+        new, old = np.split(present.fitted.log_likelihoods(both), 2)
         with np.errstate(divide="ignore"):
             logarithms = np.log(present.weights) + (new - old).sum(axis=0)
         weights = np.exp(logarithms - logarithms.max())
@@ -132,7 +132,7 @@ class CarriedPosterior:
             tune = _WARM_TUNE if self._effective_share(last) > _WARM_ABOVE else GIBBS_TUNE
         length = math.ceil(self.draws / CHAINS)
         run = Run(self.rng, length, tune, CHAINS, thin=None if thinned else 1, starts=starts)
-        fitted = sample_gibbs(self.net, Cases(codes.copy(), pd.RangeIndex(len(codes))), run)
+        fitted = sample_posterior(self.net, Cases(codes.copy(), pd.RangeIndex(len(codes))), run)
         fitted = aligned(fitted, self.hidden)
         self.refreshes += 1
         return WeightedDraws(fitted, np.full(CHAINS * length, 1 / (CHAINS * length)))

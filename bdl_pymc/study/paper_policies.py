@@ -24,8 +24,8 @@ from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError, TooLargeError, whole_number
 from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.sweep import draw_tables
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import case_log_likelihoods, impute
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.program import compile_cases, wanting

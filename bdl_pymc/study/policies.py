@@ -21,10 +21,12 @@ from bdl_pymc.errors import BDLError, suggest
 from bdl_pymc.estimation.answers import Answers
 from bdl_pymc.model_based.fisher.gaussian import GaussianPosterior
 from bdl_pymc.model_based.fisher.protocols.design import Designer
-from bdl_pymc.model_based.fisher.reweighting import BLOCKS, OpenCells
+from bdl_pymc.model_based.fisher.reweighting import BLOCKS, CellsOnSale, OpenCells
 from bdl_pymc.model_based.plug_in import PlugIn
+from bdl_pymc.model_based.unknown_graph.forecast import GraphCells
+from bdl_pymc.posterior.draws import Posterior
+from bdl_pymc.posterior.graph_draws import GraphPosterior
 from bdl_pymc.posterior.jackknife import Blocks
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.study import baselines, paper_policies
 from bdl_pymc.study.compare import compare_policies
 from bdl_pymc.study.paper_policies import PaperGreedy
@@ -202,7 +204,11 @@ def scored_offers(study: StudyState) -> ScoredOffers:
     """
     draws, problem = study.draws(), study.present_problem()
     fitted, weights = draws.fitted, draws.weights * len(draws.weights)
-    cells = OpenCells(_Carried(study.net, problem.cases, fitted.theta, source=fitted), problem)
+    cells: CellsOnSale
+    if isinstance(fitted, GraphPosterior):
+        cells = GraphCells(fitted, problem)
+    else:
+        cells = OpenCells(_Carried(study.net, problem.cases, fitted.theta, source=fitted), problem)
     informative, blocks = cells.informative(), Blocks(len(weights), BLOCKS)
 
     gains = draws.gains(problem.loss, blocks)

@@ -17,12 +17,12 @@ from bdl_pymc.data.table import OWN_WEIGHT_COLUMN
 from bdl_pymc.display import as_html
 from bdl_pymc.errors import TooLargeError
 from bdl_pymc.estimation.answers import store_answers
+from bdl_pymc.estimation.sampling import warn_about_draws
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior import summary
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.feasibility import refuse_impossible_cases
-from bdl_pymc.posterior.labelling import aligned, warn_about_labelling
-from bdl_pymc.posterior.prior_shift import warn_about_prior_shift
-from bdl_pymc.posterior.trace import Posterior, to_trace
+from bdl_pymc.posterior.labelling import aligned
+from bdl_pymc.posterior.trace import to_trace
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.study.carried import CarriedPosterior, WeightedDraws, checked_draws
 from bdl_pymc.validation import checked_price
@@ -120,7 +120,7 @@ class StudyState:
         # For the roots alone: the prior plus the states seen, which is exact in a net with no arcs.
         self.starting_counts: dict[str, tuple[float, ...]] = {}
         for column, (name, variable) in zip(codes.T, net.specification.items(), strict=True):
-            if not variable.parents:
+            if not net.graph and not variable.parents:
                 seen = np.bincount(column[column >= 0], minlength=len(variable.states))
                 self.starting_counts[name] = tuple((variable.prior.counts + seen).tolist())
         self.counts = dict(self.starting_counts)
@@ -335,9 +335,7 @@ class StudyResult:
             posterior = aligned(posterior)
             self._trace = to_trace(posterior)
             store_answers(self._trace)
-            warn_about_labelling(posterior)
-            summary.warn_about_convergence(posterior)
-            warn_about_prior_shift(posterior)
+            warn_about_draws(posterior)
         return self._trace
 
     def __repr__(self) -> str:

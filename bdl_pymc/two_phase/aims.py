@@ -17,8 +17,8 @@ from bdl_pymc.buying.losses.targets import measured
 from bdl_pymc.buying.problem import Problem
 from bdl_pymc.constants import FOLDS, MODEL_DOUBT
 from bdl_pymc.errors import listing
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.missing import joint_probabilities
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.questions.arithmetic import on_its_scale
 from bdl_pymc.questions.estimator import Answering

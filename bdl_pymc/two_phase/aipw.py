@@ -30,7 +30,7 @@ from bdl_pymc.constants import FOLDS, MODEL_DOUBT, RECALIBRATION_PRIOR
 from bdl_pymc.data.features import Features
 from bdl_pymc.data.scales import Ordered
 from bdl_pymc.errors import listing
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.estimator import Caveats
 from bdl_pymc.questions.priors import strong_priors
 from bdl_pymc.questions.question import Question

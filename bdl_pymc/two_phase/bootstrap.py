@@ -19,7 +19,7 @@ from scipy import sparse
 
 from bdl_pymc.data.cases import Cases
 from bdl_pymc.errors import BDLError
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 
 # More clusters than this share their multipliers at random, which changes a width by about 1%.
 _MOST_UNITS = 4_096

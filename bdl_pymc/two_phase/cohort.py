@@ -20,8 +20,8 @@ from bdl_pymc.data.design import Round, drawn_in
 from bdl_pymc.data.features import Features
 from bdl_pymc.data.ranges import RangeModel
 from bdl_pymc.errors import BDLError, TooLargeError, listing
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.missing import joint_probabilities
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.questions.applicability import conditions_of_all, does_not_apply, fails_to_apply
 from bdl_pymc.questions.binding import queries_of

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from bdl_pymc.constants import JEFFREYS
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.means import Mean, Quantile
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Estimand

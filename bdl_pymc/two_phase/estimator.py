@@ -16,8 +16,8 @@ from typing import ClassVar
 import numpy as np
 
 from bdl_pymc.errors import BDLError, NoSupportError
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.summary import slowest_entries
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.applicability import conditions_of_all
 from bdl_pymc.questions.confounders import confounders, refuse_unless_standardisable
 from bdl_pymc.questions.estimator import Caveats, Estimator

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.applicability import conditions_of_all
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Estimand, Question, estimands_of

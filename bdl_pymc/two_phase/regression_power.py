@@ -32,7 +32,7 @@ from scipy.special import log_expit, softmax
 from bdl_pymc.buying import neyman
 from bdl_pymc.constants import FIRST_ROUND_AT_RANDOM, MODEL_DOUBT
 from bdl_pymc.errors import BDLError
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.regressions import Coefficient, Predictor
 from bdl_pymc.two_phase.equations.regressions import design_matrix, generalised_linear, offset_of
 from bdl_pymc.two_phase.equations.survival import RiskSets, cox_scores

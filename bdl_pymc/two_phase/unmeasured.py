@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bdl_pymc.constants import FOLDS
 from bdl_pymc.errors import listing
 from bdl_pymc.network.beliefnet import BeliefNet
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.propagation.layout import MISSING, with_ancestors
 from bdl_pymc.questions.confounders import columns_behind
 from bdl_pymc.questions.question import Question

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bdl_pymc.structure.constraints import Constraints, dag_of
+from bdl_pymc.network.constraints import Constraints, dag_of
 from bdl_pymc.structure.scores import BDeu
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from bdl_pymc.errors import TooLargeError
+from bdl_pymc.network.constraints import Constraints
 from bdl_pymc.structure import decomposition
-from bdl_pymc.structure.constraints import Constraints
 from bdl_pymc.structure.scores import BDeu
 from bdl_pymc.structure.sparse_candidate import MAXIMIZERS, restrict
 from tests.structure.brute_force import best_score, obeys

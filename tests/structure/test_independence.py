@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import bdl_pymc as bdl
+from bdl_pymc.network.constraints import matrix_of
 from bdl_pymc.structure import d_separated, shd
-from bdl_pymc.structure.constraints import matrix_of
 from bdl_pymc.structure.independence import equivalence_class
 from tests import oracles
 from tests.structure.brute_force import classes_of_four, garden

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bdl_pymc.structure.constraints import Constraints, dag_of
+from bdl_pymc.network.constraints import Constraints, dag_of
 from bdl_pymc.structure.local_search import Neighbourhood
 from bdl_pymc.structure.scores import BDeu
 from bdl_pymc.structure.sparse_candidate import LOCAL_SEARCHES, MAXIMIZERS, restrict

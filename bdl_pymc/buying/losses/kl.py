@@ -35,8 +35,8 @@ from bdl_pymc.errors import BDLError, listing
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_tables import in_batches
 from bdl_pymc.posterior.covariance import Covariance
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.jackknife import Blocks
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY
 from bdl_pymc.questions.estimator import Answering
@@ -155,6 +155,12 @@ class QueryKL(_KL):
         by_term, count = _by_term(*self.terms(answers), average), len(self.queries)
         rest = by_term[:, count:].sum(axis=1, keepdims=True)
         return by_term[:, :count] + rest / count
+
+    def quantities(self, answers: Answering) -> np.ndarray:
+        probabilities, _ = self.terms(answers)
+        measured = np.maximum(_by_term(probabilities, probabilities, _overall_mean), 0)
+        spreads = probabilities.std(axis=0)
+        return probabilities * np.sqrt(measured) / np.where(spreads > 0, spreads, np.inf)
 
     def curvature(self, answers: Answering, covariance: Covariance) -> Curvature:
         posterior, (probabilities, _) = answers.posterior, self.terms(answers)

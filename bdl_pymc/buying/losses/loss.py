@@ -13,8 +13,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bdl_pymc.posterior.covariance import Covariance
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.jackknife import Blocks
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.estimator import Answering
 from bdl_pymc.questions.question import Question
 
@@ -53,6 +53,7 @@ class Loss(ABC):
     kind: str = "J"  # what output calls it; only J is in nats
     names: tuple[str, ...]  # of its P parts
     queries: tuple[Question, ...] = ()  # whose intervals it aims to narrow
+    arc_questions: tuple[Question, ...] = ()  # those about the graph, which have no interval
     is_of_tables: bool = True  # if not, it has only `shares` and `quantities`
 
     @abstractmethod

@@ -13,7 +13,7 @@ import xarray as xr
 
 from bdl_pymc.buying.losses.loss import Average, Loss
 from bdl_pymc.errors import BDLError, listing, suggest
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.estimator import Answering
 
 

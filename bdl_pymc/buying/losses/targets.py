@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bdl_pymc.buying.losses.graphs import ArcVariance, JointKL
 from bdl_pymc.buying.losses.kl import QueryKL, TableKL
 from bdl_pymc.buying.losses.loss import Average, Curvature, Gains, Loss
 from bdl_pymc.buying.losses.variance import Variance
@@ -19,8 +20,9 @@ from bdl_pymc.display import as_html
 from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.covariance import Covariance
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.jackknife import Blocks
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.questions.arcs import is_about_arcs
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.estimator import Answering
 from bdl_pymc.questions.probability import Probability, meaning
@@ -33,7 +35,7 @@ def loss_of(net: BeliefNet, target: Target = None) -> Loss:
     if isinstance(target, Loss):
         return target
     if target is None:
-        return TableKL(net, net.variables)
+        return _kl_of(net, net.variables)
     items = [target] if isinstance(target, str) or not np.iterable(target) else list(target)
     if (
         isinstance(target, dict)
@@ -48,11 +50,24 @@ def loss_of(net: BeliefNet, target: Target = None) -> Loss:
     texts = [item for item in items if isinstance(item, str) and item not in net.states]
     questions = all_queries(net, texts) if texts else []
     probabilities = [question for question in questions if isinstance(question, Probability)]
-    losses: list[Loss] = [TableKL(net, variables)] if variables else []
+    losses: list[Loss] = [_kl_of(net, variables)] if variables else []
     losses += [QueryKL(net, outcomes) for outcomes in _by_distribution(probabilities)]
-    losses += [Variance(question) for question in questions if question not in probabilities]
+    for question in questions:
+        if question not in probabilities:
+            losses.append(ArcVariance(question) if is_about_arcs(question) else Variance(question))
     losses += [item for item in items if isinstance(item, Loss)]
     return losses[0] if len(losses) == 1 else TotalLoss(losses)
+
+
+def _kl_of(net: BeliefNet, variables: Sequence[str]) -> Loss:
+    if not net.graph:
+        return TableKL(net, variables)
+    if len(variables) < len(net.variables):
+        raise BDLError(
+            f"Under an unknown graph, {variables[0]} has no one table to aim at. Aim at a "
+            f'question, such as "P({variables[0]})", or at the whole net.'
+        )
+    return JointKL()
 
 
 def _by_distribution(queries: Sequence[Probability]) -> list[list[Probability]]:
@@ -78,6 +93,7 @@ class TotalLoss(Loss):
         self.kind = kinds.pop() if len(kinds) == 1 else "loss"
         self.names = tuple(name for loss in losses for name in loss.names)
         self.queries = tuple(query for loss in losses for query in loss.queries)
+        self.arc_questions = tuple(each for loss in losses for each in loss.arc_questions)
         self.is_of_tables = all(loss.is_of_tables for loss in losses)
 
     def quantities(self, answers: Answering) -> np.ndarray:

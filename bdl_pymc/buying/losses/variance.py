@@ -18,8 +18,8 @@ import numpy as np
 
 from bdl_pymc.buying.losses.loss import Average, Curvature, Loss
 from bdl_pymc.posterior.covariance import Covariance
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.jackknife import Blocks
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.arithmetic import on_its_scale
 from bdl_pymc.questions.estimator import Answering
 from bdl_pymc.questions.question import Question

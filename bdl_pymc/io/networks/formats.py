@@ -34,6 +34,7 @@ from bdl_pymc.files import (
 from bdl_pymc.io.networks import dot, native_writer
 from bdl_pymc.io.networks.graph import LATENT, Graph, Roles, read_arc_list, write_arc_list
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.network.unknown_graph import FIT_A_CHOSEN_GRAPH
 
 MAX_BYTES = 200_000_000
 # The module for each extension of a whole net. It has `read`, and may have `write`.
@@ -171,6 +172,8 @@ def write_network(net: BeliefNet, path: PathLike, *, overwrite: bool = False) ->
 def save_network(net: BeliefNet, path: Path, roles: Roles, overwrite: bool) -> None:
     """`write_network`, with the roles that a graph can mark."""
     _check_name(path)
+    if net.graph and not is_native(path):
+        raise BDLError(f"Only a .toml file can hold an unknown graph. {FIT_A_CHOSEN_GRAPH}")
     if net.covariates and net.tables is not None:
         raise BDLError(
             f"The table of {net.varying[0]} differs from case to case, so this net's `tables` are "

@@ -2,6 +2,7 @@
 
 Format 2 added bins, ordered states, kinds of table, experts' beliefs and [study]. Format 3 added
 `undecided`. It leaves a prior that it does not give to `BeliefNet`; in formats 1 and 2, it is flat.
+Format 4 added [graph], which says that the graph is unknown.
 """
 
 import itertools
@@ -23,10 +24,13 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.tables.dirichlet import MEASURES, Expert
 from bdl_pymc.network.tables.kind import TableKind
 from bdl_pymc.network.tables.pooled import Pooled
+from bdl_pymc.network.unknown_graph import UnknownGraph
 from bdl_pymc.network.variable import FLAT_COUNT
 from bdl_pymc.validation import checked_price
 
-_FILE_KEYS = ("format", "study", "prior", "variables")
+_FILE_KEYS = ("format", "study", "prior", "graph", "variables")
+_GRAPH_KEYS = ("required", "forbidden", "max_parents", "strength")
+_KEYS_WITHOUT_A_GRAPH = ("states", "ordered", "bins", "numbers", "cost")
 _BELIEF_KEYS = (*MEASURES, "positive")
 _VARIABLE_KEYS = (
     *("states", "ordered", "bins", "numbers", "parents", "undecided", "cost"),
@@ -58,6 +62,9 @@ def read(text: str, path: Path) -> BeliefNet:
             if "table" in entry:
                 draft.fill(variable, _array(draft, variable, "table", entry["table"]), line)
     flat = draft.net(needs_tables=False, prior=FLAT_COUNT, costs=costs, undecided=undecided)
+    if "graph" in document:
+        with draft.at(None):
+            return _with_unknown_graph(flat, document)
     with draft.at(None):
         priors = _shared_priors(flat, document)
         study = _section(document.get("study", {}), "`study`")
@@ -73,6 +80,22 @@ def read(text: str, path: Path) -> BeliefNet:
                 restricted[variable] = _with_zeros(draft, variable, entry, net.prior[variable])
     with draft.at(None):
         return net.replace(prior={**net.prior, **restricted}) if restricted else net
+
+
+def _with_unknown_graph(net: BeliefNet, document: dict[str, Any]) -> BeliefNet:
+    section = _section(document["graph"], "`graph`")
+    _check_keys(section, _GRAPH_KEYS, "[graph]")
+    if "prior" in document:
+        raise BDLError("[prior] belongs to one graph. With [graph], give a `strength` there.")
+    for variable, entry in document["variables"].items():
+        if others := [key for key in entry if key not in _KEYS_WITHOUT_A_GRAPH]:
+            raise BDLError(
+                f"[graph] says that the graph is unknown, so {variable} takes no `{others[0]}`. "
+                "List "
+                'any arc that is certain in [graph], as required = [["parent", "child"]].'
+            )
+    study = _section(document.get("study", {}), "`study`")
+    return BeliefNet(net.states, UnknownGraph(**section), costs=net.costs, study=study)
 
 
 def _undecided(variable: str, entry: dict[str, Any], parents: list[str]) -> list[tuple[str, str]]:

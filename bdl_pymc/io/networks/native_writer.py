@@ -8,6 +8,7 @@ import itertools
 import math
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,11 @@ _UNDECIDED = (
 
 
 def write(net: BeliefNet) -> str:
+    if net.graph:
+        settings = {name: value for name, value in asdict(net.graph).items() if value is not None}
+        graph = [_heading("graph"), *itertools.starmap(_line, settings.items())]
+        variables = [[*_states(net, v), *_cost(net, v)] for v in net.variables]
+        return _document([*_study(net.study.to_plain(), {}), graph, *variables])
     shared, defaults = _shared_prior(net)
     variables = [_variable(net, v, defaults[v]) for v in net.variables]
     return _document([*_study(net.study.to_plain(), {}), shared, *variables])
@@ -114,7 +120,7 @@ def _shared_prior(net: BeliefNet) -> tuple[Section, Mapping[str, float | str]]:
     return [_heading("prior"), _line("count", FLAT_COUNT)], dict.fromkeys(net.variables, FLAT_COUNT)
 
 
-def _variable(net: BeliefNet, variable: str, default_prior: float | str) -> Section:
+def _states(net: BeliefNet, variable: str) -> Section:
     states, lines = net.states[variable], [_heading("variables", variable)]
     if isinstance(states, Bins):
         lines.append(_line(*states.to_plain().popitem()))
@@ -122,12 +128,20 @@ def _variable(net: BeliefNet, variable: str, default_prior: float | str) -> Sect
         lines.append(_line("states", states))
         if isinstance(states, Ordered):
             lines.append(_line("ordered", True))
+    return lines
+
+
+def _cost(net: BeliefNet, variable: str) -> Section:
+    return [] if net.costs[variable] == DEFAULT_COST else [_line("cost", net.costs[variable])]
+
+
+def _variable(net: BeliefNet, variable: str, default_prior: float | str) -> Section:
+    lines = _states(net, variable)
     if net.parents[variable]:
         lines.append(_line("parents", net.parents[variable]))
     if undecided := [parent for parent, child in net.undecided if child == variable]:
         lines += [*_comment(_UNDECIDED), _line("undecided", undecided)]
-    if net.costs[variable] != DEFAULT_COST:
-        lines.append(_line("cost", net.costs[variable]))
+    lines += _cost(net, variable)
     lines += _prior(net, variable, default_prior)
     if net.tables is not None:
         lines += itertools.starmap(_line, _rows(net, variable, "table", net.tables[variable]))

@@ -15,9 +15,8 @@ Draws are noisy, and the best of many cells are partly the luckiest. A jackknife
 a given plan's forecast. The luck of choosing it is measured by planning with each half of the
 draws, and judging that plan by the other half.
 
-The open cells of a case form a *lot*, or several if they have many joint states. Any part of a lot
-is an *offer*, and like cases share their offers. Shapes: N cases, V variables, O offers with R
-outcomes, S draws in G blocks, and A aims: the loss, and then each watched question.
+Shapes: O offers of cells, as in `offers.py`, with R outcomes; S draws in G blocks; and A aims: the
+loss, and then each watched question.
 
 References
 ----------
@@ -25,116 +24,26 @@ Goldstein and Wooff (2007), Bayes Linear Statistics: Theory and Methods.
 Efron (1983), "Estimating the error rate of a prediction rule", JASA 78.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import linalg, stats
 
 from bdl_pymc.buying.problem import Problem
 from bdl_pymc.errors import BDLError, TooLargeError
-from bdl_pymc.network.case_tables import evidence_at
+from bdl_pymc.model_based.bayes_linear.offers import Offers
+from bdl_pymc.posterior.draws import DRAWN_CELLS
 from bdl_pymc.posterior.jackknife import BLOCKS, Blocks
-from bdl_pymc.posterior.missing import joint_probabilities
-from bdl_pymc.posterior.trace import DRAWN_CELLS, Posterior
 from bdl_pymc.questions.estimator import Answering
 from bdl_pymc.questions.question import Question
 
 MAX_PROBABILITIES = 150_000_000  # outcomes times draws: 600 MB
 _FEWEST_DRAWS = 200
-_LOT_OUTCOMES = 64  # of all the offers of one lot
 _FALSE_ALARMS = 0.05  # the probability that noise alone gives any offer a gain
-_MOST_COMPONENTS, _DRAWS_A_COMPONENT = 60, 25
 _NEGLIGIBLE = 1e-3  # of the first component's standard deviation
 _MOST_EXPLAINED = 0.99  # of an outcome's variance; noise can take an estimate past one
 _TINY = 1e-300
-
-
-class Offers:
-    """The cells on sale (N + 1, V), with a new case in the last row.
-
-    A cell has a `bit`, and its lot a `first` offer. The cells of a lot whose bits add up to b are
-    the offer `first + b - 1`.
-    """
-
-    def __init__(self, posterior: Posterior, problem: Problem) -> None:
-        self.posterior, cards = posterior, problem.net.layout.cards
-        may_enrol = bool(problem.new_cases) and not problem.net.covariates
-        self.on_sale = np.vstack([problem.for_sale, np.isfinite(problem.costs) & may_enrol])
-        self.kinds = np.append(_kinds(posterior, problem.for_sale), len(problem.for_sale))
-        self._examples: dict[tuple[int, ...], list[int]] = {}  # by the variables of a lot
-        for row in np.unique(self.kinds):
-            for lot in _lots(np.flatnonzero(self.on_sale[row]).tolist(), cards):
-                self._examples.setdefault(lot, []).append(row)
-
-        first, bit = np.zeros((2, *self.on_sale.shape), dtype=int)
-        self.count = self.outcome_count = 0
-        for lot, rows in self._examples.items():
-            parts = 2 ** len(lot) - 1
-            first[np.ix_(rows, lot)] = self.count + parts * np.arange(len(rows))[:, None]
-            bit[np.ix_(rows, lot)] = 2 ** np.arange(len(lot))
-            self.count += parts * len(rows)
-            self.outcome_count += (math.prod(1 + cards[list(lot)]) - 1) * len(rows)
-        self.first, self.bit = first[self.kinds], bit[self.kinds]
-
-    def outcomes(self, draws: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield some offers (X,) at a time, with their outcomes' probabilities (X, outcomes, S)."""
-        posterior, cases = self.posterior, self.posterior.cases
-        codes = np.pad(cases.codes, [(0, 1), (0, 0)], constant_values=-1)
-        for lot, examples in self._examples.items():
-            rows = np.array(examples)
-            old = rows[rows < len(cases.codes)]
-            padding = [(0, 0), (0, len(rows) - len(old)), (0, 0)]  # a new case has no evidence
-            of_old = evidence_at(posterior.evidence, draws, old)
-            evidence = {variables: np.pad(values, padding) for variables, values in of_old.items()}
-            covariates = cases.covariates.iloc[old] if posterior.net.covariates else None  # type: ignore[union-attr]
-            joint = joint_probabilities(
-                posterior.net,
-                posterior.parameters[draws],
-                codes[rows],
-                covariates,
-                [*lot],
-                evidence,
-            )
-            by_cell = joint.reshape(len(rows), *posterior.net.layout.cards[list(lot)], -1)
-            for bits in range(1, 2 ** len(lot)):
-                left = tuple(1 + place for place in range(len(lot)) if not bits >> place & 1)
-                probabilities = by_cell.sum(axis=left).reshape(len(rows), -1, joint.shape[-1])
-                yield self.first[rows, lot[0]] + bits - 1, probabilities
-
-    def taken(self, rows: np.ndarray, variables: np.ndarray) -> np.ndarray:
-        """How often each offer (O,) is among some cells. Rows from N on are new cases."""
-        cells = np.minimum(rows, len(self.on_sale) - 1), variables
-        lots, lot = np.unique(rows * self.count + self.first[cells], return_inverse=True)
-        bits = np.bincount(lot, self.bit[cells]).astype(int)
-        return np.bincount(lots % max(self.count, 1) + bits - 1, minlength=self.count)
-
-
-def _kinds(posterior: Posterior, for_sale: np.ndarray) -> np.ndarray:
-    """For each case (N,), find the first case that is just like it."""
-    cases, any_draw = posterior.cases, np.random.default_rng(0).random(len(posterior.draws))
-    digests = [
-        np.einsum("s,snc->nc", any_draw, log_likelihoods.clip(-1e6))
-        for log_likelihoods in posterior.evidence.values()
-    ]
-    facts = pd.DataFrame(np.hstack([cases.codes, for_sale, *digests]))
-    if cases.covariates is not None:
-        facts = facts.join(cases.covariates.reset_index(drop=True))
-    hashes = pd.util.hash_pandas_object(facts, index=False).to_numpy()
-    _, first, kind = np.unique(hashes, return_index=True, return_inverse=True)
-    return first[kind]
-
-
-def _lots(variables: list[int], cards: np.ndarray) -> list[tuple[int, ...]]:
-    lots: list[tuple[int, ...]] = []
-    for variable in variables:
-        if lots and math.prod(1 + cards[[*lots[-1], variable]]) <= _LOT_OUTCOMES:
-            lots[-1] += (variable,)
-        else:
-            lots.append((variable,))
-    return lots
 
 
 class Factors(NamedTuple):
@@ -168,39 +77,46 @@ class Factors(NamedTuple):
 class FactorModel:
     """`factors` come from all the draws, and `halves` from each half of them."""
 
+    most_blocks = BLOCKS
+    batches = 50  # of a plan; after each, the gains are worked out again
+    most_of_an_aim, most_of_outcomes, draws_a_component = 60, 60, 25  # principal components
+
     def __init__(
-        self, answers: Answering, problem: Problem, watched: Sequence[Question] = ()
+        self, answers: Answering, problem: Problem, offers: Offers, watched: Sequence[Question] = ()
     ) -> None:
         posterior = answers.posterior
-        self.problem, self.offers = problem, Offers(posterior, problem)
-        draws = _affordable_draws(len(posterior.draws), self.offers.outcome_count)
+        self.problem, self.offers = problem, offers
+        draws = self.draws = _affordable_draws(len(posterior.draws), offers)
         aims = [problem.loss.quantities(answers)]
         aims += [answers.draws(question)[:, None] for question in watched]
         aims = [aim[draws] - aim[draws].mean(axis=0) for aim in aims]
         size = len(aims[0])
 
         deviations = np.empty((self.offers.outcome_count, size), dtype=np.float32)
-        self._offer, self._shapes, start = np.empty(len(deviations), dtype=int), [], 0
+        self._parts, start = [], 0
         # An offer's doubt is the probability that two draws of its cells differ.
         doubt = np.empty(self.offers.count)
-        for offers, probabilities in self.offers.outcomes(draws):
+        for some, probabilities in offers.outcomes(draws):
             means = probabilities.mean(axis=2, keepdims=True, dtype=float).astype(np.float32)
             rows = slice(start, start + means.size)
             start = rows.stop
             deviations[rows] = ((probabilities - means) / np.sqrt(means + 1e-30)).reshape(-1, size)
-            self._offer[rows] = np.repeat(offers, probabilities.shape[1])
-            doubt[offers] = np.maximum(1 - (means**2).sum(axis=(1, 2)), 0)
-            self._shapes.append((rows, probabilities.shape[:2]))
+            doubt[some] = np.maximum(1 - (means**2).sum(axis=(1, 2)), 0)
+            self._parts.append((rows, some))
 
-        components = np.hstack([_components(values) for values in (*aims, deviations.T)])
+        affordable = size // self.draws_a_component + 1
+        of_aims = [_components(aim, min(self.most_of_an_aim, affordable)) for aim in aims]
+        of_outcomes = _components(deviations.T, min(self.most_of_outcomes, affordable))
+        components = np.hstack([*of_aims, of_outcomes])
         basis = linalg.orth(components - components.mean(axis=0), rcond=1e-6) * np.sqrt(size)
+        self.basis = basis  # (S, D) the factors in each draw
         slopes = [basis.T @ aim / size for aim in aims]
         self._weights = np.array([slope @ slope.T for slope in slopes])
         explained = np.trace(self._weights, axis1=1, axis2=2)
         self._rest = np.maximum([aim.var(axis=0).sum() for aim in aims] - explained, 0)
 
         # Sums by block, from which any set of blocks gets its covariances.
-        self.blocks, basis = Blocks(size), np.column_stack([np.ones(size), basis])
+        self.blocks, basis = Blocks(size, self.most_blocks), np.column_stack([np.ones(size), basis])
         self._gram = np.array([basis[block].T @ basis[block] for block in self.blocks.slices])
         self._products = np.array(
             [deviations[:, block] @ basis[block] for block in self.blocks.slices]
@@ -247,6 +163,16 @@ class FactorModel:
         growth, _ = self.blocks.correct(variances[:, :1] / variances[:, 1:])
         return 1 / np.maximum(growth, 1), self.blocks.correct(np.log(variances[:, 1:]))[1]
 
+    def is_rough(self, cells: np.ndarray) -> np.ndarray:
+        """Whether the forecast is unsafe after so many purchases."""
+        return np.zeros(len(cells), dtype=bool)
+
+    def nonlinear(
+        self, designs: Sequence[np.ndarray], remaining: np.ndarray, errors: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Mend the `remaining` shares and their errors, where an aim is far from linear."""
+        return remaining, errors
+
     def luck(self, by_half: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
         """How much of the growth in precision (X, A) is luck, from X designs by each half."""
         nothing, excess = np.zeros(self.offers.count, dtype=int), []
@@ -269,15 +195,26 @@ class FactorModel:
         covariance = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:])
         root = np.linalg.cholesky(covariance + 1e-9 * np.eye(len(covariance)))
         roots = (products[:, 1:] - np.outer(products[:, 0], gram[0, 1:])) @ np.linalg.inv(root).T
-        for rows, shape in self._shapes:
-            loadings = roots[rows].reshape(*shape, len(root))
-            explained, axes = np.linalg.eigh(loadings @ loadings.swapaxes(1, 2))
-            noise = np.sqrt(1 - np.minimum(explained, _MOST_EXPLAINED))
-            loadings[...] = axes.swapaxes(1, 2) @ loadings / noise[..., None]
-        return Factors(roots, self._offer, root.T @ self._weights @ root, self._rest)
+        rows, offer = [roots[:0]], [np.empty(0, dtype=int)]
+        for outcomes, offers in self._parts:
+            found = _information_roots(roots[outcomes].reshape(len(offers), -1, len(root)))
+            rows.append(found.reshape(-1, len(root)))
+            offer.append(np.repeat(offers, found.shape[1]))
+        weights = root.T @ self._weights @ root
+        return Factors(np.concatenate(rows), np.concatenate(offer), weights, self._rest)
 
 
-def _affordable_draws(draws: int, outcomes: int) -> slice:
+def _information_roots(loadings: np.ndarray) -> np.ndarray:
+    """From each offer's A (X, outcomes, D) to orthogonal rows, of which there are at most D."""
+    if loadings.shape[1] > loadings.shape[2]:
+        loadings = np.linalg.qr(loadings, mode="r")  # which keeps A'A
+    explained, axes = np.linalg.eigh(loadings @ loadings.mT)
+    noise = np.sqrt(1 - np.minimum(explained, _MOST_EXPLAINED))
+    return axes.mT @ loadings / noise[..., None]
+
+
+def _affordable_draws(draws: int, offers: Offers) -> slice:
+    outcomes = offers.outcome_count
     if draws < BLOCKS:
         raise BDLError(f"This needs a trace with at least {BLOCKS} draws.")
     if outcomes * min(draws, _FEWEST_DRAWS) > MAX_PROBABILITIES:
@@ -285,14 +222,14 @@ def _affordable_draws(draws: int, outcomes: int) -> slice:
             f"The cells on sale have {outcomes:,} outcomes, and the limit for this target is "
             f"{MAX_PROBABILITIES // _FEWEST_DRAWS:,}. Give some variables an infinite cost."
         )
-    return slice(None, None, outcomes * draws // MAX_PROBABILITIES + 1)
+    return slice(None, None, max(outcomes * draws // MAX_PROBABILITIES + 1, offers.spacing))
 
 
-def _components(values: np.ndarray) -> np.ndarray:
+def _components(values: np.ndarray, most: int) -> np.ndarray:
     """The leading principal components (S, any number) of centred values (S, X)."""
     from sklearn.utils.extmath import randomized_svd  # slow to import
 
-    count = min(_MOST_COMPONENTS, len(values) // _DRAWS_A_COMPONENT + 1, values.shape[1])
+    count = min(most, values.shape[1])
     if not count:
         return values
     components, sizes, _ = randomized_svd(values, count, n_iter=2, random_state=0)

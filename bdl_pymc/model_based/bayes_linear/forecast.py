@@ -1,6 +1,8 @@
 """The forecast from the draws alone, for a parameter, or where a user's model gives evidence."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,14 +12,19 @@ from bdl_pymc.buying.problem import per_cost
 from bdl_pymc.buying.protocol import Protocol
 from bdl_pymc.errors import BDLError
 from bdl_pymc.model_based.bayes_linear.factors import FactorModel
+from bdl_pymc.model_based.bayes_linear.offers import AllParts
 from bdl_pymc.model_based.bayes_linear.planner import NAME, DrawPlanner
+from bdl_pymc.questions.question import Question
+from bdl_pymc.questions.widths import Widths
 
 _RANDOM_ORDERS = 16
 
 
 class BayesLinear(Forecast):
     name = NAME
-    why_not_simulated = "A simulation cannot follow a parameter, or refit your own model."
+    why_not_simulated: ClassVar[str | None] = (
+        "A simulation cannot follow a parameter, or refit your own model."
+    )
     is_unidentified = False  # the user's own model may identify what the net does not
 
     def plan(
@@ -33,7 +40,7 @@ class BayesLinear(Forecast):
 
     def gains(self, top: int | None) -> CellGains:
         """A gain that noise alone could give one of so many cells is zero, but keeps its rank."""
-        model = FactorModel(self.answers, self.problem)
+        model = self._model(watched=())
         offers, doubts = model.offers, []
         rows, variables = np.nonzero(offers.on_sale)
         offer = (offers.first + offers.bit - 1)[offers.on_sale]
@@ -51,7 +58,8 @@ class BayesLinear(Forecast):
             return self._planned_curve(budgets, rng)
         if design not in ("random", "round_robin"):
             raise BDLError(
-                "There are no `baselines` for a parameter, or for a trace with evidence."
+                "There are no `baselines` for a parameter, an unknown graph, or a trace with "
+                "evidence."
             )
         whole_cases = design == "round_robin"
         return Curve(*self._planner.at_random(budgets, rng, whole_cases, _RANDOM_ORDERS))
@@ -72,4 +80,10 @@ class BayesLinear(Forecast):
 
     @cached_property
     def _planner(self) -> DrawPlanner:
-        return DrawPlanner(self.answers, self.problem, self.watched)
+        self.problem.refuse_if_endless()
+        widths = Widths(self.answers, self.watched)
+        return DrawPlanner(self.answers, self._model(widths.watched), widths)
+
+    def _model(self, watched: Sequence[Question]) -> FactorModel:
+        offers = AllParts(self.posterior, self.problem)
+        return FactorModel(self.answers, self.problem, offers, watched)

@@ -4,7 +4,6 @@ A case may have more of its lot bought later. That gains what the larger offer a
 Shapes: M cells in their order, L lots with X offers among them, and A aims.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ import pandas as pd
 from bdl_pymc.buying.plan import Plan, Trajectory
 from bdl_pymc.buying.problem import (
     MAX_PURCHASES,
-    Problem,
     affordable,
     per_cost,
     spendable,
@@ -21,14 +19,18 @@ from bdl_pymc.buying.problem import (
 )
 from bdl_pymc.buying.sampling import after_two_rounds, explore
 from bdl_pymc.model_based.bayes_linear.factors import FactorModel, Factors
+from bdl_pymc.propagation.program import ranges
 from bdl_pymc.questions.estimator import Answering
-from bdl_pymc.questions.question import Question, causal_caveats
+from bdl_pymc.questions.question import causal_caveats
 from bdl_pymc.questions.widths import Widths
 
 NAME = "Bayes linear"
 NEW_CASE_CAVEAT = "A new case is valued for its cells alone, without any data for your own model."
 NOISE_CAVEAT = "These draws cannot tell this plan's gain from noise. Sample again with more."
-_BATCHES = 50  # after each, the gains are worked out again
+ROUGH_CAVEAT = (
+    "This plan dwarfs the present cases. Its forecast is linear, and may promise far too little. "
+    "`budget_curve` and `bdl budget` simulate it."
+)
 _POINTS = 24  # at which the forecast is worked out
 _NO_GAIN = 1e-12  # of the starting loss
 
@@ -39,12 +41,11 @@ class Purchases(NamedTuple):
 
 
 class DrawPlanner:
-    def __init__(self, answers: Answering, problem: Problem, questions: Sequence[Question]) -> None:
-        problem.refuse_if_endless()
+    def __init__(self, answers: Answering, model: FactorModel, widths: Widths) -> None:
+        problem = model.problem
         self.posterior, self.problem, self._size = answers.posterior, problem, len(problem.for_sale)
-        self._widths = Widths(answers, questions)
-        self.forecast = FactorModel(answers, problem, self._widths.watched)
-        self.offers, self._start = self.forecast.offers, problem.loss.estimate(answers).mean
+        self.forecast, self.offers, self._widths = model, model.offers, widths
+        self._start = problem.loss.estimate(answers).mean
 
     def plan(self, budget: float, rng: np.random.Generator, bundles: bool = True) -> Plan:
         problem, seed = self.problem, rng.integers(2**63)
@@ -60,8 +61,10 @@ class DrawPlanner:
         luck = self.forecast.luck(
             [self._designs(purchases, spent[steps]) for purchases, _ in by_half]
         )
-        growth = np.maximum.accumulate(np.maximum(1 / remaining - luck, 1))
-        errors = np.hypot(errors.max(axis=0), luck[-1] / 2 / growth[-1])
+        linear = np.maximum.accumulate(np.maximum(1 / remaining - luck, 1))
+        remaining, errors = self.forecast.nonlinear(designs, 1 / linear, errors)
+        growth = np.maximum.accumulate(1 / remaining)
+        errors = np.hypot(errors.max(axis=0), luck[-1] / 2 / linear[-1])
 
         cells = np.arange(len(spent))
         by_cell = np.column_stack([np.interp(cells, steps, of_aim) for of_aim in growth.T])
@@ -70,12 +73,14 @@ class DrawPlanner:
             spent,
             self._values(1 / by_cell),
             self._errors(errors),
-            np.zeros(len(cells), bool),
+            self.forecast.is_rough(cells),
         )
         notes = causal_caveats(problem.loss.queries)
         if self.posterior.evidence and (bought.rows >= self._size).any():
             notes.append(NEW_CASE_CAVEAT)
-        if len(bought.rows) and growth[-1, 0] - 1 <= 2 * luck[-1, 0]:
+        if trajectory.is_rough[-1]:
+            notes.append(ROUGH_CAVEAT)
+        if len(bought.rows) and linear[-1, 0] - 1 <= 2 * luck[-1, 0]:
             notes.append(NOISE_CAVEAT)
         unsold = problem.for_sale.sum() > (bought.rows < self._size).sum()
         could_buy = affordable(problem.costs[problem.variables].max(initial=0), spent[-1], budget)
@@ -96,7 +101,7 @@ class DrawPlanner:
             is_paid = self.problem.costs[variables] > 0
             order = np.lexsort((turns, is_paid, np.maximum(rows - self._size, -1)))
             designs += self._designs(Purchases(rows[order], variables[order]), budgets)
-        remaining, errors = self.forecast.remaining(designs)
+        remaining, errors = self.forecast.nonlinear(designs, *self.forecast.remaining(designs))
         shape = orders, len(budgets), -1
         remaining, errors = remaining.reshape(shape), errors.reshape(shape)
         runs = self._values(remaining)
@@ -135,7 +140,7 @@ class DrawPlanner:
         turns = np.where(market.row < size, rng.random(len(market.row)), market.row)
         taken = np.zeros(self.offers.count, dtype=int)
         least = _NO_GAIN * factors.variances(taken)[0]
-        batch = min(budget, market.cost_of_everything) / _BATCHES
+        batch = min(budget, market.cost_of_everything) / self.forecast.batches
         while True:
             gains, prices = market.further(factors.gains(taken) * self.forecast.trust, bundles)
             is_wanted = affordable(prices, market.spent, budget) & ((gains > least) | (prices == 0))
@@ -201,12 +206,13 @@ class _Market:
         costs[lot, places] = self.problem.costs[variables]
         self.cost_of_everything = costs.sum()
 
-        every = np.arange(2 ** costs.shape[1])
-        self._has_place = (every[:, None] >> np.arange(costs.shape[1])) & 1 > 0  # by bits
-        self._prices = costs @ self._has_place.T  # by lot and bits
-        self._lot, self._bits = np.nonzero((every > 0) & (every < 2 ** np.bincount(lot)[:, None]))
-        self.row = self._rows[self._lot]
-        self._held = np.zeros(len(self._first), dtype=int)  # each lot's bits so far
+        sizes = offers.menu_size[cells][places == 0]
+        self._lot, self._offer = np.repeat(np.arange(len(sizes)), sizes), ranges(self._first, sizes)
+        self._bits, self.row = offers.bits[self._offer], self._rows[self._lot]
+        self._prices = np.zeros(len(self._lot))
+        for place, of_place in enumerate(costs.T):
+            self._prices += of_place[self._lot] * (self._bits >> place & 1)
+        self._held = np.full(len(self._first), -1)  # each lot's choice so far, if it has one
         self.spent, self._bought = 0.0, list[tuple[int, int]]()
 
     def further(self, gains: np.ndarray, bundles: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -214,24 +220,27 @@ class _Market:
 
         The price is NaN if it adds no cell, lacks one that was bought, or cannot start a new case.
         """
-        held, before = self._held[self._lot], self._first[self._lot] - 1
-        added = gains[before + self._bits] - np.where(held > 0, gains[before + held], 0)
-        prices = self._prices[self._lot, self._bits] - self._prices[self._lot, held]
-        enrols = (self.row >= self._size) & ~np.isin(self.row, self._rows[self._held > 0])
+        choice = self._held[self._lot]
+        has_some = choice >= 0
+        held = self._bits[choice] * has_some
+        added = gains[self._offer] - gains[self._offer[choice]] * has_some
+        prices = self._prices - self._prices[choice] * has_some
+        enrols = (self.row >= self._size) & ~np.isin(self.row, self._rows[self._held >= 0])
         is_open = (self._bits & held == held) & (self._bits != held)
-        is_open &= bundles | (self._has_place[self._bits ^ held].sum(axis=1) == 1)
+        is_open &= bundles | (np.bitwise_count(self._bits ^ held) == 1)
         is_open &= ~(enrols & (prices == 0) & self.problem.enrols_freely)
         return added, np.where(is_open, prices + enrols * self.problem.enrolment_cost, np.nan)
 
     def buy(self, choice: int, price: float) -> None:
         lot, bits = self._lot[choice], self._bits[choice]
-        variables = self._variables[lot, self._has_place[bits - self._held[lot]]]
-        self._bought += [(self.row[choice], variable) for variable in variables]
-        self._held[lot], self.spent = bits, self.spent + price
+        if self._held[lot] >= 0:
+            bits -= self._bits[self._held[lot]]
+        is_bought = bits >> np.arange(self._variables.shape[1]) & 1 > 0
+        self._bought += [(self.row[choice], each) for each in self._variables[lot, is_bought]]
+        self._held[lot], self.spent = choice, self.spent + price
 
     def taken(self) -> np.ndarray:
-        offers = (self._first + self._held - 1)[self._held > 0]
-        return np.bincount(offers, minlength=self._offer_count)
+        return np.bincount(self._offer[self._held[self._held >= 0]], minlength=self._offer_count)
 
     def purchases(self) -> Purchases:
         """New cases are numbered in the order in which they are started."""

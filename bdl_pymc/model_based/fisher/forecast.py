@@ -14,7 +14,7 @@ from bdl_pymc.model_based.fisher.curves import GaussianCurves
 from bdl_pymc.model_based.fisher.gaussian import GaussianPosterior
 from bdl_pymc.model_based.fisher.planner import Planner, trajectory_of
 from bdl_pymc.model_based.fisher.protocols.design import tree_protocol
-from bdl_pymc.model_based.fisher.reweighting import greedy_gains
+from bdl_pymc.model_based.fisher.reweighting import OpenCells, greedy_gains
 from bdl_pymc.model_based.fisher.selection import Selection
 from bdl_pymc.questions.question import causal_caveats
 from bdl_pymc.questions.widths import Widths
@@ -67,7 +67,7 @@ class Fisher(Forecast):
         return NextCells(cells, has_explored=False)
 
     def gains(self, top: int | None) -> CellGains:
-        return greedy_gains(self.answers, self.problem, top)
+        return greedy_gains(self.answers, OpenCells(self.posterior, self.problem), top)
 
     def curve(self, budgets: np.ndarray, design: str, rng: np.random.Generator) -> Curve:
         if design == "planned":

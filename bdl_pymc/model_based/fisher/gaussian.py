@@ -37,7 +37,7 @@ from scipy import linalg
 from bdl_pymc.buying.losses.loss import Loss
 from bdl_pymc.errors import warn
 from bdl_pymc.posterior.covariance import LARGEST_BLOCK, Covariance
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.propagation.inference import family_probabilities
 from bdl_pymc.propagation.information import Information
 from bdl_pymc.questions.estimator import Answering

@@ -7,6 +7,7 @@ Cells of one *kind* are the same variable in the same group of empty cells. They
 outcome probabilities in every draw, and so are scored once. A new case has one kind a variable.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,8 +17,8 @@ from bdl_pymc.buying.forecast import CellGains
 from bdl_pymc.buying.losses.loss import Gains
 from bdl_pymc.buying.problem import Problem, per_cost
 from bdl_pymc.posterior.covariance import informative_cells
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.jackknife import Blocks
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import cell_probabilities, in_chunks
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.program import compile_cases, ranges, wanting
@@ -30,9 +31,32 @@ _MOST_RELATIVE_ERROR = 0.3
 _MOST_BIAS = 1.5  # the plug-in gain over the corrected one
 
 
-def greedy_gains(answers: Answering, problem: Problem, top: int | None) -> CellGains:
-    draws = len(answers.posterior.draws)
-    cells, blocks = OpenCells(answers.posterior, problem), Blocks(draws, BLOCKS)
+class CellsOnSale(ABC):
+    """Each open cell's `case`, `variable` and `kind`. A new case has the row number N."""
+
+    problem: Problem
+    case: np.ndarray
+    variable: np.ndarray
+    kind: np.ndarray
+    kinds: int
+
+    @property
+    def cost(self) -> np.ndarray:
+        enrols = self.case == len(self.problem.cases.codes)
+        return self.problem.cell_prices(self.variable, enrols)
+
+    @abstractmethod
+    def informative(self) -> np.ndarray:
+        """A mask of the kinds that are for sale, less those that the graph says gain nothing."""
+
+    @abstractmethod
+    def outcomes(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """In chunks: some kinds, where their outcomes start, and their probabilities (R, S)."""
+
+
+def greedy_gains(answers: Answering, cells: CellsOnSale, top: int | None) -> CellGains:
+    problem, draws = cells.problem, len(answers.posterior.draws)
+    blocks = Blocks(draws, BLOCKS)
     scorer, is_scored, doubts = problem.loss.gains(answers, blocks), cells.informative(), []
     if len(cells.kind) and not is_scored.any():
         doubts.append(f"Every gain is zero. {problem.nothing_informs}")
@@ -53,13 +77,13 @@ def greedy_gains(answers: Answering, problem: Problem, top: int | None) -> CellG
     )
 
 
-def _best_first(cells: "OpenCells", gains: np.ndarray) -> np.ndarray:
+def _best_first(cells: CellsOnSale, gains: np.ndarray) -> np.ndarray:
     """The kind of each cell, in order of its gain for its cost, given the gain of each kind."""
     by_cell = gains[cells.kind]
     return cells.kind[np.lexsort((-by_cell, -per_cost(by_cell, cells.cost)))]
 
 
-def _likely_leaders(cells: "OpenCells", among: np.ndarray, scorer: Gains, top: int) -> np.ndarray:
+def _likely_leaders(cells: CellsOnSale, among: np.ndarray, scorer: Gains, top: int) -> np.ndarray:
     rough = np.zeros(cells.kinds)
     for kinds, starts, outcomes in cells.outcomes(among):
         rough[kinds] = np.add.reduceat(scorer.roughly(outcomes), starts)
@@ -86,9 +110,7 @@ def _too_few_draws(
     ]
 
 
-class OpenCells:
-    """Each cell's `case`, `variable`, `cost` and `kind`. A new case has the row number N."""
-
+class OpenCells(CellsOnSale):
     def __init__(self, posterior: Posterior, problem: Problem) -> None:
         self.posterior, self.problem, cases = posterior, problem, problem.cases
         wanted = wanting(cases.codes, problem.for_sale)
@@ -106,10 +128,8 @@ class OpenCells:
         self.case = np.append(case[old], np.full(len(new), len(cases.codes)))
         self.variable = np.append(variable[old], new)
         self.kind = np.append(kind[old], self._old_kinds + new)
-        self.cost = problem.cell_prices(self.variable, enrols=self.case == len(cases.codes))
 
     def informative(self) -> np.ndarray:
-        """A mask of the kinds that are for sale, less those that the graph says gain nothing."""
         net, codes = self.problem.net, self.problem.cases.codes
         kinds, example = np.unique(self.kind, return_index=True)
         entries = self.problem.loss.depends_on(self.posterior)
@@ -123,7 +143,6 @@ class OpenCells:
         return mask
 
     def outcomes(self, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """In chunks: some kinds, where their outcomes start, and their probabilities (R, S)."""
         layout, draws = self.posterior.net.layout, self.posterior.draws
         start, cards = self.program.steps.group_start, layout.cards[self._variable_of_kind]
         group_of_kind = np.repeat(np.arange(len(start) - 1), np.diff(start))

@@ -21,15 +21,17 @@ from bdl_pymc.data.cases import encode_cases
 from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, TooLargeError, suggest, warn, whole_number
 from bdl_pymc.estimation.answers import Answers
+from bdl_pymc.estimation.sampling import sample_posterior
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.labelling import aligned
-from bdl_pymc.posterior.sweep import draw_prior
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.sweep import GIBBS_TUNE, Run, draw_prior
 from bdl_pymc.progress import PATIENCE, progress
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.question import Question, causal_caveats
 from bdl_pymc.study.policies import named_policies
-from bdl_pymc.study.simulation.race import Race, Truth, run_race
+from bdl_pymc.study.simulation.race import Race, run_race
+from bdl_pymc.study.simulation.worlds import Truth
 from bdl_pymc.study.state import MAX_PURCHASES, Setup
 from bdl_pymc.validation import checked_cores, checked_price, generator
 
@@ -219,13 +221,16 @@ class Forecaster:
                 '"gaussian" has no such limit, but is rough where counts are small.'
             ) from error
         within_work = min(
-            _ENTRY_WORK / problem.net.layout.size,
+            0 if problem.net.graph else _ENTRY_WORK / problem.net.layout.size,
             _PURCHASE_WORK / (problem.most_purchases(budget) + 1),
         )
         most = _MOST_REPLICATES_ON_A_RIDGE if self.forecast.is_unidentified else _MOST_REPLICATES
         count = self.replicates or int(np.clip(within_work, _FEWEST_REPLICATES, most))
         policies = named_policies({name: POLICIES.get(name, name) for name in names})
-        truth, entropy = Truth(problem.net, problem.cases), int(self.rng.integers(2**63))
+        truth, entropy = (
+            Truth.of(problem.net, problem.cases, "prior"),
+            int(self.rng.integers(2**63)),
+        )
         race = Race(setup, truth, policies, budgets, self.forecast.watched, entropy)
         results = run_race(race, count, checked_cores(self.cores), self.progressbar)
         runs = np.array([np.dstack([run["expected_kl"], run["interval_width"]]) for run in results])
@@ -237,6 +242,9 @@ def answers_of(source: xr.DataTree | BeliefNet, rng: np.random.Generator) -> Ans
     """Return a trace's answers or, for a net, those from draws of its prior."""
     if not isinstance(source, BeliefNet):
         return Answers.of(source)
+    if source.graph:
+        run = Run(rng, _PRIOR_DRAWS, GIBBS_TUNE, thin=None)
+        return Answers(sample_posterior(source, encode_cases(source, None), run))
     require_cases(source, 0)
     states = draw_prior(source, _PRIOR_DRAWS, rng)
     prior = Posterior.of_states(source, encode_cases(source, None), states[None], method="exact")

@@ -26,8 +26,8 @@ from bdl_pymc.buying.goal import Goal
 from bdl_pymc.buying.problem import Problem, is_unsettled, on_offer
 from bdl_pymc.errors import listing
 from bdl_pymc.model_based.plug_in import PlugIn
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.summary import interval_width
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.propagation.inference import case_log_likelihoods
 from bdl_pymc.propagation.program import compile_cases
 from bdl_pymc.propagation.sweeps import SMALLEST_ENTRY

@@ -28,8 +28,8 @@ from bdl_pymc.estimation.answers import Answers, warn_of
 from bdl_pymc.model_based.forced import forced_doubts
 from bdl_pymc.model_based.plug_in import PlugIn
 from bdl_pymc.network.beliefnet import BeliefNet
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.sweep import draw_prior
-from bdl_pymc.posterior.trace import Posterior
 from bdl_pymc.questions.question import Question, causal_caveats
 from bdl_pymc.study.budgets.curve import POLICIES, Forecaster, answers_of, watched_queries
 from bdl_pymc.study.budgets.designs import about, for_each_policy, roughness, table_of
@@ -141,6 +141,7 @@ def budget_needed(
         answers = Answers.of(idata)
         net, held = answers.posterior.net, answers.posterior.cases
         target = with_parameters(answers.posterior, target)
+    net.require_graph()
     if target is None and expected_kl is None:
         target = queries
     problem = Problem.of(net, held, costs, new_cases, enrolment_cost, unavailable, target, explore)

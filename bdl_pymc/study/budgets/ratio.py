@@ -17,7 +17,7 @@ from bdl_pymc.buying.goal import Goal, power_at
 from bdl_pymc.buying.problem import Problem
 from bdl_pymc.display import with_caveats
 from bdl_pymc.errors import BDLError, listing
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.arithmetic import on_its_scale
 from bdl_pymc.questions.regressions import Coefficient, Predictor
 from bdl_pymc.study.budgets.designs import about, for_each_policy, roughness, table_of

@@ -17,13 +17,15 @@ import pandas as pd
 from bdl_pymc.buying.losses.loss import Estimate
 from bdl_pymc.buying.problem import spendable
 from bdl_pymc.data.cases import Cases
+from bdl_pymc.estimation.sampling import sample_posterior
 from bdl_pymc.model_based.plug_in import PlugIn
+from bdl_pymc.model_based.unknown_graph.estimator import plug_in
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.exact import conjugate_counts
 from bdl_pymc.posterior.jackknife import BLOCKS, Blocks
 from bdl_pymc.posterior.labelling import Labelling, aligned
 from bdl_pymc.posterior.summary import interval_width
-from bdl_pymc.posterior.sweep import GIBBS_TUNE, Run, sample_gibbs
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.sweep import GIBBS_TUNE, Run
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.questions.question import Question
 from bdl_pymc.study.state import Purchase, Setup
@@ -42,19 +44,19 @@ class Evaluation(NamedTuple):
 
 
 class Evaluator:
-    """Evaluates runs of one study in one world, whose true tables are `theta` (F,)."""
+    """Evaluates runs of one study in one world, whose `truth` is a single draw."""
 
     def __init__(
         self,
         setup: Setup,
-        theta: np.ndarray,
+        truth: Posterior,
         queries: Sequence[Question],
         seed: np.random.SeedSequence,
     ) -> None:
         problem = setup.problem
         self.net, self.loss, self.start = problem.net, problem.loss, problem.cases.codes
         self.draws, self.queries, self._seed = setup.draws, queries, seed.generate_state(4)
-        self.truth = Posterior(self.net, problem.cases, theta[None, None])
+        self.truth = truth
         self.hidden = problem.hidden
         self.unmixed = 0  # tables whose chains were still slow at the most thinning
         self._known: dict[bytes, list[float]] = {}
@@ -112,7 +114,7 @@ class Evaluator:
             return [exact[0, 0], 0.0, exact[0, 1], *widths]
         blocks = Blocks(len(answers.posterior.draws))
         truth = replace(self.truth, theta=labelling.align(self.truth.draws)[None])
-        realised, _ = blocks.correct(self.loss.realised(answers, blocks.means, PlugIn(truth)))
+        realised, _ = blocks.correct(self.loss.realised(answers, blocks.means, plug_in(truth)))
         return [estimate.mean, estimate.mcse, float(realised), *widths]
 
     def _mixed_draws(self, codes: np.ndarray, tune: int) -> tuple[PlugIn, Estimate]:
@@ -121,7 +123,7 @@ class Evaluator:
         longest_memory = max(self.draws / BLOCKS / 4, _LEAST_MEMORY)
         for thin in _THINNINGS:
             run = Run(rng, self.draws // _CHAINS, tune, _CHAINS, thin)
-            answers = PlugIn(aligned(sample_gibbs(self.net, cases, run), self.hidden))
+            answers = plug_in(aligned(sample_posterior(self.net, cases, run), self.hidden))
             estimate = self.loss.estimate(answers)
             # The plain average falls short of the loss by the share (autocorrelation time) / draws.
             shortfall = estimate.mean - estimate.plug_in

@@ -20,7 +20,8 @@ from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.question import causal_caveats
 from bdl_pymc.study.baselines import round_robin
 from bdl_pymc.study.policies import Policies, named_policies
-from bdl_pymc.study.simulation.race import Race, Results, Truth, run_race
+from bdl_pymc.study.simulation.race import Race, Results, run_race
+from bdl_pymc.study.simulation.worlds import Truth
 from bdl_pymc.study.state import Setup
 from bdl_pymc.validation import checked_cores, checked_price, generator
 
@@ -50,7 +51,7 @@ def simulate(
     random_seed: Any = None,
     cores: int | None = None,
     *,
-    truth: str | pd.DataFrame = "prior",
+    truth: str | pd.DataFrame | BeliefNet = "prior",
     cases: pd.DataFrame | None = None,
     costs: Costs = None,
     new_cases: bool | int | None = None,
@@ -85,6 +86,7 @@ def simulate(
         "prior" draws the true tables from the prior, or from the posterior if there are `cases`.
         "tables" takes `net.tables`. A complete DataFrame is replayed: it fills the `cases` by id,
         its other rows are the new cases in random order, and its posterior mean counts as true.
+        For an unknown graph, "prior" draws the graph too, and a net with `tables` may be the truth.
     cases
         The cases at the start, if there are any.
     costs, new_cases, enrolment_cost
@@ -146,7 +148,8 @@ def simulate(
             drawn_net, start, costs, new_cases, enrolment_cost, unavailable, target, explore
         )
         problem = replace(problem, new_cases=min(problem.new_cases, source.spare_cases))
-        warn_of(forced_doubts(problem.net, problem.loss.queries))
+        if not drawn_net.graph:
+            warn_of(forced_doubts(problem.net, problem.loss.queries))
         return Setup(problem, budget, draws), source
 
     baseline = next((name for name, policy in named.items() if policy is round_robin), None)
@@ -169,7 +172,7 @@ def simulate(
     results = run_race(race, replicates, checked_cores(cores), progressbar, scheduler)
     attrs = {
         "budget": budget,
-        "truth": truth if isinstance(truth, str) else "replay",
+        "truth": _kind_of_truth(truth),
         "prior": "drawn for each replicate" if callable(net) else first.prior_description,
         "loss": race.setup.problem.loss.kind,
     }
@@ -178,6 +181,12 @@ def simulate(
     if baseline:
         attrs["baseline"] = baseline
     return _dataset(race, results).assign_attrs(attrs)
+
+
+def _kind_of_truth(truth: str | pd.DataFrame | BeliefNet) -> str:
+    if isinstance(truth, str):
+        return truth
+    return "tables" if isinstance(truth, BeliefNet) else "replay"
 
 
 def _checkpoints(budget: float, given: Sequence[float] | None) -> np.ndarray:

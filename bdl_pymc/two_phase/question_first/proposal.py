@@ -31,7 +31,7 @@ from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.tables.pooled import Pooled
 from bdl_pymc.network.tables.regression import Regression
 from bdl_pymc.network.variable import DEFAULT_COST, checked_costs
-from bdl_pymc.posterior.trace import Posterior
+from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.questions.applicability import does_not_apply
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.outline import outline, use_of

@@ -12,7 +12,8 @@ from bdl_pymc.cli.app import main
 from bdl_pymc.data.cases import encode_cases, read
 from bdl_pymc.data.worklists.lines import PLACE_COLUMN
 from bdl_pymc.data.worklists.purchases import purchase_list
-from bdl_pymc.posterior.trace import Posterior, from_trace, to_trace
+from bdl_pymc.posterior.draws import Posterior
+from bdl_pymc.posterior.trace import from_trace, to_trace
 
 pytestmark = pytest.mark.filterwarnings("ignore::bdl_pymc.errors.BDLWarning")
 

@@ -1,4 +1,4 @@
-"""DAGs over numbered variables, and which of them a search may visit.
+"""DAGs over numbered variables, and which of them a search or a sampler may visit.
 
 A DAG is held as parent lists, or as a matrix (V, V) indexed [child, parent].
 """
@@ -12,8 +12,7 @@ import numpy as np
 from bdl_pymc.data.labels import find_columns, label
 from bdl_pymc.errors import BDLError, TooLargeError, listing, suggest, whole_number
 from bdl_pymc.graphs import topological_order
-from bdl_pymc.structure.counting import MAX_CELLS
-from bdl_pymc.validation import MAX_PARENTS
+from bdl_pymc.validation import MAX_FAMILY_ENTRIES, MAX_PARENTS
 
 type Arcs = Iterable[Sequence[str]]  # (parent, child) pairs, by name
 type Dag = tuple[tuple[int, ...], ...]  # each variable's parents, in rising order
@@ -93,10 +92,10 @@ class Constraints:
         subject = "The starting and required arcs" if self.required.any() else "The starting arcs"
         self.check(arcs, subject)
         for child, row in enumerate(arcs):
-            if cards[row].prod(dtype=float) * cards[child] > MAX_CELLS:
+            if cards[row].prod(dtype=float) * cards[child] > MAX_FAMILY_ENTRIES:
                 raise TooLargeError(
                     f"The given parents of {self.names[child]} make a table past the limit of "
-                    f"{MAX_CELLS:,} entries."
+                    f"{MAX_FAMILY_ENTRIES:,} entries."
                 )
         return dag_of(arcs)
 

@@ -1,0 +1,1 @@
+"""Answers, gains and plans that average over the graphs of a `GraphPosterior`."""

@@ -1,0 +1,1 @@
+"""Draws of the graph, the tables and the empty cells together."""
