@@ -100,7 +100,8 @@ def _gaps(posterior: Posterior, questions: Sequence[Question]) -> Iterator[str]:
             f"The table lacks {listing(gappy)}. The answer assumes that whether a cell is empty "
             "depends only on the study's observed cells, and not on its own value."
         )
-        if any(name in net.states and not net.is_number(name) for name in shares):
+        has_states = any(name in net.states and not net.is_number(name) for name in shares)
+        if has_states and not net.graph:
             yield "`bdl query --missing-sensitivity` shows how much that matters."
         bounded = [question for question in questions if has_bounds(posterior, question)]
         for question in bounded[:_MOST_BOUNDS]:

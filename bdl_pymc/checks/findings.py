@@ -322,8 +322,10 @@ def forecast_in_words(plan: pd.DataFrame, questions: Sequence[Question]) -> list
     """What a plan that is not empty should do for the first few intervals."""
     if plan["predicted_kl"].isna().all():  # a first round promises nothing, and says why
         return plan.attrs["caveats"][:1]
-    sentences = []
-    asked = [each for each in questions if getattr(each, "term", None) != INTERCEPT] or questions
+    sentences, with_widths = [], [each for each in questions if not is_about_arcs(each)]
+    asked = [
+        each for each in with_widths if getattr(each, "term", None) != INTERCEPT
+    ] or with_widths
     for question in asked[:_MOST_FORECASTS]:
         before, after = plan.attrs["widths"][str(question)], plan[f"predicted_width {question}"]
         name = in_words(question)

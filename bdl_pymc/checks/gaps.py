@@ -119,6 +119,7 @@ def bounds(idata: xr.DataTree, question: str) -> Bounds:
     if not len(posterior.cases.codes):
         raise BDLError("Bounds come from the cases alone, and this trace has none.")
     if not has_bounds(posterior, asked):
+        posterior.net.require_graph()
         raise BDLError(
             f"There are no bounds for {asked}: it is not made of shares of the cases, so even a "
             "filled table would leave it to the model. `missing_sensitivity` "
@@ -234,6 +235,8 @@ class _Fillings:
 
     def _zeros_restrict(self, found: _Range) -> bool:
         """Whether structural zeros may rule out some of the fillings that were counted."""
+        if self.net.allowed.all():
+            return False
         layout, empty = self.net.layout, (self.codes[found.open_cases] < 0).any(axis=0)
         tables = np.unique(layout.entry_variable[~self.net.allowed])
         return any(empty[layout.family(table)].any() for table in tables)

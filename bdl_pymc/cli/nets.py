@@ -312,11 +312,10 @@ def convert(
     keeps_roles = is_graph(source) and is_graph(target)
     roles = read_graph(source, encoding).roles if keeps_roles else {}
     save_network(net, target, roles, overwrite)
-    sizes = {"variables": len(net.variables), "arcs": len(net.arcs)}
+    sizes = {"variables": len(net.variables), "arcs": None if net.graph else len(net.arcs)}
     if json:
         print_json({"output": str(target), **sizes, "posterior_mean": is_trace})
     else:
         origin = ", with the posterior mean as its tables" if is_trace else ""
-        show(
-            f"Wrote {target}: {sizes['variables']:,} variables and {sizes['arcs']:,} arcs{origin}."
-        )
+        graph = "an unknown graph" if net.graph else f"{sizes['arcs']:,} arcs"
+        show(f"Wrote {target}: {sizes['variables']:,} variables and {graph}{origin}.")
