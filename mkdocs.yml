@@ -5,21 +5,23 @@ copyright: Copyright 2026 The bdl_pymc contributors
 # Paths start at the top of the repository. A page that is missing here fails the build.
 nav:
   - Home: README.md
+  - The belief net's loop:
+      - docs/loop.md
+      - docs/nets.md
+      - docs/pymc.md
+      - docs/checking.md
+      - docs/policies.md
+      - docs/protocols.md
+      - docs/paper.md
+      - docs/formats.md
   - A study from a spreadsheet:
       - docs/guide.md
       - docs/questions.md
       - docs/grant.md
       - docs/tables.md
       - docs/imperfect.md
-  - A belief net, or your own model:
-      - docs/nets.md
-      - docs/pymc.md
-      - docs/checking.md
-      - docs/protocols.md
-      - docs/formats.md
-  - The two papers:
-      - docs/paper.md
-      - docs/policies.md
+  - The graph:
+      - docs/unknown-graph.md
       - docs/structure.md
   - To look up:
       - notebooks/README.md
