@@ -1,12 +1,13 @@
 """Which Dirichlets of a PyMC model are conjugate to its cases, and which entries each supplies.
 
-A Dirichlet is conjugate if its numbers are only copied into the tables of marginalised studies: to
+A Dirichlet is conjugate if its numbers are only copied into the tables of studies: to
 any places, in any number of studies. Given completed cases, its conditional is then
 
     Dirichlet(its counts + the completed counts of every place that it is copied to)
 
 Any other use in the model's density, even arithmetic on the way to a table, breaks that. All this
 is read from the model's graph, so it holds for a user's own `pm.Dirichlet`, and after `pm.do`.
+An explicit study takes part by its twin, which `explicit.py` describes.
 
 Shapes: the conjugate Dirichlets hold M numbers, end to end, and a study has F CPT entries.
 """
@@ -30,6 +31,7 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, Subtensor
 
 from bdl_pymc.backend import distributions
+from bdl_pymc.backend.explicit import ExplicitStudy, explicit_studies
 from bdl_pymc.backend.observed import BeliefNetRV, evidence_of, tables_of
 from bdl_pymc.backend.standardised import Standardised
 from bdl_pymc.posterior.names import names_of
@@ -40,7 +42,9 @@ _REARRANGING = (Alloc, AdvancedSubtensor, DimShuffle, Reshape, SpecifyShape, Sub
 
 @dataclass(frozen=True, eq=False)
 class Conjugacy:
-    studies: list[Any]  # the observed variables that hold marginalised cases
+    studies: list[Any]  # the variables that hold marginalised cases, twins included
+    explicit: dict[Any, ExplicitStudy]  # by its twin
+    cells: list[Any]  # their unobserved nodes on which nothing else depends
     dirichlets: list[Any]  # the conjugate ones, in the model's order
     obstacles: dict[Any, str]  # for each table that is not conjugate, why not
     hyperparameters: list["Hyperparameters"]  # those that their own kind's step can draw
@@ -57,8 +61,10 @@ class Hyperparameters(NamedTuple):
 
 def find_conjugacy(model: Any) -> Conjugacy:
     studies = [rv for rv in model.observed_RVs if isinstance(rv.owner.op, BeliefNetRV)]
-    random = set(model.basic_RVs)
-    uses = {rv: list(rv.owner.inputs) for rv in model.basic_RVs}
+    explicit = {study.twin: study for study in explicit_studies(model)}
+    studies += explicit
+    random, nodes = set(model.basic_RVs), {rv for each in explicit.values() for rv in each.nodes}
+    uses = {rv: list(rv.owner.inputs) for rv in model.basic_RVs if rv not in nodes}
     uses |= {potential: [potential] for potential in model.potentials}
     copied = set()
     for study in studies:
@@ -99,7 +105,8 @@ def find_conjugacy(model: Any) -> Conjugacy:
             of_table = [rv for rv in dirichlets if rv.name.partition("[rows")[0] == table]
             if dependants == ({study} if variable in programs.tables.varying else {*of_table}):
                 hyperparameters.append(Hyperparameters(study, variable, parameters, of_table))
-    return Conjugacy(studies, dirichlets, obstacles, hyperparameters)
+    cells = [rv for study in explicit.values() for rv in study.gaps if rv not in users]
+    return Conjugacy(studies, explicit, cells, dirichlets, obstacles, hyperparameters)
 
 
 def sources(model: Any, study: Any, places: dict[Any, np.ndarray]) -> np.ndarray:

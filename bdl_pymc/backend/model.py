@@ -11,6 +11,7 @@ them out, and has one observed variable, `likelihood`, of N cases by V variables
 import math
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from pytensor.tensor.random.type import RandomType
 
 from bdl_pymc.backend.conjugacy import shape_of
 from bdl_pymc.backend.distributions import HYPERPRIORS, DirichletRows
+from bdl_pymc.backend.explicit import ExplicitStudy, remember
 from bdl_pymc.backend.likelihood import Programs
 from bdl_pymc.backend.observed import IncompleteCases
 from bdl_pymc.backend.standardised import Standardised
@@ -66,8 +68,8 @@ def build_model(
         One row a case, with empty cells where nothing is known. None gives the prior.
     marginalize
         If false, each variable also has a partially observed Categorical node `cells_X`. If true,
-        the missing cells are summed out, with an exact gradient, ready for NUTS or
-        `ConjugateGibbs`. The cases are then the observed variable `likelihood`, which holds state
+        the missing cells are summed out, with an exact gradient for NUTS. `ConjugateGibbs` takes
+        either. The marginalised cases are the observed variable `likelihood`, which holds state
         positions (case, variable), with -1 for an empty cell, for the cases that have any cell.
     prior
         By variable, Dirichlet counts that replace the net's prior. They may be PyMC variables.
@@ -146,12 +148,15 @@ def add_study(
     for variable in (*prior, *cpts):
         net.index(variable)
     codes = cases.codes if marginalize else wanting(cases.codes)
-    case_tables = CaseTables(net, codes, cases.covariates, evidence)
+    case_tables = CaseTables(net, codes, cases.covariates, evidence if marginalize else ())
     tables = _ModelTables(case_tables, family_counts(net, cases), prior, cpts)
     if marginalize:
         _add_marginalised_cases(tables, cases, evidence)
-    elif len(cases.codes):
-        _add_cells(tables, cases, evidence)
+        return
+    nodes, gaps = _add_cells(tables, cases, evidence) if len(cases.codes) else ([], {})
+    model = pm.modelcontext(None)
+    twin = partial(_marginalised_twin, tables, cases.codes, model.name_for("likelihood"))
+    remember(model, ExplicitStudy(cases.codes, nodes, gaps, twin))
 
 
 class _ModelTables:
@@ -262,16 +267,29 @@ def _add_marginalised_cases(
     programs = Programs(case_tables, tables.hyperparameters)
     programs.of(cases.codes, cases.ids)  # a case that is too wide is refused here, by its id
     dims = _dimension("case", list(cases.ids)), _dimension("variable", list(net.variables))
-    pieces = [tables.as_cases_see(variable).ravel() for variable in net.variables]
-    pieces += [case_tables.scaled(*piece, pt)[0].ravel() for piece in evidence.items()]
     if evidence:  # so that the trace shows it, even without the model
         pm.Data(HAS_EVIDENCE, np.array(len(evidence)))
-    if case_tables.has_patterns:
-        pieces.append(np.ones(case_tables.layout.cards[-1]))
-    theta, seen = pt.concatenate(pieces), cases.codes >= 0
+    theta, seen = _all_entries(tables, evidence), cases.codes >= 0
     IncompleteCases(
         "likelihood", programs, theta, seen, [*evidence.values()], observed=cases.codes, dims=dims
     )
+
+
+def _marginalised_twin(tables: _ModelTables, codes: np.ndarray, name: str) -> Any:
+    programs = Programs(tables.case_tables, tables.hyperparameters)
+    twin = IncompleteCases.dist(programs, _all_entries(tables, {}), codes >= 0, [])
+    twin.name = name
+    return twin
+
+
+def _all_entries(tables: _ModelTables, evidence: Mapping[tuple[str, ...], Any]) -> Any:
+    """The tables and any evidence, end to end, as the kernels take them."""
+    case_tables = tables.case_tables
+    pieces = [tables.as_cases_see(variable).ravel() for variable in tables.net.variables]
+    pieces += [case_tables.scaled(*piece, pt)[0].ravel() for piece in evidence.items()]
+    if case_tables.has_patterns:
+        pieces.append(np.ones(case_tables.layout.cards[-1]))
+    return pt.concatenate(pieces)
 
 
 def _dimension(stem: str, labels: list[Any]) -> str:
@@ -284,7 +302,11 @@ def _dimension(stem: str, labels: list[Any]) -> str:
     return name
 
 
-def _add_cells(tables: _ModelTables, cases: Cases, evidence: Mapping[tuple[str, ...], Any]) -> None:
+def _add_cells(
+    tables: _ModelTables, cases: Cases, evidence: Mapping[tuple[str, ...], Any]
+) -> tuple[list[Any], dict[Any, int]]:
+    """Returns the `nodes` and the `gaps` of an `ExplicitStudy`."""
+    model, nodes, gaps = pm.modelcontext(None), [], {}
     net, names, dim = tables.net, tables.names, _dimension("case", list(cases.ids))
     cells: dict[str, Any] = {}
     for position in net.layout.order:
@@ -293,18 +315,27 @@ def _add_cells(tables: _ModelTables, cases: Cases, evidence: Mapping[tuple[str, 
         parents = [cells[parent] for parent in net.parents[variable]]
         rows = tables.as_cases_see(variable)[(*pattern, *parents)]
         missing = column < 0
-        partial = np.ma.masked_array(column, missing) if missing.any() else column
+        masked = np.ma.masked_array(column, missing) if missing.any() else column
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pm.exceptions.ImputationWarning)
             cells[variable] = pm.Categorical(
-                names[variable].cells, p=rows, observed=None if missing.all() else partial, dims=dim
+                names[variable].cells, p=rows, observed=None if missing.all() else masked, dims=dim
             )
+        parts = [cells[variable]]
+        if missing.any() and not missing.all():  # PyMC splits such a column in two
+            parts = [
+                model[f"{names[variable].cells}_{part}"] for part in ("observed", "unobserved")
+            ]
+        nodes += parts
+        if missing.any():
+            gaps[parts[-1]] = int(position)
     for variables, log_likelihoods in evidence.items():
         state = 0
         for variable in variables:
             state = state * len(net.states[variable]) + cells[variable]
         label = ", ".join(names[variable].dim for variable in variables)
         pm.Potential(f"evidence[{label}]", log_likelihoods[np.arange(len(cases.ids)), state])
+    return nodes, gaps
 
 
 def _given_evidence(net: BeliefNet, size: int, evidence: Any) -> dict[tuple[str, ...], Any]:

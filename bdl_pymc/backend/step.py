@@ -8,7 +8,8 @@ finds what it can take. The sweep is that of `posterior/sweep.py`:
     each Dirichlet row         ~  Dirichlet(its counts + the completed counts)
 
 Here the counts, and any table that is not conjugate, are whatever the other variables now make
-them. The completed cells are then forgotten, so the other steps see the marginal likelihood.
+them. A marginalised study then forgets its completed cells, so the other steps see the marginal
+likelihood. An explicit study's Categorical nodes are drawn last, as `explicit.py` describes.
 
 Shapes: the Dirichlets hold M numbers in R rows, end to end, and a study has F CPT entries.
 """
@@ -36,12 +37,14 @@ from bdl_pymc.backend.conjugacy import (
     shape_of,
     sources,
 )
+from bdl_pymc.backend.explicit import ExplicitStudy
 from bdl_pymc.backend.observed import tables_of
 from bdl_pymc.backend.standardised import Standardised, log_rows, standardise
 from bdl_pymc.errors import BDLError, listing, warn, whole_number
 from bdl_pymc.posterior.sweep import hyperpriors, warm_up_sweeps
 from bdl_pymc.propagation import sweeps
-from bdl_pymc.propagation.program import Program
+from bdl_pymc.propagation.inference import impute
+from bdl_pymc.propagation.program import Program, compile_cases, wanting
 from bdl_pymc.validation import generator
 
 Point = dict[str, np.ndarray]
@@ -51,18 +54,19 @@ _MOST_AUTOMATIC_THINNING = 5  # each sweep is also a call from Python, however s
 
 
 class ConjugateGibbs(BlockedStep):
-    """A step method for the tables of `build_model(..., marginalize=True)`.
+    """A step method for the tables of `build_model`, and for its empty cells.
 
     From the current point it imputes the empty cells, and then draws each table from its
     Dirichlet, whose counts may depend on your own variables. It also draws the hyperparameters of
     pooled and regression tables, as `fit` does. `pm.sample` gives the rest to NUTS. A table that
-    something else in the model depends on is left to NUTS too, with a warning.
+    something else in the model depends on is left to NUTS too, with a warning. The empty cells
+    of a Categorical node that something else depends on are left to PyMC's own step.
     The step of a regression adapts only during the `tune` steps of `pm.sample`.
 
     Parameters
     ----------
     vars
-        The tables and hyperparameters to take. By default, all that it can in the whole model.
+        The tables, hyperparameters and unobserved nodes to take. By default, all that it can.
     thin
         Sweeps in each step. By default up to 5, while they cost less than a step of NUTS.
     model
@@ -74,7 +78,7 @@ class ConjugateGibbs(BlockedStep):
     --------
     >>> import bdl_pymc as bdl
     >>> net = bdl.BeliefNet({"A": ["no", "yes"], "B": ["no", "yes"]}, {"B": ["A"]})
-    >>> with bdl.build_model(net, marginalize=True):
+    >>> with bdl.build_model(net):
     ...     bdl.ConjugateGibbs()  # for pm.sample(step=[...])
     <ConjugateGibbs: theta_A, theta_B>
     """
@@ -97,6 +101,7 @@ class ConjugateGibbs(BlockedStep):
         drawn = [
             *taken.dirichlets,
             *(rv for group in taken.hyperparameters for rv in group.parameters),
+            *taken.cells,
         ]
         self._conditional = Conditional(model, taken) if drawn else None
         if thin is None and self._conditional is not None and self._conditional.imputes:
@@ -123,8 +128,8 @@ def _taken(model: pm.Model, asked: Any) -> Conjugacy:
     found = find_conjugacy(model)
     if not found.studies:
         raise BDLError(
-            "ConjugateGibbs finds no study in this model. Add one with "
-            "`build_model(net, cases, marginalize=True)` first."
+            "ConjugateGibbs finds no study in this model. Add one with `build_model` first. For a "
+            "model that `pm.do` or the like will copy, give that `marginalize=True`."
         )
     if asked is None:
         if found.obstacles:
@@ -140,11 +145,13 @@ def _taken(model: pm.Model, asked: Any) -> Conjugacy:
         if {*group.parameters, *group.dirichlets} <= {*wanted}
     ]
     for rv in wanted:
-        if rv not in found.dirichlets and not any(rv in group.parameters for group in whole):
-            why = "it is no Dirichlet of a marginalised study, or the rest of its table is left out"
+        is_hyperparameter = any(rv in group.parameters for group in whole)
+        if rv not in [*found.dirichlets, *found.cells] and not is_hyperparameter:
+            why = "it is no table or cell that only a study uses, or part of its table is left out"
             raise BDLError(f"ConjugateGibbs cannot take {rv}: {found.obstacles.get(rv, why)}.")
     dirichlets = [rv for rv in found.dirichlets if rv in wanted]
-    return replace(found, dirichlets=dirichlets, hyperparameters=whole)
+    cells = [rv for rv in found.cells if rv in wanted]
+    return replace(found, cells=cells, dirichlets=dirichlets, hyperparameters=whole)
 
 
 _SMALLEST_COUNT = 1e-300  # a count that has underflowed is still no structural zero
@@ -170,8 +177,9 @@ class Conditional:
         self._studies = []
         for rv in taken.studies:
             of_study = [each for each in taken.hyperparameters if each.study is rv]
-            study = _Study(model, rv, sources(model, rv, places), of_study)
-            if len(study.drawn) or of_study:
+            nodes = _Nodes(model, taken.explicit[rv], taken.cells) if rv in taken.explicit else None
+            study = _Study(model, rv, sources(model, rv, places), of_study, nodes)
+            if len(study.drawn) or of_study or (nodes and nodes.drawn):
                 self._studies.append(study)
                 # Where every entry is drawn, there is no need to compile the tables' graph.
                 size = study.program.layout.size
@@ -216,7 +224,7 @@ class Conditional:
             sweeps.draw_tables(self._values.row_start, prior + counts, rng, rows)
         point = point | self._values.write(rows, prior, rng)
         for study in self._studies:
-            point |= study.write()
+            point |= study.write() | study.draw_nodes(rows, rng)
         return point
 
 
@@ -224,10 +232,18 @@ class _Study:
     """One study's cases, with the hyperparameters that are to be drawn from them."""
 
     def __init__(
-        self, model: Any, rv: Any, source: np.ndarray, hyperparameters: list[Hyperparameters]
+        self,
+        model: Any,
+        rv: Any,
+        source: np.ndarray,
+        hyperparameters: list[Hyperparameters],
+        nodes: "_Nodes | None",
     ) -> None:
-        programs = rv.owner.op.programs
-        self.program: Program = programs.of(extract_obs_data(model.rvs_to_values[rv]))
+        self._programs = programs = rv.owner.op.programs
+        self._nodes = nodes
+        self._of_every_gap: Program | None = None
+        codes = nodes.codes if nodes else extract_obs_data(model.rvs_to_values[rv])
+        self.program: Program = programs.of(codes)
         self.tables, self.net = programs.tables, programs.tables.net
         self.drawn = np.flatnonzero(source != ELSEWHERE)  # the entries that Dirichlets supply
         self.places = source[self.drawn]  # for each of those, its place among the M numbers
@@ -251,12 +267,25 @@ class _Study:
 
     def read(self, point: Point, theta: np.ndarray) -> None:
         self._theta = np.array(theta, dtype=float)
+        if self._nodes and self._nodes.held:
+            self._nodes.read(point)
+            self.program, self._of_every_gap = self._programs.of(self._nodes.codes), None
         if self.variables:
             self._values = np.zeros(self.net.hyperparameter_count)
             self._values[self._held] = self._coordinates.read(point)
 
     def write(self) -> Point:
         return self._coordinates.write(self._values[self._held]) if self.variables else {}
+
+    def draw_nodes(self, rows: np.ndarray, rng: np.random.Generator) -> Point:
+        """Draw an explicit study's empty cells, the barren ones too, given the new tables."""
+        if not self._nodes or not self._nodes.drawn:
+            return {}
+        self._theta[self.drawn] = rows[self.places]
+        codes = self.tables.with_patterns(wanting(self._nodes.codes))
+        if self._of_every_gap is None:
+            self._of_every_gap = compile_cases(self.tables.layout, codes)
+        return self._nodes.write(impute(self._of_every_gap, codes, self._theta, rng))
 
     def impute(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw the study's empty cells, and give the completed counts of the M numbers."""
@@ -279,6 +308,27 @@ class _Study:
         for variable in self.tables.varying.keys() & self.variables:
             entries = self.tables.layout.table(self.net.index(variable))
             self._theta[entries] = self.tables.case_rows(variable, self._values[None]).ravel()
+
+
+class _Nodes:
+    """This converts between an explicit study's `codes` (N, V) and a point's unobserved nodes."""
+
+    def __init__(self, model: Any, study: ExplicitStudy, taken: list[Any]) -> None:
+        self.codes, self._is_gap = study.codes.copy(), study.codes < 0
+        self.drawn: dict[str, int] = {}  # the variable behind each node's value
+        self.held: dict[str, int] = {}
+        for rv, variable in study.gaps.items():
+            (self.drawn if rv in taken else self.held)[model.rvs_to_values[rv].name] = variable
+
+    def read(self, point: Point) -> None:
+        for name, variable in self.held.items():
+            self.codes[self._is_gap[:, variable], variable] = point[name]
+
+    def write(self, filled: np.ndarray) -> Point:
+        return {
+            name: filled[self._is_gap[:, variable], variable].astype(np.int64)
+            for name, variable in self.drawn.items()
+        }
 
 
 class _Coordinates:

@@ -1,6 +1,7 @@
 import arviz as az
 import cloudpickle
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor
 import pytest
@@ -119,12 +120,69 @@ def test_any_other_use_of_a_table_leaves_it_to_nuts(uncompiled, use):
     assert "theta_A_simplex__" in taken and "theta_B_simplex__" not in taken
 
 
-def test_the_explicit_model_is_refused():
-    with (
-        bdl.build_model(*oracles.two_node_study()),
-        pytest.raises(bdl.BDLError, match="marginalize"),
-    ):
-        bdl.ConjugateGibbs()
+def test_the_step_draws_the_tables_and_the_nodes_of_the_explicit_model(uncompiled):
+    net = oracles.lopsided_net(5, size=3, zeros=True)
+    frame = oracles.masked_sample(net, 5, 0.4, 2)
+    frame.loc[len(frame)] = None
+    with bdl.build_model(net, frame) as model:
+        step = cloudpickle.loads(cloudpickle.dumps(bdl.ConjugateGibbs()))
+    assert {value.name for value in step.vars} == {value.name for value in model.value_vars}
+    names = [f"{stem}_{v}" for stem in ("theta", "cells") for v in net.variables]
+    tables, cells = np.split(run_alone(model, step, names), [net.layout.size], axis=1)
+    with np.errstate(invalid="ignore"):
+        truth = oracles.brute_force_posterior(net, oracles.codes_of(net, frame))
+    assert_moments(tables, truth["mean"], truth["variance"])
+
+    cells = cells.reshape(len(cells), len(net.variables), -1).astype(int)
+    exact = bdl.missing_cells(bdl.fit(net, frame, "exact", draws=20_000, random_seed=1))
+    for cell in exact.itertuples():
+        drawn = cells[:, net.index(cell.variable), cell.case]
+        has_state = (drawn == net.state_index(cell.variable, cell.state)).astype(float)
+        error = az.mcse(has_state[None]) if np.ptp(has_state) else 1 / len(has_state)
+        assert abs(has_state.mean() - cell.probability) < 4.5 * (error + cell.mcse)
+
+
+def test_a_node_that_the_model_uses_is_taken_as_it_stands(uncompiled):
+    net, frame = oracles.two_node_study()
+    frame = frame.iloc[:8].astype(object)
+    frame.iloc[[0, 1, 2], 0] = frame.iloc[[2, 3], 1] = None
+    held = np.resize([1, 1, 0], frame["A"].isna().sum())
+    with bdl.build_model(net, frame) as model:
+        pm.Normal("y", model["cells_A"], observed=np.zeros(8))
+        step = bdl.ConjugateGibbs()
+    assert repr(step) == "<ConjugateGibbs: theta_A, theta_B, cells_B_unobserved>"
+    draws = run_alone(model, step, ["theta_A", "theta_B"], {"cells_A_unobserved": held})
+    frame.loc[frame["A"].isna(), "A"] = np.array(net.states["A"])[held]
+    truth = oracles.brute_force_posterior(net, oracles.codes_of(net, frame))
+    assert_moments(draws, truth["mean"], truth["variance"])
+
+
+def test_a_copy_of_the_explicit_model_is_refused():
+    net, frame = oracles.two_node_study()
+    copy = pm.do(bdl.build_model(net, frame), {"theta_A": np.array([0.5, 0.5])})
+    with pytest.raises(bdl.BDLError, match="marginalize=True"):
+        bdl.ConjugateGibbs(model=copy)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prior", [bdl.Pooled(), bdl.Regression(["x"])])
+def test_the_explicit_model_of_any_kind_of_table_agrees_with_fit(prior):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=60)
+    frame = pd.DataFrame({"x": x, "A": rng.integers(3, size=60), "B": x + rng.normal(size=60) > 0})
+    frame = frame.astype({"B": int}).mask(rng.random((60, 3)) < [0, 0.3, 0.3])
+    net = bdl.BeliefNet({"A": [0, 1, 2], "B": [0, 1]}, {"B": ["A"]}, {"B": prior})
+    frame = frame[[*net.covariates, "A", "B"]]
+    with bdl.build_model(net, frame) as model:
+        step = bdl.ConjugateGibbs()
+        assert len(step.vars) == len(model.value_vars)
+        sampled = pm.sample(
+            1500, tune=300, chains=2, cores=1, step=[step], random_seed=1, quiet=True
+        )
+        ours = bdl.summary(bdl.attach(sampled, net, frame))
+    theirs = bdl.summary(bdl.fit(net, frame, random_seed=1, progressbar=False))
+    errors = np.hypot(ours["mcse_mean"], theirs["mcse_mean"])
+    assert (abs(ours["mean"] - theirs["mean"]) < 4.5 * errors).all()
 
 
 @pytest.mark.slow
