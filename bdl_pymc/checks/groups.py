@@ -216,6 +216,7 @@ def add_log_prior(idata: xr.DataTree) -> xr.DataTree:
     ('chain', 'draw', 'A')
     """
     posterior = from_trace(migrated(idata))
+    posterior.net.require_graph()
     if posterior.method == "attached":
         raise BDLError(
             "This trace comes from your own PyMC model, whose prior need not be the net's. Use "

@@ -419,6 +419,7 @@ class BeliefNet:
         ['yes', 'yes']
         """
         size = whole_number("size", size, 0)
+        self.require_graph()
         if self._theta is None:
             raise BDLError("This net has no known tables to sample from. Give it `tables`.")
         rng = validation.generator(random_seed)

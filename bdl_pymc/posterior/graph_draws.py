@@ -4,7 +4,7 @@ Shapes: V variables, N cases and S draws.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,11 +30,17 @@ class GraphPosterior(Posterior):
     """
 
     arcs: np.ndarray  # (chain, draw, V, V) true at [chain, draw, parent, child]
+    means: np.ndarray  # like `theta`: its mean, given that draw's graph, strength and filled cells
     strengths: np.ndarray  # (chain, draw)
 
     @cached_property
     def nets(self) -> Nets:
         return Nets(self.net.cards, self.arcs.reshape(-1, *self.arcs.shape[2:]), self.draws)
+
+    @cached_property
+    def mean_nets(self) -> Nets:
+        """These have the same mixture as `nets`, and differ much less from each other."""
+        return replace(self.nets, theta=np.concatenate(self.means))
 
     @cached_property
     def joined(self) -> np.ndarray:
@@ -67,7 +73,12 @@ class GraphPosterior(Posterior):
     def picked(self, draws: np.ndarray, cases: Cases) -> "GraphPosterior":
         nets, strengths = self.nets[draws], self.strengths.ravel()[None, draws]
         return GraphPosterior(
-            self.net, cases, nets.theta[None], arcs=nets.arcs[None], strengths=strengths
+            self.net,
+            cases,
+            nets.theta[None],
+            arcs=nets.arcs[None],
+            means=self.mean_nets.theta[None, draws],
+            strengths=strengths,
         )
 
 

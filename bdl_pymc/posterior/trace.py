@@ -103,13 +103,16 @@ def from_trace(idata: xr.DataTree, uses_weights: bool = False) -> Posterior:
 def _graph_groups(posterior: GraphPosterior) -> dict[str, xr.Dataset]:
     """An entry means something else in each graph, so the tables stay out of ArviZ's sight."""
     samples, variables = _sample_coords(posterior.theta), list(posterior.net.variables)
+    axes = (*samples, "entry")
     draws = {
         "arc": ((*samples, "parent", "child"), posterior.arcs.astype(np.int8)),
         "strength": (tuple(samples), posterior.strengths),
     }
     return {
         "posterior": xr.Dataset(draws, samples | {"parent": variables, "child": variables}),
-        "tables": xr.Dataset({"theta": ((*samples, "entry"), posterior.theta)}, samples),
+        "tables": xr.Dataset(
+            {"theta": (axes, posterior.theta), "mean": (axes, posterior.means)}, samples
+        ),
     }
 
 
@@ -120,18 +123,20 @@ def _graph_posterior(idata: xr.DataTree, net: BeliefNet) -> GraphPosterior:
         stored = group["arc"].sel(parent=variables, child=variables)
         arcs = stored.transpose(*labels, "parent", "child").to_numpy() > 0
         strengths = group["strength"].transpose(*labels).to_numpy()
-        tables = idata["tables/theta"].transpose(*labels, "entry")
+        tables = idata["tables"].to_dataset().transpose(*labels, "entry")
         if not all(np.array_equal(tables[dim], numbers) for dim, numbers in labels.items()):
             tables = tables.sel(labels)
-        theta = np.ascontiguousarray(tables, dtype=float)
-        nets = Nets(net.cards, np.concatenate(arcs), np.concatenate(theta))
+        theta, means = (np.ascontiguousarray(tables[name], float) for name in ("theta", "mean"))
+        nets = [
+            Nets(net.cards, np.concatenate(arcs), np.concatenate(each)) for each in (theta, means)
+        ]
     except (KeyError, TypeError, ValueError):
         raise _damaged("it has lost some of its graphs or their tables") from None
-    if not nets.are_sound():
+    if not all(each.are_sound() for each in nets):
         raise _damaged("its graphs have cycles, or do not fit their tables")
     cases, method = _stored_cases(idata, net), idata["study"].attrs["method"]
     return GraphPosterior(
-        net, cases, theta, method, variables=group, arcs=arcs, strengths=strengths
+        net, cases, theta, method, variables=group, arcs=arcs, means=means, strengths=strengths
     )
 
 

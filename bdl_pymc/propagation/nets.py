@@ -14,6 +14,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.special import rel_entr
 
 from bdl_pymc.compiled import kernel
 from bdl_pymc.propagation import inference
@@ -169,21 +170,33 @@ class Nets:
 
     def sample_cases(self, rng: np.random.Generator) -> np.ndarray:
         """One complete case (S, V) from each net, drawn from the parents down."""
-        codes, nets = np.zeros(self.depths.shape, dtype=np.int16), np.arange(len(self))
-        states = np.arange(self.cards.max())
+        codes = np.zeros(self.depths.shape, dtype=np.int16)
         for variables in np.argsort(self.depths, axis=1).T:
-            row = np.zeros(len(self), dtype=np.int64)
-            for parent, card in enumerate(self.cards):
-                row = np.where(
-                    self.arcs[nets, parent, variables], row * card + codes[:, parent], row
-                )
-            cards = self.cards[variables, None]
-            first = self.table_starts[nets, variables, None] + row[:, None] * cards
-            table = self.theta[nets[:, None], first + np.minimum(states, cards - 1)]
-            cumulative = (table * (states < cards)).cumsum(axis=1)
+            cumulative = self._rows(variables, codes).cumsum(axis=1)
             threshold = rng.random((len(self), 1)) * cumulative[:, -1:]
-            codes[nets, variables] = np.count_nonzero(cumulative <= threshold, axis=1)
+            codes[np.arange(len(self)), variables] = np.count_nonzero(cumulative <= threshold, 1)
         return codes
+
+    def divergences(self, others: "Nets", rng: np.random.Generator) -> np.ndarray:
+        """Unbiased estimates (S,) of the KL divergence from each net to another of the same graph.
+
+        Each adds up the divergences of the rows that one random case passes through.
+        """
+        codes, total = self.sample_cases(rng), np.zeros(len(self))
+        for variable in range(len(self.cards)):
+            variables = np.full(len(self), variable)
+            total += rel_entr(self._rows(variables, codes), others._rows(variables, codes)).sum(1)
+        return total
+
+    def _rows(self, variables: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """The row (S, the most states) of one variable (S,) in each net, for its case (S, V)."""
+        nets, states = np.arange(len(self)), np.arange(self.cards.max())
+        row = np.zeros(len(self), dtype=np.int64)
+        for parent, card in enumerate(self.cards):
+            row = np.where(self.arcs[nets, parent, variables], row * card + codes[:, parent], row)
+        cards = self.cards[variables, None]
+        first = self.table_starts[nets, variables, None] + row[:, None] * cards
+        return self.theta[nets[:, None], first + np.minimum(states, cards - 1)] * (states < cards)
 
     def _programs(self, codes: np.ndarray) -> Iterator[tuple[slice, "Nets", Program]]:
         if not len(codes):

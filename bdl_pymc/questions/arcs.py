@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bdl_pymc.errors import BDLError
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.questions.grammar import spelled_end
 from bdl_pymc.questions.question import Estimand, Question
@@ -41,6 +42,13 @@ class Arc(Estimand):
 
 def is_about_arcs(question: Question) -> bool:
     return any(isinstance(estimand, Arc) for estimand in question.estimands)
+
+
+def with_intervals(questions: list[Question]) -> list[Question]:
+    """The same, if each has an interval whose width could be followed."""
+    if of_arcs := list(filter(is_about_arcs, questions)):
+        raise BDLError(f"{of_arcs[0]} has no interval to narrow. Give it as the target instead.")
+    return questions
 
 
 def possible_range(question: Question, draws: np.ndarray) -> tuple[float, float]:

@@ -79,8 +79,9 @@ def _refuse_questions_of_the_cases(questions: Sequence[Question]) -> None:
     for estimand in estimands_of(questions):
         if not estimand.is_function_of_tables and not isinstance(estimand, Arc):
             raise BDLError(
-                f"An unknown graph answers P(), odds(), arc() and joined(), but not {estimand}. "
-                + FIT_A_CHOSEN_GRAPH
+                f"{estimand} is answered from the cases, as is any mean, regression or effect "
+                "among "
+                "the exposed, and an unknown graph cannot do that. " + FIT_A_CHOSEN_GRAPH
             )
 
 

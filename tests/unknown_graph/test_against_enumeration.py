@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import digamma
 
 import bdl_pymc as bdl
 from bdl_pymc.structure.mcmc import kernels, sampler
@@ -131,6 +132,15 @@ def test_probabilities_and_effects_average_over_the_graphs(fitted):
     }
     found = bdl.query_summary(idata, list(expected))
     assert (abs(found["mean"] - list(expected.values())) < Z * found["mcse_mean"]).all()
+
+
+def test_a_j_far_above_the_logarithm_of_the_draws_is_right():
+    net = bdl.BeliefNet({f"v{k}": range(4) for k in range(40)}, bdl.UnknownGraph((), (), 0, 4))
+    idata = bdl.fit(net, draws=50, tune=0, random_seed=1, progressbar=False)
+    kl = bdl.expected_kl(idata)
+    assert kl.mean == pytest.approx(40 * (digamma(2) - digamma(5) + np.log(4)), abs=Z * kl.mcse)
+    with pytest.warns(bdl.BDLWarning, match="overstate"):
+        bdl.rank_probes(idata)
 
 
 def test_with_no_cases_the_draws_are_of_the_prior():

@@ -108,6 +108,12 @@ def test_the_forecast_agrees_with_simulated_studies(idata, target):
     )
 
 
+def test_the_strength_can_be_a_target_and_an_arc_has_no_width(idata):
+    assert bdl.rank_probes(idata, target="strength").attrs["loss"] == "variance"
+    with pytest.raises(bdl.BDLError, match="no interval"):
+        bdl.budget_curve(idata, [10], queries="joined(A, B)")
+
+
 def test_a_plan_from_no_cases_says_that_its_forecast_is_rough():
     with pytest.warns(bdl.BDLWarning, match="Refit after"):
         plan = bdl.plan_probes(bdl.fit(NET, draws=200, **QUIET), 60, **QUIET)
@@ -140,7 +146,8 @@ def test_chains_that_disagree_about_a_pair_are_named(idata):
     stuck = idata.copy(deep=True)
     is_forward = stuck["posterior"]["arc"].sel(parent="A", child="B").to_numpy().ravel()
     order = np.argsort(is_forward, kind="stable")
-    for values in (stuck["posterior"]["arc"].to_numpy(), stuck["tables"]["theta"].to_numpy()):
+    for path in ("posterior/arc", "tables/theta", "tables/mean"):
+        values = stuck[path].to_numpy()
         values[...] = np.concatenate(values)[order].reshape(values.shape)
     arcs = bdl.arcs(stuck).set_index(["parent", "child"])
     assert arcs.at[("A", "B"), "r_hat"] > 2 and arcs.at[("A", "B"), "mcse"] > 0.2
@@ -196,6 +203,8 @@ def test_a_sliced_trace_keeps_each_graph_with_its_tables(idata):
         lambda idata: bdl.budget_needed(idata, expected_kl=0.01),
         lambda idata: bdl.query(idata, "logistic(B=yes ~ A)"),
         lambda idata: bdl.rank_findings(idata, "A"),
+        lambda idata: NET.sample(3),
+        lambda idata: bdl.checks.add_log_prior(idata),
         lambda idata: bdl.checks.pairwise_fit(idata),
         lambda idata: bdl.checks.add_log_likelihood(idata),
         lambda idata: bdl.checks.missing_sensitivity(idata, "P(B=yes)", {"B": "yes"}),

@@ -8,6 +8,13 @@ That is the information that one more complete case x holds about the graph and 
 runs over every x if they are few. Otherwise each draw gives one x, which then belongs to that
 draw's block of the jackknife, so that Monte Carlo errors include the choice of cases.
 
+A mean of S draws cannot show a J much above log S. So J itself is taken in two parts. With m_s the
+mean of p_s, given that draw's graph, strength and filled cells,
+
+    J = mean of KL(p_s || m_s) + mean of KL(m_s || p)
+
+The first part needs no mixture, and the second, which is found as above, is much the smaller.
+
 Shapes: S draws in G blocks, K sets of them, M cases of V variables, and R outcomes.
 """
 
@@ -24,41 +31,47 @@ from bdl_pymc.buying.losses.variance import Variance
 from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.graph_draws import GraphPosterior
 from bdl_pymc.posterior.jackknife import Blocks
+from bdl_pymc.propagation.nets import Nets
 from bdl_pymc.questions.arcs import Arc
 from bdl_pymc.questions.estimator import Answering
 from bdl_pymc.questions.question import Question
 
 _MOST_LISTED = 1024  # joint states, up to which the sum is exact
 _CASES_FOR_J, _CASES_FOR_GAINS, _CASES_FOR_ARCS = 4_000, 2_000, 200
+_CASES_A_DRAW = 8  # for the first part of J
 _VALUES_AT_ONCE = 2_000_000
 _LEAST_RATIO = 1e-300
 
 
 class _Sample(NamedTuple):
     codes: np.ndarray  # (M, V) complete cases
-    is_listed: bool  # whether they are all that there are, and not draws
+    sources: np.ndarray | None  # (M,) the net that each was drawn from; None if all are listed
 
     @classmethod
-    def of(cls, posterior: GraphPosterior, most: int) -> "_Sample":
-        cards = posterior.net.cards.tolist()
+    def of(cls, nets: Nets, most: int, rng: np.random.Generator) -> "_Sample":
+        cards = nets.cards.tolist()
         if math.prod(cards) <= _MOST_LISTED:
-            return cls(np.array(list(np.ndindex(*cards)), dtype=np.int16), is_listed=True)
-        nets = posterior.nets[posterior.spaced(most)]
-        return cls(nets.sample_cases(posterior.generator(None)), is_listed=False)
+            return cls(np.array(list(np.ndindex(*cards)), dtype=np.int16), None)
+        sources = ((np.arange(most) + 0.5) * len(nets) / most).astype(int)
+        return cls(nets[sources].sample_cases(rng), sources)
 
-    def ratios(self, posterior: GraphPosterior) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    @property
+    def is_listed(self) -> bool:
+        return self.sources is None
+
+    def ratios(self, nets: Nets) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For some of the cases at a time: r (S, cases), and log p (cases,)."""
-        step = _VALUES_AT_ONCE // len(posterior.draws) + 1
+        step = _VALUES_AT_ONCE // len(nets) + 1
         for start in range(0, len(self.codes), step):
-            logarithms = posterior.log_likelihoods(self.codes[start : start + step]).T
+            logarithms = nets.log_likelihoods(self.codes[start : start + step]).T
             largest = logarithms.max(axis=0)
             scaled = np.maximum(np.exp(logarithms - largest), _LEAST_RATIO)
             mean = scaled.mean(axis=0)
             yield scaled / mean, largest + np.log(mean)
 
-    def terms(self, posterior: GraphPosterior) -> tuple[np.ndarray, np.ndarray]:
+    def terms(self, nets: Nets) -> tuple[np.ndarray, np.ndarray]:
         """r (S, M), and each case's weight (M,) in a sum under p."""
-        ratios, logarithms = map(np.hstack, zip(*self.ratios(posterior), strict=True))
+        ratios, logarithms = map(np.hstack, zip(*self.ratios(nets), strict=True))
         even = np.full(len(self.codes), 1 / len(self.codes))
         return ratios, np.exp(logarithms) if self.is_listed else even
 
@@ -72,43 +85,32 @@ class JointKL(Loss):
     """No table is common to all the graphs, so this J has no share for each variable."""
 
     names = ("the graph and its tables",)
+    most_correction = 0.1
 
     def shares(self, answers: Answering, average: Average) -> np.ndarray:
-        posterior, parts = _graphs(answers), []
-        sample = _Sample.of(posterior, _CASES_FOR_J)
-        for ratios, log_probabilities in sample.ratios(posterior):
-            means = average(ratios)
-            divergences = average(xlogy(ratios, ratios)) / means - np.log(means)
-            if sample.is_listed:
-                divergences *= means * np.exp(log_probabilities)
-            parts.append(divergences)
-        by_case = np.hstack(parts)
-        if sample.is_listed:
-            return by_case.sum(axis=1, keepdims=True)
-        # Each set of draws takes only the cases that came from it.
-        by_draw = np.zeros((len(posterior.draws), len(by_case) + 1))
-        with_ones = np.vstack([by_case, np.ones(len(sample.codes))])
-        np.add.at(by_draw, posterior.spaced(len(sample.codes)), with_ones.T)
-        totals = average(by_draw)
-        return (np.diagonal(totals) / totals[:, -1])[:, None]
+        posterior = _graphs(answers)
+        nets, means, rng = posterior.nets, posterior.mean_nets, posterior.generator(None)
+        within = np.mean([nets.divergences(means, rng) for _ in range(_CASES_A_DRAW)], axis=0)
+        return average(within[:, None]) + _from_their_mixture(means, average, rng)[:, None]
 
     def realised(self, answers: Answering, average: Average, truth: Answering) -> np.ndarray:
-        sample = _Sample.of(_graphs(truth), _CASES_FOR_J)
-        true = truth.posterior.log_likelihoods(sample.codes)[:, 0]
-        estimates = [np.log(average(ratios)) + p for ratios, p in sample.ratios(_graphs(answers))]
+        true_net = _graphs(truth).nets
+        sample = _Sample.of(true_net, _CASES_FOR_J, truth.posterior.generator(None))
+        true = true_net.log_likelihoods(sample.codes)[:, 0]
+        parts = sample.ratios(_graphs(answers).mean_nets)
+        estimates = np.hstack([np.log(average(ratios)) + mean for ratios, mean in parts])
         weights = np.exp(true) if sample.is_listed else np.full(len(true), 1 / len(true))
-        return (true - np.hstack(estimates)) @ weights
+        return (true - estimates) @ weights
 
     def gains(self, answers: Answering, blocks: Blocks) -> Gains:
-        sample = _Sample.of(_graphs(answers), _CASES_FOR_GAINS)
-        ratios, weights = sample.terms(_graphs(answers))
+        sample, ratios, weights = _terms(_graphs(answers))
         if sample.is_listed:
             return KLGains(ratios, ratios * weights, blocks)
         return _SampledGains(ratios, blocks)
 
     def quantities(self, answers: Answering) -> np.ndarray:
         """Near r = 1, r log r averages to twice the variance of its root, whose tail is short."""
-        ratios, weights = _Sample.of(_graphs(answers), _CASES_FOR_GAINS).terms(_graphs(answers))
+        _, ratios, weights = _terms(_graphs(answers))
         return np.sqrt(2 * weights * ratios)
 
     def curvature(self, answers: Answering, covariance: Any) -> NoReturn:
@@ -117,6 +119,30 @@ class JointKL(Loss):
     def depends_on(self, posterior: Posterior) -> NoReturn:
         assert posterior.net.graph
         posterior.net.graph.refuse()
+
+
+def _terms(posterior: GraphPosterior) -> tuple[_Sample, np.ndarray, np.ndarray]:
+    sample = _Sample.of(posterior.nets, _CASES_FOR_GAINS, posterior.generator(None))
+    return sample, *sample.terms(posterior.nets)
+
+
+def _from_their_mixture(nets: Nets, average: Average, rng: np.random.Generator) -> np.ndarray:
+    """The mean divergence (K,) from each of a set's nets to that set's mixture."""
+    sample, parts = _Sample.of(nets, _CASES_FOR_J, rng), []
+    for ratios, log_probabilities in sample.ratios(nets):
+        means = average(ratios)
+        divergences = average(xlogy(ratios, ratios)) / means - np.log(means)
+        if sample.is_listed:
+            divergences *= means * np.exp(log_probabilities)
+        parts.append(divergences)
+    by_case = np.hstack(parts)
+    if sample.sources is None:
+        return by_case.sum(axis=1)
+    # Each set of draws takes only the cases that came from it.
+    by_draw = np.zeros((len(nets), len(by_case) + 1))
+    np.add.at(by_draw, sample.sources, np.vstack([by_case, np.ones(len(sample.codes))]).T)
+    totals = average(by_draw)
+    return np.diagonal(totals) / totals[:, -1]
 
 
 class _SampledGains:

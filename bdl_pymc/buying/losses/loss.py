@@ -54,6 +54,7 @@ class Loss(ABC):
     names: tuple[str, ...]  # of its P parts
     queries: tuple[Question, ...] = ()  # whose intervals it aims to narrow
     arc_questions: tuple[Question, ...] = ()  # those about the graph, which have no interval
+    most_correction = np.inf  # if the jackknife adds more, the draws cannot show so large a loss
     is_of_tables: bool = True  # if not, it has only `shares` and `quantities`
 
     @abstractmethod

@@ -17,7 +17,7 @@ from bdl_pymc.buying.losses.kl import QueryKL, TableKL
 from bdl_pymc.buying.losses.loss import Average, Curvature, Gains, Loss
 from bdl_pymc.buying.losses.variance import Variance
 from bdl_pymc.display import as_html
-from bdl_pymc.errors import BDLError
+from bdl_pymc.errors import BDLError, warn
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.covariance import Covariance
 from bdl_pymc.posterior.draws import Posterior
@@ -94,6 +94,7 @@ class TotalLoss(Loss):
         self.names = tuple(name for loss in losses for name in loss.names)
         self.queries = tuple(query for loss in losses for query in loss.queries)
         self.arc_questions = tuple(each for loss in losses for each in loss.arc_questions)
+        self.most_correction = min(loss.most_correction for loss in losses)
         self.is_of_tables = all(loss.is_of_tables for loss in losses)
 
     def quantities(self, answers: Answering) -> np.ndarray:
@@ -156,6 +157,11 @@ def measured(answers: Answering, loss: Loss) -> ExpectedKL:
     shares, errors = blocks.correct(by_block)
     if answers.posterior.method == "prior_imputation":
         shares = by_block[0]
+    if (shares - by_block[0]).sum() > loss.most_correction:
+        warn(
+            f"The loss is too large for {len(answers.posterior.draws):,} draws to show, so "
+            f"{shares.sum():.3g} is only a lower bound, whatever its MCSE. Take more draws."
+        )
     index = pd.Index(loss.names, name="variable")
     return ExpectedKL(
         mean=float(shares.sum()),

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from bdl_pymc.buying.forecast import CellGains, Curve
-from bdl_pymc.buying.losses.graphs import ArcVariance
+from bdl_pymc.buying.losses.graphs import ArcVariance, JointKL
 from bdl_pymc.buying.problem import Problem
 from bdl_pymc.buying.protocol import Protocol
 from bdl_pymc.errors import BDLError
@@ -48,15 +48,23 @@ class GraphForecast(BayesLinear):
     posterior: GraphPosterior
 
     def gains(self, top: int | None) -> CellGains:
-        posterior, cases = self.posterior, self.posterior.cases
+        posterior, cases, loss = self.posterior, self.posterior.cases, self.problem.loss
+        if not loss.is_of_tables:
+            return super().gains(top)
         cells = np.unique(cases.codes, axis=0).size
         draws = np.arange(len(posterior.draws))[posterior.affordable_draws(cells)]
         answers = self.answers
-        if len(draws) < len(posterior.draws) and self.problem.loss.is_of_tables:
+        if len(draws) < len(posterior.draws):
             posterior = posterior.picked(draws, cases)
             answers = plug_in(posterior)
         found = greedy_gains(answers, GraphCells(posterior, self.problem), top)
-        return found._replace(caveats=[_ONE_CELL] if self.problem.loss.arc_questions else [])
+        # Then each complete case is likely under one draw alone, and seems to tell all about it.
+        if isinstance(loss, JointKL) and loss.estimate(answers).mean > np.log(len(draws)) / 2:
+            found.doubts.append(
+                "So little is known that the draws cannot show these gains, and overstate them. "
+                "Buy some whole cases first."
+            )
+        return found._replace(caveats=[_ONE_CELL] if loss.arc_questions else [])
 
     def curve(self, budgets: np.ndarray, design: str, rng: np.random.Generator) -> Curve:
         cells = self.problem.typical_purchases(budgets.max())
@@ -73,6 +81,8 @@ class GraphForecast(BayesLinear):
 
 def _safe_purchases(problem: Problem) -> float:
     """Far from the present cases, most of what is learned is not linear in the outcomes."""
+    if len(problem.loss.arc_questions) == len(problem.loss.names):  # their forecast is not linear
+        return np.inf
     seen = int(np.count_nonzero(problem.cases.codes >= 0))
     return max(_MOST_GROWTH * seen, len(problem.costs))
 

@@ -694,23 +694,26 @@ def _sweep(model: Any, chain: Any, guide: Any, rng: Any) -> None:
 
 @kernel
 def _tables(model: Any, chain: Any, rng: Any) -> np.ndarray:
-    """Draw all the tables, and lay them end to end."""
+    """Lay all the tables end to end (2, F): a draw of them, and their mean."""
     cards, size = model.cards, 0
     for child in range(len(cards)):
         size += _row_count(cards, chain.parents[child]) * cards[child]
-    theta, entry = np.empty(size), 0
+    theta, entry = np.empty((2, size)), 0
     for child in range(len(cards)):
         _draw_table(model, chain, child, rng)
         for row in range(_row_count(cards, chain.parents[child])):
+            first = row * (cards[child] + 1)
+            total = chain.counts[child, first : first + cards[child]].sum()
             for state in range(cards[child]):
-                theta[entry] = chain.tables[child, row * (cards[child] + 1) + state]
+                theta[0, entry] = chain.tables[child, first + state]
+                theta[1, entry] = chain.counts[child, first + state] / total
                 entry += 1
     return theta
 
 
 @kernel
 def draws(model: Any, chain: Any, guide: Any, count: int, thin: int, rng: Any) -> Any:
-    """After every `thin` sweeps: the parents (count, V), the strength, and a draw of the tables."""
+    """After every `thin` sweeps: the parents (count, V), the strength, and the `_tables`."""
     parents, strengths = np.empty((count, len(model.cards)), np.int64), np.empty(count)
     tables = []
     _forget_scores(chain)  # the caller may have changed the graph or the cells

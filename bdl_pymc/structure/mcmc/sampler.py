@@ -53,7 +53,7 @@ _SCREEN_POWER, _UNSEEN_FREQUENCY = 0.7, 0.001  # so an unseen family passes one 
 class Draws(NamedTuple):
     arcs: np.ndarray  # (draws, V, V) at [draw, parent, child]
     strengths: np.ndarray
-    tables: list[np.ndarray]
+    tables: list[np.ndarray]  # each (2, F): a draw, and the mean given the completed cases
 
 
 def sample_graphs(net: BeliefNet, cases: Cases, run: Run) -> GraphPosterior:
@@ -83,7 +83,7 @@ def sample_graphs(net: BeliefNet, cases: Cases, run: Run) -> GraphPosterior:
             blocks, largest = [], 0
             for size in _block_sizes(count, thin):  # a block at a time, so that Ctrl-C is heard
                 blocks.append(_each(pool, chains, _Chain.advance, guide, size, thin))
-                largest = max(largest, *(len(draws.tables[-1]) for draws in blocks[-1]))
+                largest = max(largest, *(draws.tables[-1].size for draws in blocks[-1]))
                 _refuse_too_many(run.chains * run.draws * largest)
                 advance(run.chains * size)
             return [_joined(of_chain) for of_chain in zip(*blocks, strict=True)]
@@ -136,7 +136,7 @@ class _Chain:
             self.model, self.state, guide, count, thin, self.rng
         )
         if len(self.model.gap_case):
-            self._draw_cells_jointly(tables[-1])
+            self._draw_cells_jointly(tables[-1][0])
         return Draws(_matrices(sets).swapaxes(1, 2), strengths, tables)
 
     def _draw_cells_jointly(self, theta: np.ndarray) -> None:
@@ -254,12 +254,14 @@ def _refuse_too_many(values: int) -> None:
 
 def _posterior(net: BeliefNet, cases: Cases, found: list[Draws], thin: int) -> GraphPosterior:
     strengths = np.array([draws.strengths for draws in found])
-    largest = max(len(tables) for draws in found for tables in draws.tables)
-    theta = np.zeros((*strengths.shape, largest))
-    for of_chain, draws in zip(theta, found, strict=True):
-        for row, tables in zip(of_chain, draws.tables, strict=True):
-            row[: len(tables)] = tables
+    largest = max(tables.shape[1] for draws in found for tables in draws.tables)
+    theta, means = both = np.zeros((2, *strengths.shape, largest))
+    for chain, draws in enumerate(found):
+        for draw, tables in enumerate(draws.tables):
+            both[:, chain, draw, : tables.shape[1]] = tables
     samples = {"chain": np.arange(len(found)), "draw": np.arange(strengths.shape[1])}
     stats = xr.Dataset({"sweeps": (tuple(samples), np.full(strengths.shape, thin))}, samples)
     arcs = np.array([draws.arcs for draws in found])
-    return GraphPosterior(net, cases, theta, sample_stats=stats, arcs=arcs, strengths=strengths)
+    return GraphPosterior(
+        net, cases, theta, sample_stats=stats, arcs=arcs, means=means, strengths=strengths
+    )

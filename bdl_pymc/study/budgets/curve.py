@@ -27,6 +27,7 @@ from bdl_pymc.posterior.draws import Posterior
 from bdl_pymc.posterior.labelling import aligned
 from bdl_pymc.posterior.sweep import GIBBS_TUNE, Run, draw_prior
 from bdl_pymc.progress import PATIENCE, progress
+from bdl_pymc.questions.arcs import with_intervals
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.question import Question, causal_caveats
 from bdl_pymc.study.policies import named_policies
@@ -253,5 +254,5 @@ def answers_of(source: xr.DataTree | BeliefNet, rng: np.random.Generator) -> Ans
 
 def watched_queries(problem: Problem, queries: Any) -> list[Question]:
     """The queries whose widths to predict: those asked for, and those in the target."""
-    asked = [] if queries is None else all_queries(problem.net, queries)
+    asked = [] if queries is None else with_intervals(all_queries(problem.net, queries))
     return list(dict.fromkeys([*asked, *problem.loss.queries]))

@@ -16,6 +16,7 @@ from bdl_pymc.estimation.answers import warn_of
 from bdl_pymc.model_based.forced import forced_doubts
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.posterior.feasibility import checked_net
+from bdl_pymc.questions.arcs import with_intervals
 from bdl_pymc.questions.binding import all_queries
 from bdl_pymc.questions.question import causal_caveats
 from bdl_pymc.study.baselines import round_robin
@@ -158,7 +159,7 @@ def simulate(
         *setting_for(first),
         policies=named,
         checkpoints=_checkpoints(budget, checkpoints),
-        queries=() if queries is None else all_queries(first, queries),
+        queries=() if queries is None else with_intervals(all_queries(first, queries)),
         entropy=entropy,
         catch_up=catch_up if baseline and len(named) > 1 else (),
         redraw=(lambda rng: setting_for(net(rng))) if callable(net) else None,

@@ -136,7 +136,12 @@ def _as_a_draw(net: BeliefNet, start: Cases, true_net: BeliefNet) -> GraphPoster
         tables.append(true_net.tables[name].transpose(*np.argsort(parents), len(parents)).ravel())
     theta = np.maximum(np.concatenate(tables), SMALLEST_ENTRY)
     return GraphPosterior(
-        net, start, theta[None, None], arcs=arcs[None, None], strengths=np.full((1, 1), np.nan)
+        net,
+        start,
+        theta[None, None],
+        arcs=arcs[None, None],
+        means=theta[None, None],
+        strengths=np.full((1, 1), np.nan),
     )
 
 
