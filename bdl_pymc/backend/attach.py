@@ -18,6 +18,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 
 from bdl_pymc.backend.conjugacy import random_parents
+from bdl_pymc.backend.explicit import is_plain
 from bdl_pymc.backend.model import HAS_EVIDENCE
 from bdl_pymc.backend.observed import evidence_of
 from bdl_pymc.data.cases import Cases
@@ -26,9 +27,17 @@ from bdl_pymc.estimation.answers import store_answers
 from bdl_pymc.network.beliefnet import BeliefNet
 from bdl_pymc.network.case_tables import Evidence
 from bdl_pymc.posterior.coefficients import with_coefficients, with_standardised_names
+from bdl_pymc.posterior.draws import LABELLING
 from bdl_pymc.posterior.feasibility import checked_cases
+from bdl_pymc.posterior.labelling import aligned, warn_about_labelling
 from bdl_pymc.posterior.names import hyperparameter_names, names_of
-from bdl_pymc.posterior.trace import flat_draws, store_study
+from bdl_pymc.posterior.trace import (
+    flat_draws,
+    from_trace,
+    sample_labels,
+    store_study,
+    tables_dataset,
+)
 
 _OTHER_CASES = "These are not the cases that `build_model` was given, in the same order."
 
@@ -57,14 +66,16 @@ def attach(
     model
         The model that was sampled; by default, the one in context. It shows how your own variables
         bear on the cells. A marginalised model with `evidence` must be given. Without an explicit
-        model, the trace's own draws of all the empty cells are used, which is right but noisy.
+        model, the trace's own draws of all the empty cells are used, which makes rankings and
+        plans noisy and approximate.
 
     Returns
     -------
     xarray.DataTree
         The trace, which now carries the net, the cases and any evidence. Each pooled table and
         regression gains its log odds ratios, as `coefficients[X]`. The trace is changed in place
-        unless you give a `name`.
+        unless you give a `name`. If the model is just the net, a hidden variable's states are
+        aligned as by `fit`, and PyMC's own draws move to the group `unaligned_posterior`.
 
     Examples
     --------
@@ -83,6 +94,7 @@ def attach(
     prefix = f"{name}::" if name else ""
     flat_draws(idata, net, prefix)  # refuses tables that do not fit the net
     model = _model_of(net, prefix, model)
+    _refuse_other_cases(idata, net, encoded, prefix)
     evidence = _likelihoods(idata, encoded, prefix, model)
     drawn = {} if evidence else _drawn_cells(idata, net, encoded, prefix, model)
     draws = with_standardised_names(idata["posterior"].to_dataset(), net, prefix)
@@ -90,8 +102,45 @@ def attach(
         idata, draws = idata.copy(), _without_prefix(draws, net, prefix)
     idata["posterior"] = with_coefficients(draws, net)
     store_study(idata, net, encoded, evidence or drawn, is_drawn=bool(drawn))
+    _align_or_warn(idata, may_align=model is not None and is_plain(model))
     store_answers(idata)
     return idata
+
+
+def _refuse_other_cases(idata: xr.DataTree, net: BeliefNet, cases: Cases, prefix: str) -> None:
+    """The trace shows which cells were seen, by what an earlier call stored or as its own data."""
+    codes, observed = cases.codes, _group(idata, "observed_data")
+    if "study" in idata.children and not prefix:
+        pairs = [(from_trace(idata, uses_weights=True).cases.codes, codes)]
+    elif f"{prefix}likelihood" in observed:
+        pairs = [(observed[f"{prefix}likelihood"].to_numpy(), codes)]
+    else:
+        pairs = []
+        for column, names in zip(codes.T, names_of(net).values(), strict=True):
+            parts = [prefix + names.cells, f"{prefix}{names.cells}_observed"]
+            seen = [
+                cell for part in parts if part in observed for cell in observed[part].to_numpy()
+            ]
+            pairs.append((np.array(seen)[:, None], column[:, None]))
+        if not any(len(sampled) for sampled, _ in pairs):  # it has no record, as if made by hand
+            return
+    for sampled, given in pairs:
+        if not np.array_equal(sampled[(sampled >= 0).any(axis=1)], given[(given >= 0).any(axis=1)]):
+            raise BDLError(f"{_OTHER_CASES} After a purchase, build the model and sample again.")
+
+
+def _align_or_warn(idata: xr.DataTree, may_align: bool) -> None:
+    """Anything else in a model might tell a hidden variable's states apart, so then they stay."""
+    posterior = from_trace(idata, uses_weights=True)
+    if may_align:
+        posterior = aligned(posterior)
+    if LABELLING in posterior.settings:
+        if "unaligned_posterior" not in idata.children:
+            idata["unaligned_posterior"] = idata["posterior"].to_dataset()
+        tables = tables_dataset(posterior.net, posterior.theta, posterior.hyperparameters)
+        idata["posterior"] = tables.assign_coords(sample_labels(idata))
+        idata["study"].attrs[LABELLING] = posterior.settings[LABELLING]
+    warn_about_labelling(posterior)
 
 
 def _without_prefix(draws: xr.Dataset, net: BeliefNet, prefix: str) -> xr.Dataset:

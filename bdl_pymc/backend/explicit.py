@@ -1,8 +1,9 @@
-"""What `ConjugateGibbs` needs to know of a study whose cells are Categorical nodes.
+"""What `build_model` remembers of a model, for `ConjugateGibbs` and `attach`.
 
-Such a study has a marginalised twin, which reads the same tables and is no part of the model. The
-step moves the tables as it would for the twin, with the empty cells summed out. It then draws all
-those cells jointly, given the new tables. Together that leaves their joint posterior unchanged.
+An explicit study, whose cells are Categorical nodes, has a marginalised twin, which reads the same
+tables and is no part of the model. The step moves the tables as it would for the twin, with the
+empty cells summed out. It then draws all those cells jointly, given the new tables. Together that
+leaves their joint posterior unchanged.
 
 A node that another variable depends on is *held*: PyMC's own steps move it, and to this step its
 present values are observed cells.
@@ -33,6 +34,21 @@ class ExplicitStudy:
 
 # A model that `pm.do` or the like has copied is not here, and so is refused and not misread.
 _STUDIES: WeakKeyDictionary[Any, list[ExplicitStudy]] = WeakKeyDictionary()
+_PLAIN_SIZES: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+
+
+def size_of(model: Any) -> int:
+    """The number of terms in its density."""
+    return len(model.root.basic_RVs) + len(model.root.potentials)
+
+
+def remember_as_plain(model: Any) -> None:
+    _PLAIN_SIZES[model.root] = size_of(model)
+
+
+def is_plain(model: Any) -> bool:
+    """Whether it holds one study, under the net's own prior, and nothing else."""
+    return _PLAIN_SIZES.get(model.root) == size_of(model)
 
 
 def remember(model: Any, study: ExplicitStudy) -> None:

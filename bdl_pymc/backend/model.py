@@ -25,7 +25,7 @@ from pytensor.tensor.random.type import RandomType
 
 from bdl_pymc.backend.conjugacy import shape_of
 from bdl_pymc.backend.distributions import HYPERPRIORS, DirichletRows
-from bdl_pymc.backend.explicit import ExplicitStudy, remember
+from bdl_pymc.backend.explicit import ExplicitStudy, remember, remember_as_plain, size_of
 from bdl_pymc.backend.likelihood import Programs
 from bdl_pymc.backend.observed import IncompleteCases
 from bdl_pymc.backend.standardised import Standardised
@@ -104,8 +104,11 @@ def build_model(
         raise BDLError('`prior` and `cpts` map variables to values, as in prior={"B": counts}.')
     log_likelihoods = _given_evidence(net, len(encoded.ids), {} if evidence is None else evidence)
     model = pm.Model(name=name)
+    is_plain = not (size_of(model) or prior or cpts or evidence)
     with model:
         add_study(net, encoded, marginalize, prior or {}, cpts or {}, log_likelihoods)
+    if is_plain:
+        remember_as_plain(model)
     return model
 
 

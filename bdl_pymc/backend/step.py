@@ -15,6 +15,7 @@ Shapes: the Dirichlets hold M numbers in R rows, end to end, and a study has F C
 """
 
 import math
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -37,7 +38,7 @@ from bdl_pymc.backend.conjugacy import (
     shape_of,
     sources,
 )
-from bdl_pymc.backend.explicit import ExplicitStudy
+from bdl_pymc.backend.explicit import ExplicitStudy, size_of
 from bdl_pymc.backend.observed import tables_of
 from bdl_pymc.backend.standardised import Standardised, log_rows, standardise
 from bdl_pymc.errors import BDLError, listing, warn, whole_number
@@ -109,8 +110,24 @@ class ConjugateGibbs(BlockedStep):
             self.thin = int(np.clip(affordable, 1, _MOST_AUTOMATIC_THINNING))
         self.vars = [model.rvs_to_values[rv] for rv in drawn]
         self._names = [rv.name for rv in drawn]
+        self._model: Any = weakref.ref(model)
+        self._size = size_of(model)
+
+    def _refuse_if_model_grew(self) -> None:
+        model = self._model and self._model()
+        if model is not None and size_of(model) != self._size:
+            raise BDLError(
+                "The model has grown since this ConjugateGibbs was made, which would ignore what "
+                "was added. Make the step last."
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy for another process cannot see the model, so that is checked now."""
+        self._refuse_if_model_grew()
+        return vars(self) | {"_model": None}
 
     def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
+        self._refuse_if_model_grew()
         super().setup_chain(rng, tune, draws)
         if self._conditional is not None:
             self._conditional.start_chain(warm_up_sweeps(tune, self.thin))
@@ -268,11 +285,25 @@ class _Study:
     def read(self, point: Point, theta: np.ndarray) -> None:
         self._theta = np.array(theta, dtype=float)
         if self._nodes and self._nodes.held:
+            self._refuse_zeros_beside(list(self._nodes.held.values()))
             self._nodes.read(point)
             self.program, self._of_every_gap = self._programs.of(self._nodes.codes), None
         if self.variables:
             self._values = np.zeros(self.net.hyperparameter_count)
             self._values[self._held] = self._coordinates.read(point)
+
+    def _refuse_zeros_beside(self, held: list[int]) -> None:
+        """A node that moves on its own cannot cross a zero, and no diagnostic would show that."""
+        layout, is_zero = self.tables.layout, self._theta == 0
+        is_zero[self.drawn] = False
+        for table in np.unique(layout.entry_variable[is_zero]):
+            if stuck := [variable for variable in held if variable in layout.family(table)]:
+                raise BDLError(
+                    f"PyMC must move the empty cells of {self.net.variables[stuck[0]]} one at a "
+                    "time, and would stick at the zeros in the table of "
+                    f"{self.net.variables[table]}. Use `marginalize=True`, with your likelihood as "
+                    "`evidence=`."
+                )
 
     def write(self) -> Point:
         return self._coordinates.write(self._values[self._held]) if self.variables else {}

@@ -211,9 +211,8 @@ def _what_money_buys(answers: Answers) -> list[str]:
             return [f"What more money would buy cannot be said. {error}"]
     if plan.empty:
         return ["Nothing that is for sale would tell more."]
-    widths = forecast_in_words(
-        plan, [*problem.loss.queries, *problem.loss.arc_questions]
-    ) + forecast_caveats(problem)
+    asked = [*problem.loss.queries, *problem.loss.arc_questions]
+    widths = forecast_in_words(plan, asked) + forecast_caveats(problem)
     if not problem.loss.queries:
         widths += promises(plan, problem.loss.estimate(answers).mean)[:1]
     spent = plan["cost"].sum()

@@ -38,7 +38,9 @@ def forced_by_graph(net: BeliefNet, question: Question) -> list[str]:
 
 
 def forced_doubts(net: BeliefNet, questions: Iterable[Question]) -> list[str]:
-    """The first few reasons, as one doubt; or none."""
+    """The first few reasons, as one doubt; or none. An unknown graph forces nothing."""
+    if net.graph:
+        return []
     reasons = [reason for question in questions for reason in forced_by_graph(net, question)]
     if not reasons:
         return []

@@ -182,12 +182,12 @@ def _posterior_of(source: xr.DataTree | BeliefNet) -> Posterior:
     """Where the tables are certain, it has a single draw."""
     if not isinstance(source, BeliefNet):
         posterior = from_trace(source)
-        if not posterior.net.graph and not posterior.net.free.any():
+        if posterior.net.is_certain:
             return posterior.picked(np.array([0]), posterior.cases)
         if len(posterior.draws) < 2:
             raise BDLError("This needs a trace with at least 2 draws.")
         return posterior
-    if source.tables is None and (source.graph or source.free.any()):
+    if source.tables is None and not source.is_certain:
         raise BDLError("This net has no `tables` to predict from. Fit it, and pass the trace.")
     theta = source.centre if source.tables is None else source.flatten(source.tables)
     no_cases = Cases(np.empty((0, len(source.variables)), dtype=np.int16), pd.RangeIndex(0))

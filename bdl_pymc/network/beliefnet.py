@@ -99,7 +99,9 @@ class BeliefNet:
                 "A `prior` or `tables` belongs to one graph. The prior under an unknown graph is "
                 "set by its `strength`."
             )
-        checked = checked_variables(states, None if graph else parents, prior, costs, tables)
+        if graph is not None:  # its variables are held as roots, whose tables nothing reads
+            parents, prior = None, 1
+        checked = checked_variables(states, parents, prior, costs, tables)
         vars(self)["specification"] = MappingProxyType(checked)
         study = Study.of(study)
         vars(self)["study"] = dataclasses.replace(study, learned=False) if graph else study
@@ -459,6 +461,11 @@ class BeliefNet:
         learned = np.array([variable.prior.is_learned for variable in self.specification.values()])
         has_rivals = self.layout.row_totals(self.allowed.astype(int)) > 1
         return frozen(self.allowed & has_rivals & learned[self.layout.entry_variable])
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether nothing in it is left to learn."""
+        return not self.graph and not self.free.any()
 
     @cached_property
     def centre(self) -> np.ndarray:

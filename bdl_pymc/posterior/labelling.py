@@ -57,7 +57,7 @@ class Labelling:
         hidden = hidden_variables(net, codes) if hidden is None else hidden & ~seen
         self.rules: list[_Rule] = []  # for the variables whose states are interchangeable
         self._others: list[_Rule] = []
-        if net.graph or not hidden.any():
+        if not hidden.any():
             return
         for symmetry in symmetries(net, ~seen):
             rule = _Rule(symmetry, with_ancestors(net.layout, seen))

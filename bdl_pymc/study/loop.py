@@ -153,12 +153,7 @@ def run_study(
         )
         raise
     has_offers = study.next_rows and not net.covariates
-    if (
-        has_offers
-        and problem.target is not None
-        and not net.graph
-        and not len(scored_offers(study).rows)
-    ):
+    if has_offers and problem.target is not None and not len(scored_offers(study).rows):
         warn(
             f"The study spent only {study.spent:,.10g} of {budget:,.10g}. {problem.nothing_informs}"
         )

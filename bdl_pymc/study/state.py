@@ -120,7 +120,7 @@ class StudyState:
         # For the roots alone: the prior plus the states seen, which is exact in a net with no arcs.
         self.starting_counts: dict[str, tuple[float, ...]] = {}
         for column, (name, variable) in zip(codes.T, net.specification.items(), strict=True):
-            if not net.graph and not variable.parents:
+            if not variable.parents:
                 seen = np.bincount(column[column >= 0], minlength=len(variable.states))
                 self.starting_counts[name] = tuple((variable.prior.counts + seen).tolist())
         self.counts = dict(self.starting_counts)

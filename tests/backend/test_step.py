@@ -157,6 +157,46 @@ def test_a_node_that_the_model_uses_is_taken_as_it_stands(uncompiled):
     assert_moments(draws, truth["mean"], truth["variance"])
 
 
+def test_a_held_node_beside_a_zero_is_refused(uncompiled):
+    net = bdl.BeliefNet({"A": [0, 1], "B": [0, 1]}, {"B": ["A"]}, {"B": [[1, 0], [0, 1]]})
+    frame = pd.DataFrame({"A": [0, 1, None], "B": [0, 1, None]})
+    with bdl.build_model(net, frame, evidence={"A": np.zeros((3, 2))}) as model:
+        step = bdl.ConjugateGibbs()
+    with pytest.raises(bdl.BDLError, match="stick at the zeros in the table of B"):
+        run_alone(model, step, ["theta_A"], draws=1)
+
+
+def test_a_step_that_was_made_too_soon_is_refused():
+    with bdl.build_model(*oracles.two_node_study(), marginalize=True) as model:
+        step = bdl.ConjugateGibbs()
+        pm.Binomial("more", 100, model["theta_A"][1], observed=90)
+    for use in (lambda: step.setup_chain(generator(0), 0, 1), lambda: cloudpickle.dumps(step)):
+        with pytest.raises(bdl.BDLError, match="Make the step last"):
+            use()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("marginalize", [False, True])
+def test_attach_aligns_a_hidden_variable_and_knows_its_cases(marginalize):
+    tests, reading = ["x", "y", "z"], [[0.9, 0.1], [0.15, 0.85]]
+    states, parents = dict.fromkeys(["ill", *tests], (0, 1)), dict.fromkeys(tests, ("ill",))
+    net = bdl.BeliefNet(states, parents, tables={"ill": [0.7, 0.3]} | dict.fromkeys(tests, reading))
+    frame = net.sample(200, 1).assign(ill=None)
+    with bdl.build_model(net, frame, marginalize):
+        step = bdl.ConjugateGibbs()
+        sampled = pm.sample(
+            400, tune=100, chains=8, cores=1, step=[step], random_seed=1, quiet=True
+        )
+        with pytest.raises(bdl.BDLError, match="not the cases"):
+            bdl.attach(sampled, net, frame.assign(x=frame["y"]))
+        ours = bdl.expected_kl(bdl.attach(sampled, net, frame))
+        with pytest.raises(bdl.BDLError, match="not the cases"):
+            bdl.attach(sampled, net)
+    theirs = bdl.expected_kl(bdl.fit(net, frame, random_seed=1, progressbar=False))
+    assert ours.mean == pytest.approx(theirs.mean, abs=4.5 * np.hypot(ours.mcse, theirs.mcse))
+    assert "theta_ill" in sampled["unaligned_posterior"]
+
+
 def test_a_copy_of_the_explicit_model_is_refused():
     net, frame = oracles.two_node_study()
     copy = pm.do(bdl.build_model(net, frame), {"theta_A": np.array([0.5, 0.5])})

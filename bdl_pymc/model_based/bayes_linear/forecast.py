@@ -18,6 +18,7 @@ from bdl_pymc.questions.question import Question
 from bdl_pymc.questions.widths import Widths
 
 _RANDOM_ORDERS = 16
+_QUADRATIC = "These gains take the loss as quadratic, and their MCSEs leave out the error of that."
 
 
 class BayesLinear(Forecast):
@@ -51,7 +52,10 @@ class BayesLinear(Forecast):
             )
         prices = self.problem.cell_prices(variables, enrols=rows == len(self.problem.for_sale))
         promise = per_cost(estimates * model.trust[offer], prices)
-        return CellGains(rows, variables, estimates * is_clear, mcse, is_clear, promise, doubts, [])
+        caveats = [] if self.problem.loss.kind == "variance" else [_QUADRATIC]
+        return CellGains(
+            rows, variables, estimates * is_clear, mcse, is_clear, promise, doubts, caveats
+        )
 
     def curve(self, budgets: np.ndarray, design: str, rng: np.random.Generator) -> Curve:
         if design == "planned":

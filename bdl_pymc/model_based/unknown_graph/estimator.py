@@ -28,7 +28,7 @@ from bdl_pymc.posterior.graph_draws import GraphPosterior
 from bdl_pymc.propagation.layout import MISSING
 from bdl_pymc.propagation.nets import Nets
 from bdl_pymc.questions.arcs import Arc
-from bdl_pymc.questions.estimator import Caveats, Estimator
+from bdl_pymc.questions.estimator import Caveats
 from bdl_pymc.questions.probability import Probability
 from bdl_pymc.questions.question import Estimand, Question, estimands_of
 from bdl_pymc.questions.terms import Term
@@ -78,10 +78,6 @@ class GraphAverage(PlugIn):
         codes = np.full((count, len(net.variables)), MISSING, dtype=np.int16)
         codes[:, list(allowed)] = list(itertools.product(*map(sorted, allowed.values())))
         return logsumexp(nets.log_likelihoods(codes), axis=0)
-
-    def doubts_about_aims(self, questions: Sequence[Question]) -> list[str]:
-        """No one graph forces an answer here."""
-        return Estimator.doubts_about_aims(self, questions)
 
     def caveats(self, questions: Sequence[Question]) -> Caveats:
         doubts = self.doubts_about_aims(questions)

@@ -149,8 +149,7 @@ def simulate(
             drawn_net, start, costs, new_cases, enrolment_cost, unavailable, target, explore
         )
         problem = replace(problem, new_cases=min(problem.new_cases, source.spare_cases))
-        if not drawn_net.graph:
-            warn_of(forced_doubts(problem.net, problem.loss.queries))
+        warn_of(forced_doubts(problem.net, problem.loss.queries))
         return Setup(problem, budget, draws), source
 
     baseline = next((name for name, policy in named.items() if policy is round_robin), None)
