@@ -58,7 +58,9 @@ def with_gaps(net, sample, seed):
 
 def coverage(folder):
     warnings.simplefilter("ignore", bdl.BDLWarning)
-    survey = pd.read_csv(folder / "data" / "ces11.csv")
+    survey = pd.read_csv(folder / "data" / "ces11.csv").drop(
+        columns="id"
+    )  # resampling repeats them
     flat, (truth, _) = bdl.BeliefNet.from_arcs(ARCS, survey, prior=1), by_weighted_means(survey)
     methods = {
         "Flat tables, no weights": partial(our_intervals, flat, None),

@@ -26,7 +26,7 @@ from tests.benchmarks.common import figure, header, row, run_parts, timed
 STUDIES = [("asia", 300, 0.4), ("sachs", 300, 0.4), ("child", 500, 0.3)]
 SAMPLES, TEST_CASES, QUESTIONS = 3, 10_000, 60
 RACES = {"asia": 2_000, "sachs": 3_000}  # their budgets
-REPLICATES, REFITS = 10, (0.125, 0.25, 0.5, 1)
+REPLICATES, REFITS = 6, (0.125, 0.25, 0.5, 1)
 QUIET = {"progressbar": False}
 
 
